@@ -1,0 +1,76 @@
+"""Exact earth mover's distances between many histograms over the same bins."""
+
+import numpy as np
+
+from .blocks import map_blocks, row_blocks
+from .network_simplex import Ground, new_workspace, prepare_ground, solve_tile
+
+MAX_PIVOTS_PER_BIN = 1000  # hard problems take about ten
+
+
+def pairwise_emd(histograms: np.ndarray, ground_distance: np.ndarray) -> np.ndarray:
+    """Return the symmetric matrix of earth mover's distances between the rows of `histograms`.
+
+    Rows are non-negative masses with a positive sum, and are scaled to sum to one. `ground_distance` is finite,
+    non-negative and symmetric with a zero diagonal; it need not obey the triangle inequality. Rounding errors are
+    relative to its largest entry: at most about 1e-13 of it with 128 bins, and 1e-11 with 1,000.
+    """
+    masses = _unit_rows(histograms)
+    ground = prepare_ground(ground_distance)
+    blocks = row_blocks(len(masses), _tile_side(masses.shape[1]))
+    tiles = [(rows, columns) for k, rows in enumerate(blocks) for columns in blocks[k:]]
+
+    def solve(tile: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = tile
+        return _emd_tile(masses[rows], masses[columns], ground, above_diagonal=rows == columns)
+
+    distances = np.zeros((len(masses), len(masses)))
+    for values, (rows, columns) in zip(map_blocks(solve, tiles, "EMD"), tiles, strict=True):
+        distances[rows, columns] = values
+        distances[columns, rows] += values.T
+    return distances
+
+
+def cross_emd(histograms_a: np.ndarray, histograms_b: np.ndarray, ground_distance: np.ndarray) -> np.ndarray:
+    """Return the earth mover's distance from each row of `histograms_a` to each row of `histograms_b`.
+
+    The input is as for `pairwise_emd`.
+    """
+    masses_a, masses_b = _unit_rows(histograms_a), _unit_rows(histograms_b)
+    ground = prepare_ground(ground_distance)
+    side = _tile_side(masses_a.shape[1])
+    tiles = [(rows, columns) for rows in row_blocks(len(masses_a), side) for columns in row_blocks(len(masses_b), side)]
+
+    def solve(tile: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = tile
+        return _emd_tile(masses_a[rows], masses_b[columns], ground, above_diagonal=False)
+
+    distances = np.zeros((len(masses_a), len(masses_b)))
+    for values, tile in zip(map_blocks(solve, tiles, "EMD"), tiles, strict=True):
+        distances[tile] = values
+    return distances
+
+
+def _unit_rows(histograms: np.ndarray) -> np.ndarray:
+    masses = np.ascontiguousarray(histograms, dtype=np.float64)
+    return masses / masses.sum(axis=1, keepdims=True)
+
+
+def _tile_side(n_bins: int) -> int:
+    """Size tiles to take some tens of milliseconds: long enough to hide Python, short enough to share out evenly."""
+    return int(np.clip(3072 // max(n_bins, 1), 2, 128))
+
+
+def _emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_diagonal: bool) -> np.ndarray:
+    n_bins = len(ground.distance)
+    # The kernel does not check bounds.
+    if not rows.shape[1] == columns.shape[1] == n_bins:
+        raise ValueError(
+            f"Histograms with {rows.shape[1]} and {columns.shape[1]} bins do not fit a ground distance with {n_bins}."
+        )
+    max_pivots = MAX_PIVOTS_PER_BIN * n_bins
+    distances = np.zeros((len(rows), len(columns)))
+    solve_tile(rows, columns, above_diagonal, ground, new_workspace(n_bins), max_pivots, distances)
+    if np.isnan(distances).any():
+        raise RuntimeError(f"The earth mover's distance did not reach its optimum within {max_pivots} pivots.")
+    return distances
