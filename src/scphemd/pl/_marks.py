@@ -1,0 +1,45 @@
+"""Bars, heatmaps and annotation strips, with items at positions 0, 1, …."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.image import AxesImage
+
+from ._colors import Coloring
+from ._layout import margin
+from ._text import literal
+
+# In inches.
+STRIP_DEPTH, STRIP_GAP = 0.13, 0.03
+# Beyond this, gaps between bars are under a pixel wide and show as stripes.
+MAX_SEPARATE_BARS = 60
+
+
+def bars(ax: Axes, bottoms: np.ndarray, tops: np.ndarray, colors: np.ndarray, n_positions: int) -> None:
+    """Draw bars in the first of `n_positions`, as one collection: thousands of patches would take seconds."""
+    separate = n_positions <= MAX_SEPARATE_BARS
+    x = np.arange(len(tops))[:, None] + np.array([-1, -1, 1, 1]) * (0.42 if separate else 0.5)
+    y = np.column_stack([bottoms, tops, tops, bottoms])
+    ax.add_collection(PolyCollection(list(np.dstack([x, y])), facecolors=colors, linewidths=0, antialiaseds=False))
+    ax.set_xlim(-0.5, n_positions - 0.5)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def heatmap(ax: Axes, values: np.ndarray, colormap: str | None = None) -> AxesImage:
+    """Fill the axes with a matrix, or with RGBA colours."""
+    # "none" keeps each cell sharp in vector formats.
+    image = ax.imshow(values, colormap, aspect="auto", origin="upper", interpolation="none")
+    ax.spines[:].set_visible(False)
+    return image
+
+
+def top_strips(ax: Axes, colorings: list[Coloring], order: np.ndarray, offset: float = STRIP_GAP) -> float:
+    """Draw a named strip for each colouring, from `offset` inches above the axes, and return where they end."""
+    for coloring in reversed(colorings):
+        strip = margin(ax, "top", offset, STRIP_DEPTH)
+        heatmap(strip, coloring.colors[None, order])
+        strip.set_yticks([0], [literal(coloring.title)], fontsize="small")
+        strip.tick_params(length=0)
+        strip.grid(visible=False)
+        offset += STRIP_DEPTH + STRIP_GAP
+    return offset
