@@ -140,6 +140,13 @@ def test_a_distant_population_does_not_blur_the_others():
     assert_allclose(pairwise_emd(counts, ground), pot_emd(counts[:, 1:], ground[1:, 1:].copy()), rtol=1e-9)
 
 
+def test_a_ground_distance_that_swamps_the_others_gives_a_warning():
+    counts, ground = example()
+    ground[0, 1] = ground[1, 0] = 1e15
+    with pytest.warns(RuntimeWarning, match="largest ground distance, 1e.15"):
+        pairwise_emd(counts, ground)
+
+
 def test_one_bin_one_row_and_no_rows():
     assert_array_equal(pairwise_emd(np.array([[1], [5]]), np.zeros((1, 1))), np.zeros((2, 2)))
     counts, ground = example()

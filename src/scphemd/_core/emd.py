@@ -1,11 +1,14 @@
 """Exact earth mover's distances between many histograms over the same bins."""
 
+import warnings
+
 import numpy as np
 
 from .blocks import map_blocks, row_blocks
 from .network_simplex import Ground, new_workspace, prepare_ground, solve_tile
 
 MAX_PIVOTS_PER_BIN = 1000  # hard problems take about ten
+TOLERATED_ERROR = 1e-6  # for a worst-case relative bound; real errors are far smaller
 
 
 def pairwise_emd(histograms: np.ndarray, ground_distance: np.ndarray) -> np.ndarray:
@@ -13,7 +16,8 @@ def pairwise_emd(histograms: np.ndarray, ground_distance: np.ndarray) -> np.ndar
 
     Rows are non-negative masses with a positive sum, and are scaled to sum to one. `ground_distance` is finite,
     non-negative and symmetric with a zero diagonal; it need not obey the triangle inequality. Rounding errors are
-    relative to its largest entry: at most about 1e-13 of it with 128 bins, and 1e-11 with 1,000.
+    relative to its largest entry: at most about 1e-13 of it with 128 bins, and 1e-11 with 1,000. A warning says
+    when that entry is so large that they could matter.
     """
     masses = _unit_rows(histograms)
     ground = prepare_ground(ground_distance)
@@ -70,7 +74,14 @@ def _emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_di
         )
     max_pivots = MAX_PIVOTS_PER_BIN * n_bins
     distances = np.zeros((len(rows), len(columns)))
-    solve_tile(rows, columns, above_diagonal, ground, new_workspace(n_bins), max_pivots, distances)
+    shortest_move = solve_tile(rows, columns, above_diagonal, ground, new_workspace(n_bins), max_pivots, distances)
     if np.isnan(distances).any():
         raise RuntimeError(f"The earth mover's distance did not reach its optimum within {max_pivots} pivots.")
+    if ground.resolution > TOLERATED_ERROR * shortest_move:
+        warnings.warn(
+            f"Some earth mover's distances may be too high: the largest ground distance, {ground.distance.max():.3g}, "
+            "is so far above those over which mass moves that they lose precision. Lower the largest ground distances.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
     return distances

@@ -21,7 +21,8 @@ from numba.extending import intrinsic
 LANES = 8  # sinks priced at once, as one "strip" of the cost table
 WORD = 64  # slots in one word of a bit set
 NEVER = 1 << 62  # above every flow and every reduced cost
-ARCS_PER_SEARCH = 512  # price about this many arcs before settling for the best so far
+MASS_BITS = 61  # the mass to be moved becomes 2**MASS_BITS units
+ARCS_PER_SEARCH = 256  # price about this many arcs before settling for the best so far
 TRIANGLE_SLACK = 1e-13
 
 
@@ -31,6 +32,7 @@ class Ground(NamedTuple):
     distance: np.ndarray
     cost: np.ndarray  # integer distances whose low bits are free to hold an arc's place in its strip
     tag_mask: int  # those low bits
+    resolution: float  # distances closer than this may have the same cost
     near: np.ndarray  # (near[k], far[k]) runs over the pairs of bins from the closest to the most distant
     far: np.ndarray
     is_metric: bool
@@ -57,15 +59,20 @@ def prepare_ground(distance: np.ndarray) -> Ground:
     """Round, sort and classify a symmetric, non-negative ground distance."""
     distance = np.array(distance, dtype=np.float64, order="C")
     n_bins = len(distance)
-    scaled = distance / (distance.max(initial=0.0) or 1.0)
+    largest = distance.max(initial=0.0) or 1.0
+    scaled = distance / largest
     index_bits = (n_bins - 1).bit_length()
     tag_bits = (LANES - 1).bit_length() + index_bits
     # A reduced cost is an alternating sum with at most n_bins terms of each sign, and must stay clear of NEVER.
-    cost = np.rint(np.ldexp(scaled, 61 - index_bits - tag_bits)).astype(np.int64) << tag_bits
+    n_levels = 2.0 ** (61 - index_bits - tag_bits)
+    # Rounding down keeps a plan within `resolution` of the optimum for each unit of mass that travels.
+    cost = (scaled * n_levels).astype(np.int64) << tag_bits
     near, far = np.triu_indices(n_bins)
     order = np.argsort(cost[near, far], kind="stable")
     near, far = near[order].astype(np.uint32), far[order].astype(np.uint32)
-    return Ground(distance, cost, (1 << tag_bits) - 1, near, far, _obeys_triangle_inequality(scaled))
+    return Ground(
+        distance, cost, (1 << tag_bits) - 1, largest / n_levels, near, far, _obeys_triangle_inequality(scaled)
+    )
 
 
 def new_workspace(n_bins: int) -> Workspace:
@@ -118,22 +125,30 @@ def solve_tile(
     work: Workspace,
     max_pivots: int,
     out: np.ndarray,
-) -> None:
-    """Write the EMD between unit-mass `rows` and `columns` to `out`; NaN where `max_pivots` were too few."""
+) -> float:
+    """Write the EMD between unit-mass `rows` and `columns` to `out`; NaN where `max_pivots` were too few.
+
+    Return the shortest positive mean distance over which a pair's mass moved, to compare with `ground.resolution`.
+    """
+    shortest_move = np.inf
     for i in range(len(rows)):
         for j in range(i + 1 if above_diagonal else 0, len(columns)):
             n_sources, n_nodes = _choose_nodes(rows[i], columns[j], ground.is_metric, work)
             if n_sources == 0 or n_sources == n_nodes:
                 out[i, j] = 0.0
                 continue
-            unit, grain = _round_masses(n_sources, n_nodes, work)
+            moved_mass, grain = _round_masses(n_sources, n_nodes, work)
             _fill_strips(n_sources, n_nodes, ground, work)
             _greedy_plan(n_sources, n_nodes, ground, work)
             _root_tree(n_nodes, ground, work)
             if _optimise(n_sources, n_nodes, ground.tag_mask, work, max_pivots):
-                out[i, j] = unit * _plan_cost(n_nodes, grain, ground, work)
+                cost, travelling = _plan_cost(n_nodes, grain, ground, work)
+                out[i, j] = moved_mass * cost
+                if travelling > 0 and cost < shortest_move * travelling:
+                    shortest_move = cost / travelling
             else:
                 out[i, j] = np.nan
+    return shortest_move
 
 
 # The steps are called only from compiled code; leaving out their Python wrappers shortens the first compilation.
@@ -168,7 +183,7 @@ def _choose_nodes(a: np.ndarray, b: np.ndarray, is_metric: bool, work: Workspace
 
 @_step
 def _round_masses(n_sources: int, n_nodes: int, work: Workspace) -> tuple[float, int]:
-    """Set balanced, perturbed integer masses; return the mass of one unit and the bits that the perturbation uses.
+    """Set balanced, perturbed integer masses; return the mass to be moved and the bits that the perturbation uses.
 
     Masses become positive multiples of ``2**grain``. Each source then gets one unit more, all bound for one sink.
     Cutting a tree edge leaves a side without that sink, which is a lone sink or holds a few odd units: never balanced.
@@ -184,7 +199,7 @@ def _round_masses(n_sources: int, n_nodes: int, work: Workspace) -> tuple[float,
         demand += work.mass[node]
         if work.mass[node] > work.mass[largest_sink]:
             largest_sink = node
-    n_grains = float(1 << (61 - grain))
+    n_grains = float(1 << (MASS_BITS - grain))
     excess = 0
     for node in range(n_sources):
         work.unsent[node] = (int(work.mass[node] / supply * n_grains) << grain) + 1
@@ -193,7 +208,7 @@ def _round_masses(n_sources: int, n_nodes: int, work: Workspace) -> tuple[float,
         work.unsent[node] = (int(work.mass[node] / demand * n_grains) or 1) << grain
         excess -= work.unsent[node]
     work.unsent[largest_sink] += excess
-    return supply / n_grains, grain
+    return supply, grain
 
 
 @_step
@@ -364,10 +379,13 @@ def _pivot(source: int, sink: int, reduced_cost: int, n_nodes: int, work: Worksp
 
 
 @_step
-def _plan_cost(n_nodes: int, grain: int, ground: Ground, work: Workspace) -> float:
-    """Price the plan at the unrounded distances, with the perturbation rounded away."""
-    total = 0.0
+def _plan_cost(n_nodes: int, grain: int, ground: Ground, work: Workspace) -> tuple[float, float]:
+    """Return the plan's cost for unit mass, at the unrounded distances, and the share of mass that travels at all."""
+    share_per_grain = 1 / (1 << (MASS_BITS - grain))
+    cost = travelling = 0.0
     for slot in range(n_nodes - 1):
-        grains = (work.flow[slot] + (1 << (grain - 1))) >> grain
-        total += grains * ground.distance[work.bin[work.source[slot]], work.bin[work.sink[slot]]]
-    return total
+        share = ((work.flow[slot] + (1 << (grain - 1))) >> grain) * share_per_grain  # without the perturbation
+        distance = ground.distance[work.bin[work.source[slot]], work.bin[work.sink[slot]]]
+        cost += share * distance
+        travelling += share * (distance > 0)
+    return cost, travelling
