@@ -1,0 +1,66 @@
+"""A diffusion map of a distance matrix, with a bandwidth for each point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from .blocks import row_blocks
+from .pca import orient
+
+DENSE_SOLVER_LIMIT = 1000
+
+
+@dataclass(frozen=True)
+class DiffusionMap:
+    """The coordinates, and what is needed to extend them to new points."""
+
+    coordinates: np.ndarray
+    eigenvalues: np.ndarray
+    bandwidths: np.ndarray
+    densities: np.ndarray
+
+
+def local_bandwidths(distances: np.ndarray, n_neighbors: int) -> np.ndarray:
+    """Return each row's distance to its `n_neighbors`-th neighbour, not counting itself or its copies."""
+    positive = np.where(distances > 0, distances, np.inf)
+    rank = min(n_neighbors, distances.shape[1]) - 1
+    positive.partition(rank, axis=1)
+    bandwidths = np.minimum(positive[:, rank], distances.max(axis=1))
+    return np.where(bandwidths > 0, bandwidths, 1.0)
+
+
+def local_kernel(distances: np.ndarray, row_bandwidths: np.ndarray, column_bandwidths: np.ndarray) -> np.ndarray:
+    """Return the affinities of Haghverdi et al. (2016)."""
+    squares = row_bandwidths[:, None] ** 2 + column_bandwidths**2
+    return np.sqrt(2 * np.outer(row_bandwidths, column_bandwidths) / squares) * np.exp(-(distances**2) / squares)
+
+
+def diffusion_map(distances: np.ndarray, n_components: int, n_neighbors: int) -> DiffusionMap:
+    """Return right eigenvectors of the density-normalised walk, times their eigenvalues, without the constant one."""
+    from scipy.linalg import eigh
+    from scipy.sparse.linalg import eigsh
+
+    n_points = len(distances)
+    n_components = min(n_components, n_points - 1)
+    blocks = row_blocks(n_points, 512)
+    bandwidths = np.concatenate([local_bandwidths(distances[rows], n_neighbors) for rows in blocks])
+    kernel = np.empty((n_points, n_points))
+    for rows in blocks:
+        kernel[rows] = local_kernel(distances[rows], bandwidths[rows], bandwidths)
+    densities = kernel.sum(axis=1)
+    with threadpool_limits(1):
+        degrees = kernel @ (1 / densities) / densities
+        weights = 1 / (densities * np.sqrt(degrees))
+        constant = np.sqrt(degrees / degrees.sum())
+        # Far-apart groups repeat the eigenvalue 1, so the constant vector is removed by name rather than by rank.
+        for rows in blocks:
+            kernel[rows] = kernel[rows] * np.outer(weights[rows], weights) - np.outer(constant[rows], constant)
+        if n_points <= max(DENSE_SOLVER_LIMIT, 4 * n_components):
+            values, vectors = eigh(kernel, driver="evd")
+        else:
+            values, vectors = eigsh(kernel, n_components, which="LA", v0=np.cos(np.arange(n_points)))
+    leading = np.argsort(-values, kind="stable")[:n_components]
+    eigenvalues = np.where(values[leading] > 1e-10, values[leading], 0.0)
+    coordinates = orient(vectors[:, leading] / constant[:, None]) * eigenvalues
+    return DiffusionMap(coordinates, eigenvalues, bandwidths, densities)

@@ -1,0 +1,24 @@
+"""Sums, means and counts of rows by group."""
+
+import numpy as np
+from scipy import sparse
+
+
+def group_sums(values: np.ndarray | sparse.csr_array, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """Add up the rows of each group, in float64."""
+    n_rows = len(codes)
+    indicator = sparse.csr_array((np.ones(n_rows), (codes, np.arange(n_rows))), shape=(n_groups, n_rows))
+    sums = indicator @ values
+    return sums.toarray() if sparse.issparse(sums) else sums
+
+
+def group_means(values: np.ndarray | sparse.csr_array, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """Average the rows of each group; an empty group gives zeros."""
+    return group_sums(values, codes, n_groups) / np.maximum(np.bincount(codes, minlength=n_groups), 1)[:, None]
+
+
+def cross_count(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Count each pair of codes, leaving out row code -1."""
+    kept = rows >= 0
+    flat = rows[kept].astype(np.int64) * shape[1] + columns[kept]
+    return np.bincount(flat, minlength=shape[0] * shape[1]).reshape(shape)

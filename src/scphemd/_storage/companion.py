@@ -1,0 +1,184 @@
+"""Reading the specimen-level AnnData, which users may have built, cut or edited."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .columns import text_array
+from .matrix import dense, expression
+from .messages import listed
+from .results import fingerprint, is_record
+
+
+@dataclass(frozen=True)
+class Bins:
+    """What distances are computed on: states if the companion has them, else subtypes."""
+
+    shares: np.ndarray  # specimens × bins
+    ground_distance: np.ndarray
+    subtypes: np.ndarray  # each bin's position in `var_names`
+
+
+def is_cells(adata: AnnData, key: str = "phemd") -> bool:
+    """Say whether `adata` holds cells with a PhEMD result rather than specimens."""
+    return is_record(adata, key, "phemd")
+
+
+def shares(specimens: AnnData) -> np.ndarray:
+    """Return `X` with rows that sum to 1."""
+    if not isinstance(specimens, AnnData):
+        raise TypeError(f"Expected an AnnData of specimens × subtypes, not a {type(specimens).__name__}.")
+    if any(is_cells(specimens, key) for key in specimens.uns):
+        raise ValueError("This AnnData holds cells, not specimens. Pass `ph.get.specimens(adata)`.")
+    masses = dense(expression(specimens).read(slice(None)))
+    if (invalid := ~(np.isfinite(masses) & (masses >= 0)).all(axis=1)).any():
+        raise ValueError(
+            f"`.X` must hold counts or shares, but is negative, NaN or infinite for the specimens "
+            f"{listed(specimens.obs_names[invalid])}. Correct or remove them."
+        )
+    totals = masses.sum(axis=1, keepdims=True)
+    if (empty := totals[:, 0] == 0).any():
+        raise ValueError(f"The specimens {listed(specimens.obs_names[empty])} are all zero in `.X`. Remove them.")
+    return masses / totals
+
+
+def distance_matrix(values: np.ndarray | pd.DataFrame, names: Sequence[str], source: str) -> np.ndarray:
+    """Validate distances between `names`, aligning a DataFrame by its labels."""
+    if isinstance(values, pd.DataFrame):
+        table = values.rename(index=str, columns=str)
+        if missing := [name for name in names if name not in table.index or name not in table.columns]:
+            raise ValueError(f"{source} lacks {listed(missing)}. Give each a row and a column under that name.")
+        values = table.loc[list(names), list(names)].to_numpy()
+    matrix = dense(values if hasattr(values, "toarray") else np.asarray(values))
+    if matrix.shape != (len(names), len(names)):
+        raise ValueError(f"{source} has shape {matrix.shape}, but must be {len(names)} × {len(names)}.")
+
+    def refuse(wrong: np.ndarray, fault: str, remedy: str) -> None:
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            raise ValueError(f"{source} is {fault} from {str(names[row])!r} to {str(names[column])!r}. {remedy}")
+
+    refuse(~np.isfinite(matrix), "NaN or infinite", "Give every pair a finite distance.")
+    refuse(matrix < 0, "negative", "Distances must be 0 or more.")
+    rounding = 1e-6 * matrix.max(initial=0)
+    refuse(np.diag(np.diag(matrix) > rounding), "not zero", "Pass distances, not similarities.")
+    refuse(np.abs(matrix - matrix.T) > rounding, "not symmetric", "Average it with its transpose.")
+    matrix = (matrix + matrix.T) / 2
+    np.fill_diagonal(matrix, 0)
+    return matrix
+
+
+def subtype_distance(specimens: AnnData) -> np.ndarray:
+    """Return the ground distance between subtypes."""
+    if "ground_distance" not in specimens.varp:
+        raise KeyError(
+            "`.varp['ground_distance']` is missing. Pass the distances between subtypes as "
+            "`ph.tl.emd(specimens, ground_distance=...)`."
+        )
+    return distance_matrix(specimens.varp["ground_distance"], specimens.var_names, "`.varp['ground_distance']`")
+
+
+def fitted_names(specimens: AnnData) -> pd.Index:
+    """Return the subtypes' names as the stored results know them, whatever they are called now."""
+    return pd.Index(text_array(specimens.var.get("fitted_name", specimens.var_names)))
+
+
+def bins(specimens: AnnData) -> Bins:
+    """Return the histograms and ground distance of the subtypes that are present."""
+    subtype_shares, between_subtypes = shares(specimens), subtype_distance(specimens)
+    if "state_counts" not in specimens.obsm and "states" not in specimens.uns:
+        return Bins(subtype_shares, between_subtypes, np.arange(specimens.n_vars))
+
+    remedy = "Fetch it again with `ph.get.specimens`, or compare subtypes alone with `ph.tl.emd(specimens, ground_distance=...)`."
+    if "state_counts" not in specimens.obsm or "states" not in specimens.uns:
+        raise ValueError(f"Only one of `.obsm['state_counts']` and `.uns['states']` is present. {remedy}")
+    states = specimens.uns["states"]
+    state_subtypes = text_array(states["subtype"])
+    names = fitted_names(specimens)
+    subtypes = names.get_indexer(state_subtypes)
+    kept = subtypes >= 0
+    counts = np.asarray(specimens.obsm["state_counts"], dtype=np.float64)[:, kept]
+    state_shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+    summed = state_shares @ (subtypes[kept, None] == np.arange(specimens.n_vars))
+    if (counts < 0).any() or not np.allclose(summed, subtype_shares, rtol=0, atol=1e-6):
+        raise ValueError(f"`.X` no longer agrees with `.obsm['state_counts']`, which distances use. {remedy}")
+    if "subtype_distance" in states:
+        positions = pd.Index(pd.unique(state_subtypes)).get_indexer(names)
+        if not np.allclose(states["subtype_distance"][np.ix_(positions, positions)], between_subtypes, atol=0):
+            raise ValueError(f"`.varp['ground_distance']` was changed, but distances use the states' own. {remedy}")
+    state_names = [f"state {position}" for position in range(len(kept))]
+    between_states = distance_matrix(states["ground_distance"], state_names, "`.uns['states']['ground_distance']`")
+    return Bins(state_shares[:, kept], between_states[np.ix_(kept, kept)], subtypes[kept])
+
+
+def distance_record(specimens: AnnData) -> dict[str, np.ndarray]:
+    """Describe what distances are computed from, to tell later whether they still hold."""
+    return {
+        "subtypes": text_array(fitted_names(specimens)),
+        "shares": shares(specimens),
+        "ground_distance": subtype_distance(specimens),
+    }
+
+
+def _require_current(specimens: AnnData, slot: str) -> None:
+    if "emd" not in specimens.uns:
+        return
+    record, names = specimens.uns["emd"], fitted_names(specimens)
+    order = names.get_indexer(text_array(record["subtypes"]))
+    if len(order) != len(names) or (order < 0).any():
+        change = "subtypes were selected or renamed"
+    elif not np.allclose(subtype_distance(specimens)[np.ix_(order, order)], record["ground_distance"], atol=0):
+        change = "the ground distance was changed"
+    elif not _are_rows_of(shares(specimens)[:, order], record["shares"]):
+        change = "`.X` was changed"
+    else:
+        return
+    raise ValueError(f"`{slot}` is stale: {change} after it was computed. Run `ph.tl.emd(specimens)` again.")
+
+
+def _are_rows_of(rows: np.ndarray, table: np.ndarray) -> bool:
+    from scipy.spatial import KDTree
+
+    return bool(np.isfinite(KDTree(table).query(rows, distance_upper_bound=1e-6)[0]).all())
+
+
+def distances(specimens: AnnData) -> np.ndarray:
+    """Return the distances between specimens."""
+    compositions = shares(specimens)
+    if specimens.n_obs < 2:
+        raise ValueError(f"Distances need at least two specimens, not {specimens.n_obs}.")
+    if "emd" not in specimens.obsp:
+        raise KeyError("`.obsp['emd']` is missing. Run `ph.tl.emd(specimens)` first.")
+    _require_current(specimens, ".obsp['emd']")
+    matrix = distance_matrix(specimens.obsp["emd"], specimens.obs_names, "`.obsp['emd']`")
+    # `anndata.concat` drops the record, and with `pairwise=True` puts zeros between the objects it joins.
+    if "emd" not in specimens.uns and not np.allclose(compositions[(matrix == 0).argmax(axis=1)], compositions):
+        raise ValueError(
+            "`.obsp['emd']` is 0 between specimens that differ, as after `anndata.concat`. "
+            "Run `ph.tl.emd(specimens)` again."
+        )
+    return matrix
+
+
+def map_coordinates(specimens: AnnData) -> np.ndarray:
+    """Return the specimens' places on the map."""
+    if "X_phemd" not in specimens.obsm:
+        raise KeyError("`.obsm['X_phemd']` is missing. Run `ph.tl.specimen_map(specimens)` first.")
+    _require_current(specimens, ".obsm['X_phemd']")
+    return np.asarray(specimens.obsm["X_phemd"])
+
+
+def linkage(specimens: AnnData) -> np.ndarray:
+    """Return the dendrogram of the specimens, as SciPy's linkage matrix."""
+    if "phemd_groups" not in specimens.uns:
+        raise KeyError("`.uns['phemd_groups']` is missing. Run `ph.tl.specimen_groups(specimens)` first.")
+    record = specimens.uns["phemd_groups"]
+    if record["distances"] != fingerprint(distances(specimens)):
+        raise ValueError(
+            "The dendrogram in `.uns['phemd_groups']` is stale: specimens were selected or reordered after it was "
+            "computed. Run `ph.tl.specimen_groups(specimens)` again."
+        )
+    return np.asarray(record["linkage"])

@@ -1,0 +1,106 @@
+"""Reading rows of `X`, a layer or an embedding, a block at a time."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .columns import text_array
+from .messages import listed
+
+type Block = np.ndarray | sparse.csr_array
+
+VALUES_PER_BLOCK = 2**22
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A matrix that stays where it is until rows are asked for."""
+
+    data: Any
+    source: str  # how a user would write it, for messages
+    features: np.ndarray
+    columns: np.ndarray | None = None
+
+    @property
+    def block_size(self) -> int:
+        """Return a number of rows that is quick to work on and small in memory."""
+        return int(np.clip(VALUES_PER_BLOCK // max(self.data.shape[1], 1), 256, 16384))
+
+    def select(self, keep: np.ndarray) -> "Matrix":
+        """Keep the features at the given positions, or those of a mask."""
+        columns = np.arange(len(self.features)) if self.columns is None else self.columns
+        return replace(self, features=self.features[keep], columns=columns[keep])
+
+    def read(self, rows: slice | np.ndarray) -> Block:
+        """Read a slice, or increasing positions, as a dense array or as CSR."""
+        block = self.data[rows]
+        block = sparse.csr_array(block) if sparse.issparse(block) else np.asarray(block)
+        return block if self.columns is None else block[:, self.columns]
+
+    def read_finite(self, rows: slice | np.ndarray) -> Block:
+        """Read rows, and refuse NaN and infinity."""
+        block = self.read(rows)
+        if not np.isfinite(stored_values(block)).all():
+            if isinstance(block, np.ndarray):
+                affected = np.flatnonzero(~np.isfinite(block).all(axis=0))
+            else:
+                affected = np.unique(block.indices[~np.isfinite(block.data)])
+            raise ValueError(
+                f"`{self.source}` has NaN or infinite values, first in the features {listed(self.features[affected])}. "
+                "Remove those features or the cells affected, or fill the values in."
+            )
+        return block
+
+
+def stored_values(block: Block) -> np.ndarray:
+    """Return every value of a dense block, or the stored ones of a sparse block."""
+    return block if isinstance(block, np.ndarray) else block.data
+
+
+def dense(block: Block) -> np.ndarray:
+    """Return a block as a dense float64 array."""
+    return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), dtype=np.float64)
+
+
+def is_counts(block: Block) -> bool:
+    """Say whether all values are whole numbers and none is negative."""
+    values = stored_values(block)
+    return bool((values >= 0).all() and (values == np.rint(values)).all())
+
+
+def expression(adata: AnnData, layer: str | None = None) -> Matrix:
+    """Return `X`, or a layer."""
+    if layer is None:
+        if adata.X is None:
+            raise ValueError("`.X` is empty. Name the values with `layer`, or an embedding with `use_rep`.")
+        return _matrix(adata.X, ".X", adata.var_names)
+    if layer not in adata.layers:
+        names = [name for name in adata.layers if name is not None]
+        raise KeyError(f"`layer={layer!r}` is not in `.layers`. Choose from: {listed(names)}.")
+    return _matrix(adata.layers[layer], f".layers[{layer!r}]", adata.var_names)
+
+
+def embedding(adata: AnnData, use_rep: str) -> Matrix:
+    """Return an entry of `obsm`; "X" means `X`, as in scanpy."""
+    if use_rep == "X":
+        return expression(adata)
+    if use_rep not in adata.obsm:
+        raise KeyError(f"`use_rep={use_rep!r}` is not in `.obsm`. Compute it first, or choose from: {listed(adata.obsm)}.")
+    data = adata.obsm[use_rep]
+    source = f".obsm[{use_rep!r}]"
+    if isinstance(data, pd.DataFrame):
+        return _matrix(data.to_numpy(), source, data.columns)
+    if data.ndim != 2:
+        raise ValueError(f"`{source}` has shape {data.shape}. Reshape it to cells × dimensions.")
+    return _matrix(data, source, [f"{use_rep}[{position}]" for position in range(data.shape[1])])
+
+
+def _matrix(data: Any, source: str, features: object) -> Matrix:
+    if data.dtype.kind not in "fiub" or data.shape[1] == 0:
+        raise ValueError(f"`{source}` must hold numbers, but has {data.shape[1]} columns of type {data.dtype}.")
+    # Rows of CSC cost a pass over the whole matrix each.
+    return Matrix(data.tocsr() if sparse.issparse(data) else data, source, text_array(features))

@@ -1,0 +1,35 @@
+"""Checks of plain arguments, and the wording that errors and warnings share."""
+
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Integral
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line."""
+    warnings.warn(message, UserWarning, skip_file_prefixes=(_PACKAGE,), stacklevel=2)
+
+
+def listed(names: Iterable[object], limit: int = 8) -> str:
+    """Quote the first few names, and count the rest."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest or "none"
+
+
+def check_count(argument: str, value: object, minimum: int = 1, *, optional: bool = False) -> None:
+    """Require a whole number of at least `minimum`."""
+    if optional and value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        alternative = ", or None" if optional else ""
+        raise ValueError(f"`{argument}` must be a whole number of at least {minimum}{alternative}, not {value!r}.")
+
+
+def check_choice(argument: str, value: object, choices: Collection[str | None]) -> None:
+    """Require one of a few options."""
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"`{argument}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")

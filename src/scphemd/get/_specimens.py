@@ -1,0 +1,115 @@
+"""The specimen-level AnnData of a PhEMD result."""
+
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._storage import cohort, companion
+from .._storage.columns import Labels, as_categorical, constant_columns, label_colors, text_array
+from .._storage.results import FORMAT_VERSION, Record
+
+_OWN_COLUMNS = ("n_cells", "phemd_group")
+
+
+def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
+    """Return the specimens of a PhEMD result as an AnnData of their own, for `sc.pl` and the other tools.
+
+    Subtypes and specimens appear under the names they have now, and columns added to the cells since the run are
+    included. A result whose cells were selected or relabelled since is refused.
+
+    Parameters
+    ----------
+    adata
+        Cells on which :func:`scphemd.tl.phemd` has run.
+    key
+        The `key_added` of that run.
+
+    Returns
+    -------
+    A copy, specimens × subtypes. `X` holds the shares; `obs` every column of the cells that is constant within each
+    specimen, `n_cells` and `phemd_group` (cell columns of those names get the suffix "_of_cells"); `obsp["emd"]`
+    the distances; `obsm["X_phemd"]` the map; and `varp["ground_distance"]` the distances between subtypes.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.phemd(adata, "specimen")
+    >>> specimens = ph.get.specimens(adata)
+    >>> specimens.obs.loc["A", ["family", "n_cells"]].tolist()
+    ['main', np.int64(20)]
+    """
+    record = cohort.read_cohort(adata, key, "ground_distance")
+    kept, left_out = cohort.specimen_labels(adata, record)
+    subtypes = cohort.subtype_labels(adata, record, key)
+    table = composition_table(record, kept.names, subtypes.names)
+    _add_metadata(table, adata, kept, record["specimen_rows"], skip=cohort.subtype_slot(key)[1])
+    table.obs["n_cells"] = record["n_cells"].copy()
+    if (colors := label_colors(adata, cohort.subtype_slot(key)[1], subtypes.names)) is not None:
+        table.var["color"] = colors
+    if len(record["features"]):
+        table.varm["mean_expression"] = record["mean_expression"].copy()
+        table.uns["features"] = text_array(record["features"])
+    table.uns["left_out"] = {
+        "specimens": left_out.names,
+        "n_cells": np.bincount(left_out.codes[left_out.codes >= 0]),
+        "min_cells": int(record["params"]["min_cells"]),
+    }
+    table.uns["reference"] = _reference(record)
+    if "emd" in record:
+        table.obsp["emd"] = record["emd"].copy()
+        table.uns["emd"] = companion.distance_record(table)
+        table.uns["phemd_map"] = {**deepcopy(record["map"]), "specimens": kept.names}
+        table.obsm["X_phemd"] = table.uns["phemd_map"].pop("coordinates")
+        table.uns["phemd_groups"] = deepcopy(dict(record["groups"]))
+        table.obs["phemd_group"] = as_categorical(pd.Series(text_array(table.uns["phemd_groups"].pop("labels"))))
+    return table
+
+
+def composition_table(record: Record, specimen_names: np.ndarray, subtype_names: np.ndarray) -> AnnData:
+    """Return the least companion on which distances can be computed."""
+    table = AnnData(
+        record["histograms"].copy(),
+        obs=pd.DataFrame(index=specimen_names),
+        var=pd.DataFrame({"fitted_name": subtype_names}, index=subtype_names),
+        varp={"ground_distance": record["ground_distance"].copy()},
+        uns={"format_version": FORMAT_VERSION},
+    )
+    if record.get("state_distance") is not None:
+        table.obsm["state_counts"] = record["states"]["counts"].copy()
+        table.uns["states"] = {
+            "subtype": subtype_names[record["states"]["subtype"]],
+            "ground_distance": record["state_distance"].copy(),
+            "subtype_distance": record["ground_distance"].copy(),
+        }
+    return table
+
+
+def _add_metadata(table: AnnData, adata: AnnData, kept: Labels, rows: np.ndarray, *, skip: str) -> None:
+    for name in constant_columns(adata, kept.codes):
+        if name == skip:
+            continue
+        values = adata.obs[name]
+        # All the cells' categories stay, so that a label has the same colour on cells and on specimens.
+        values = as_categorical(values) if pd.api.types.is_string_dtype(values.dtype) else values.array
+        new_name = f"{name}_of_cells" if name in _OWN_COLUMNS else name
+        table.obs[new_name] = values[rows]
+        if f"{name}_colors" in adata.uns:
+            table.uns[f"{new_name}_colors"] = deepcopy(adata.uns[f"{name}_colors"])
+
+
+def _reference(record: Record) -> Record:
+    """Collect what it takes to give new cells a subtype and a state without the old cells."""
+    manifold = record["manifold"]
+    kept = ("representation", "points", "correction", "batches", "drawn_batches", "coordinates")
+    return deepcopy(
+        {
+            **{name: manifold.get(name) for name in kept},
+            "params": record["params"],
+            "drawn_subtypes": record["drawn_subtypes"],
+            "state_centres": record["states"]["centres"]["expression"],
+            "state_subtypes": record["states"]["subtype"],
+        }
+    )

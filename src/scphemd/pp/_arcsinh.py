@@ -1,0 +1,82 @@
+"""The usual transform of cytometry intensities."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._storage.matrix import expression
+from .._storage.messages import listed
+
+
+def arcsinh(
+    adata: AnnData,
+    cofactor: float | Mapping[str, float] | pd.Series = 5.0,
+    *,
+    layer: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Transform intensities to `arcsinh(x / cofactor)`.
+
+    Parameters
+    ----------
+    adata
+        Cells with raw intensities. Sparse values stay sparse.
+    cofactor
+        5 suits mass cytometry; flow cytometry needs 150 or more. With a cofactor for each channel, by name, the
+        channels not named stay as they are.
+    layer
+        A layer to transform in place of `X`.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Replaces the values, and notes the cofactors in `var["arcsinh_cofactor"]`
+    (`var["arcsinh_cofactor_<layer>"]` for a layer), so that no channel is transformed twice.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = AnnData(np.array([[0.0, 5.0, 500.0]]))
+    >>> ph.pp.arcsinh(adata, 5)
+    >>> adata.X.round(2)
+    array([[0.  , 0.88, 5.3 ]])
+    """
+    if adata.isbacked:
+        raise ValueError("Values on disk cannot be transformed in place. Call `adata.to_memory()` first.")
+    matrix = expression(adata, layer)
+    cofactors = _per_channel(cofactor, adata.var_names)
+    chosen = ~np.isnan(cofactors)
+    note = "arcsinh_cofactor" if layer is None else f"arcsinh_cofactor_{layer}"
+    earlier = adata.var[note].to_numpy(float) if note in adata.var.columns else np.full(adata.n_vars, np.nan)
+    if (again := chosen & ~np.isnan(earlier)).any():
+        raise ValueError(
+            f"{listed(adata.var_names[again])} in `{matrix.source}` are already transformed. "
+            f"If you have put raw values back, delete `.var[{note!r}]`."
+        )
+
+    values = matrix.read(slice(None))
+    values = values.astype(np.result_type(values.dtype, np.float32))
+    stored, columns = (values, slice(None)) if isinstance(values, np.ndarray) else (values.data, values.indices)
+    np.divide(stored, cofactors[columns], out=stored, where=chosen[columns])
+    np.arcsinh(stored, out=stored, where=chosen[columns])
+
+    adata = adata.copy() if copy else adata
+    # Writing to `var` first turns a view into a copy, so the parent's values never change.
+    adata.var[note] = np.where(chosen, cofactors, earlier)
+    if layer is None:
+        adata.X = values
+    else:
+        adata.layers[layer] = values
+    return adata if copy else None
+
+
+def _per_channel(cofactor: float | Mapping[str, float] | pd.Series, channels: pd.Index) -> np.ndarray:
+    given = pd.Series(cofactor if isinstance(cofactor, Mapping | pd.Series) else dict.fromkeys(channels, cofactor))
+    if len(unknown := given.index.difference(channels)):
+        raise KeyError(f"`cofactor` names {listed(unknown)}, but the channels are {listed(channels, 20)}.")
+    if not pd.api.types.is_numeric_dtype(given) or not (np.isfinite(given) & (given > 0)).all():
+        raise ValueError(f"`cofactor` must be a positive number, or one for each channel by name, not {cofactor!r}.")
+    return given.reindex(channels).to_numpy(float)

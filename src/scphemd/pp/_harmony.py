@@ -1,0 +1,86 @@
+"""Batch alignment of an embedding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from anndata import AnnData
+
+from .._core.draw import seed_from
+from .._core.harmony import harmonize
+from .._core.progress import steps
+from .._storage.batches import batch_labels
+from .._storage.matrix import dense, embedding
+from .._storage.results import check_free, plain, write_result
+
+MAX_DIMENSIONS = 500
+
+
+def harmony(
+    adata: AnnData,
+    batch_key: str | Sequence[str],
+    *,
+    use_rep: str | None = None,
+    theta: float = 2.0,
+    key_added: str = "harmony",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Align batches with Harmony (Korsunsky et al. 2019).
+
+    Name technical batches only. What differs between batches is removed, so a warning names the columns of `obs`
+    that are confounded with them.
+
+    Parameters
+    ----------
+    adata
+        Cells.
+    batch_key
+        One or more columns of `obs`.
+    use_rep
+        An embedding in `obsm`, or "X". The default is "X_pca" if it exists, and otherwise "X".
+    theta
+        How strongly batches are made to mix.
+    key_added
+        Takes the place of "harmony" in the names of the slots.
+    rng
+        Seed or generator.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes `obsm["X_harmony"]`, and its parameters in `uns["harmony"]`.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20, n_features=10)
+    >>> adata.obs["run"] = np.arange(adata.n_obs) % 2
+    >>> ph.pp.harmony(adata, "run")
+    >>> adata.obsm["X_harmony"].shape
+    (400, 10)
+    """
+    slot = ("obsm", f"X_{key_added}")
+    check_free(adata, key_added, "harmony", [slot])
+    keys = [batch_key] if isinstance(batch_key, str) else list(batch_key)
+    if not keys:
+        raise ValueError("`batch_key` is empty. Name at least one column of `.obs`.")
+    if not theta >= 0:
+        raise ValueError(f"`theta` must be 0 or more, not {theta!r}.")
+    use_rep = use_rep or ("X_pca" if "X_pca" in adata.obsm else "X")
+    matrix = embedding(adata, use_rep)
+    if len(matrix.features) > MAX_DIMENSIONS:
+        raise ValueError(
+            f"`{matrix.source}` has {len(matrix.features):,} features, and Harmony takes at most {MAX_DIMENSIONS}. "
+            "Run `sc.pp.pca` first."
+        )
+    batches = [batch_labels(adata, key).codes for key in keys]
+    with steps("harmony", 1) as begin:
+        begin("aligning batches")
+        points = dense(matrix.read_finite(slice(None)))
+        aligned = harmonize(points, batches, theta, seed_from(np.random.default_rng(rng)))
+
+    params = {"batch_key": np.array(keys, dtype=object), **plain({"use_rep": use_rep, "theta": theta, "rng": rng})}
+    adata = adata.copy() if copy else adata
+    write_result(adata, key_added, "harmony", {"params": params}, {slot: aligned})
+    return adata if copy else None

@@ -1,0 +1,77 @@
+"""Distances between specimens."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.emd import pairwise_emd
+from .._storage import companion
+
+# What is computed from the distances, and so goes when they change.
+_DERIVED = (
+    ("obsm", "X_phemd"),
+    ("uns", "phemd_map"),
+    ("obs", "phemd_group"),
+    ("uns", "phemd_groups"),
+    ("uns", "phemd_group_colors"),
+)
+
+
+def emd(
+    specimens: AnnData, *, ground_distance: pd.DataFrame | np.ndarray | None = None, copy: bool = False
+) -> AnnData | None:
+    r"""Compute the exact earth mover's distance between all pairs of specimens.
+
+    For histograms :math:`p` and :math:`q` and ground distances :math:`d`, it is the least
+    :math:`\sum_{ij} f_{ij} d_{ij}` over flows :math:`f \ge 0` with row sums :math:`p` and column sums :math:`q`.
+    The histograms are over states where the companion has them, and over subtypes otherwise.
+
+    Parameters
+    ----------
+    specimens
+        Specimens × subtypes, as counts or shares. After selecting subtypes, the shares are among those selected.
+    ground_distance
+        Distances between subtypes, to replace `varp["ground_distance"]` and the states. A DataFrame is aligned by
+        name. It must be symmetric, but need not obey the triangle inequality.
+    copy
+        Return a changed copy and leave `specimens` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes `obsp["emd"]`. If the distances change, the map and the groups are
+    removed.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> counts = pd.DataFrame([[10, 0, 0], [5, 0, 5]], index=["a", "b"], columns=["stem", "early", "late"])
+    >>> specimens = AnnData(counts)
+    >>> ph.tl.emd(specimens, ground_distance=[[0, 1, 2], [1, 0, 1], [2, 1, 0]])
+    >>> specimens.obsp["emd"]
+    array([[0., 1.],
+           [1., 0.]])
+    """
+    shares = companion.shares(specimens)
+    if specimens.n_obs < 2:
+        raise ValueError(f"Distances need at least two specimens, not {specimens.n_obs}.")
+    if ground_distance is None:
+        bins = companion.bins(specimens)
+        distances = pairwise_emd(bins.shares, bins.ground_distance)
+    else:
+        ground = companion.distance_matrix(ground_distance, specimens.var_names, "`ground_distance`")
+        distances = pairwise_emd(shares, ground)
+
+    specimens = specimens.copy() if copy else specimens
+    previous = specimens.obsp.get("emd")
+    changed = not isinstance(previous, np.ndarray) or not np.allclose(previous, distances, rtol=1e-9, atol=0)
+    outdated = list(_DERIVED) if changed and previous is not None else []
+    if changed:
+        specimens.obsp["emd"] = distances
+    if ground_distance is not None:
+        specimens.varp["ground_distance"] = ground
+        outdated += [("obsm", "state_counts"), ("uns", "states")]
+    specimens.uns["emd"] = companion.distance_record(specimens)
+    for attribute, name in outdated:
+        if name in getattr(specimens, attribute):
+            del getattr(specimens, attribute)[name]
+    return specimens if copy else None

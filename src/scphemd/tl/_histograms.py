@@ -1,0 +1,112 @@
+"""Count each specimen's cells in each subtype and state."""
+
+import numpy as np
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from .._core.blocks import map_blocks, row_blocks
+from .._core.draw import top_up
+from .._core.grouped import cross_count, group_means, group_sums
+from .._core.subtypes import assign_states, split_into_states
+from .._storage import cohort
+from .._storage.columns import Labels
+from .._storage.matrix import expression
+from .._storage.messages import check_count
+from .._storage.results import Record, plain, update_record
+from ._representation import restore_representation
+
+N_STATES = 64
+MIN_CELLS_PER_CENTRE = 20
+
+
+def histograms(
+    adata: AnnData,
+    *,
+    n_states: int | None = N_STATES,
+    key: str = "phemd",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Divide the subtypes into finer states, and count each specimen's cells in both.
+
+    The step of :func:`phemd` after :func:`subtypes`. :func:`ground_distance` comes next.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Adds `histograms` (specimens × subtypes), `n_cells`, `states` and
+    `mean_expression` to `uns["phemd"]`.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.embed_cells(adata, "specimen")
+    >>> ph.tl.subtypes(adata, n_subtypes=3)
+    >>> ph.tl.histograms(adata)
+    >>> adata.uns["phemd"]["histograms"].shape
+    (20, 3)
+    """
+    check_count("n_states", n_states, optional=True)
+    adata = adata.copy() if copy else adata
+    record = cohort.up_to(cohort.read_cohort(adata, key, "subtypes"), "subtypes")
+    record = add_histograms(adata, record, cohort.subtype_labels(adata, record, key), n_states=n_states, rng=rng)
+    update_record(adata, key, record)
+    return adata if copy else None
+
+
+def add_histograms(
+    adata: AnnData, record: Record, subtypes: Labels, *, n_states: int | None, rng: int | np.random.Generator
+) -> Record:
+    """Extend a record with histograms, the centres of subtypes and states, and mean expression."""
+    generator = np.random.default_rng(rng)
+    manifold = record["manifold"]
+    nearest, correction = manifold["nearest"], manifold.get("correction")
+    representation = restore_representation(adata, manifold["representation"])
+    if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
+        raise ValueError(f"`{representation.matrix.source}` changed after `ph.tl.embed_cells`. Run that again.")
+
+    def aligned(rows: slice | np.ndarray) -> np.ndarray:
+        points = representation.points(rows)
+        return points if correction is None else points + correction[nearest[rows]]
+
+    # A rare label of the user's may have few drawn cells or none.
+    fitted = top_up(manifold["drawn"], subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
+    n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
+    with threadpool_limits(1):
+        points = aligned(fitted)
+    centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes, generator)
+    fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
+
+    layer = record["params"].get("layer")
+    measured = None if layer is None and adata.X is None else expression(adata, layer)
+
+    def summarise(rows: slice) -> tuple[np.ndarray, np.ndarray | float]:
+        states = assign_states(aligned(rows), subtypes.codes[rows], centres, state_subtypes)
+        return states, 0.0 if measured is None else group_sums(measured.read(rows), subtypes.codes[rows], n_subtypes)
+
+    states, sums = np.empty(adata.n_obs, np.int32), np.zeros((n_subtypes, 0 if measured is None else adata.n_vars))
+    blocks = row_blocks(adata.n_obs, (measured or representation.matrix).block_size)
+    for position, (block_states, block_sums) in enumerate(map_blocks(summarise, blocks, "cells")):
+        states[blocks[position]] = block_states
+        sums += block_sums
+
+    specimens, _ = cohort.specimen_labels(adata, record)
+    counts = cross_count(specimens.codes, subtypes.codes, (len(specimens.names), n_subtypes))
+    coordinates = manifold["coordinates"][nearest[fitted]]
+    return {
+        **record,
+        "params": {**record["params"], **plain({"n_states": n_states})},
+        "histograms": counts / counts.sum(axis=1, keepdims=True),
+        "n_cells": counts.sum(axis=1),
+        "states": {
+            "subtype": state_subtypes,
+            "counts": cross_count(specimens.codes, states, (len(specimens.names), len(centres))),
+            "centres": {"expression": centres, "phate": group_means(coordinates, fitted_states, len(centres))},
+            "subtype_centres": {
+                "expression": group_means(points, fitted_subtypes, n_subtypes),
+                "phate": group_means(coordinates, fitted_subtypes, n_subtypes),
+            },
+        },
+        "mean_expression": (sums / np.bincount(subtypes.codes)[:, None]).astype(np.float32),
+        "features": np.array([], dtype=object) if measured is None else measured.features,
+    }
