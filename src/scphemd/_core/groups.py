@@ -52,7 +52,7 @@ def choose_n_groups(distances: np.ndarray, partition: Callable[[int], np.ndarray
     if largest <= 2:
         return largest
     counts = np.arange(1, largest + 1)
-    spreads = np.array([_mean_spread(distances, partition(count)) for count in counts])
+    spreads = np.array([_mean_spread(distances, partition(int(count))) for count in counts])
     penalties = (largest - 1) * (spreads - spreads.min()) / (np.ptp(spreads) or 1.0) + counts
     return int(counts[1 + penalties[1:].argmin()])
 

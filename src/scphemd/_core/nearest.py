@@ -60,7 +60,7 @@ def _search(points: np.ndarray, leaves: np.ndarray, lower: np.ndarray, upper: np
             for leaf in range(n_leaves):
                 gap = max(lower[dim, leaf] - value, value - upper[dim, leaf], np.float32(0))
                 bounds[leaf] += gap * gap
-        first = bounds.argmin()
+        first = int(bounds.argmin())
         best = np.float32(3e38)
         for step in range(n_leaves):
             leaf = first + step if first + step < n_leaves else first + step - n_leaves
@@ -76,9 +76,9 @@ def _search(points: np.ndarray, leaves: np.ndarray, lower: np.ndarray, upper: np
             for slot in range(LEAF_SIZE):
                 n_closer += squares[slot] < best
             if n_closer:
-                slot = squares.argmin()
-                best = squares[slot]
-                nearest[row] = leaf * LEAF_SIZE + slot
+                closest = squares.argmin()
+                best = squares[closest]
+                nearest[row] = leaf * LEAF_SIZE + closest
     return nearest
 
 

@@ -33,7 +33,9 @@ def read_cohort(adata: AnnData, key: str, step: str) -> Record:
     record = read_record(adata, key, KIND, "ph.tl.phemd" if step == "ground_distance" else "ph.tl.embed_cells")
     for earlier, entries in STEPS.items():
         if entries[0] not in record:
-            raise KeyError(f"`.uns[{key!r}]` is incomplete. Run `ph.tl.{earlier}` first, or `ph.tl.phemd` for all steps.")
+            raise KeyError(
+                f"`.uns[{key!r}]` is incomplete. Run `ph.tl.{earlier}` first, or `ph.tl.phemd` for all steps."
+            )
         if earlier == step:
             break
     require_same_cells(adata, record, key, "ph.tl.phemd")
@@ -69,7 +71,9 @@ def _current_labels(adata: AnnData, name: str, partition: str, rows: np.ndarray)
 
 def specimen_labels(adata: AnnData, record: Record) -> tuple[Labels, Labels]:
     """Return the specimens that are in the result and those left out; each has code -1 for the other's cells."""
-    return _current_labels(adata, record["params"]["specimen_key"], record["specimen_partition"], record["specimen_rows"])
+    return _current_labels(
+        adata, record["params"]["specimen_key"], record["specimen_partition"], record["specimen_rows"]
+    )
 
 
 def subtype_labels(adata: AnnData, record: Record, key: str) -> Labels:

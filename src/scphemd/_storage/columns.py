@@ -30,7 +30,9 @@ def text_array(names: object) -> np.ndarray:
 def column(adata: AnnData, name: str, argument: str) -> pd.Series:
     """Fetch the column of `obs` that `argument` names."""
     if not isinstance(name, str) or name not in adata.obs.columns:
-        raise KeyError(f"`{argument}={name!r}` is not a column of `.obs`. Choose from: {listed(adata.obs.columns, 20)}.")
+        raise KeyError(
+            f"`{argument}={name!r}` is not a column of `.obs`. Choose from: {listed(adata.obs.columns, 20)}."
+        )
     return adata.obs[name]
 
 

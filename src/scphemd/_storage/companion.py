@@ -92,7 +92,10 @@ def bins(specimens: AnnData) -> Bins:
     if "state_counts" not in specimens.obsm and "states" not in specimens.uns:
         return Bins(subtype_shares, between_subtypes, np.arange(specimens.n_vars))
 
-    remedy = "Fetch it again with `ph.get.specimens`, or compare subtypes alone with `ph.tl.emd(specimens, ground_distance=...)`."
+    remedy = (
+        "Fetch it again with `ph.get.specimens`, or compare subtypes alone with "
+        "`ph.tl.emd(specimens, ground_distance=...)`."
+    )
     if "state_counts" not in specimens.obsm or "states" not in specimens.uns:
         raise ValueError(f"Only one of `.obsm['state_counts']` and `.uns['states']` is present. {remedy}")
     states = specimens.uns["states"]

@@ -89,7 +89,9 @@ def embedding(adata: AnnData, use_rep: str) -> Matrix:
     if use_rep == "X":
         return expression(adata)
     if use_rep not in adata.obsm:
-        raise KeyError(f"`use_rep={use_rep!r}` is not in `.obsm`. Compute it first, or choose from: {listed(adata.obsm)}.")
+        raise KeyError(
+            f"`use_rep={use_rep!r}` is not in `.obsm`. Compute it first, or choose from: {listed(adata.obsm)}."
+        )
     data = adata.obsm[use_rep]
     source = f".obsm[{use_rep!r}]"
     if isinstance(data, pd.DataFrame):

@@ -110,6 +110,7 @@ def _reference(record: Record) -> Record:
             "params": record["params"],
             "drawn_subtypes": record["drawn_subtypes"],
             "state_centres": record["states"]["centres"]["expression"],
+            "scaling": record["states"]["scaling"],
             "state_subtypes": record["states"]["subtype"],
         }
     )

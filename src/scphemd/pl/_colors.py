@@ -11,7 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.typing import ColorType
 
-from scphemd._storage.columns import as_categorical, column
+from .._storage.columns import as_categorical, column
 
 MISSING_COLOR = "lightgray"
 MISSING_LABEL = "NA"

@@ -4,9 +4,8 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scphemd._storage import companion
-from scphemd._storage.columns import as_categorical, column
-
+from .._storage import companion
+from .._storage.columns import as_categorical, column
 from ._colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
 from ._input import as_specimens
 from ._layout import Panel, length_for

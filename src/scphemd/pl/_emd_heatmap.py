@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from scipy.cluster.hierarchy import leaves_list
 
-from scphemd._storage import companion
-from scphemd._storage.columns import column
-
+from .._storage import companion
+from .._storage.columns import column
 from ._colors import Coloring, by_column, sort_ranks
 from ._input import GROUP, as_specimens
 from ._layout import Panel, margin

@@ -2,8 +2,8 @@
 
 from anndata import AnnData
 
-from scphemd import get
-from scphemd._storage import companion
+from .. import get
+from .._storage import companion
 
 GROUP = "phemd_group"
 

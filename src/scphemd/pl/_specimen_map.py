@@ -7,9 +7,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from mpl_toolkits.mplot3d import Axes3D
 
-from scphemd._storage import companion
-from scphemd._storage.messages import listed
-
+from .._storage import companion
+from .._storage.messages import listed
 from ._colors import Coloring, by_column, by_value
 from ._input import GROUP, as_specimens
 from ._layout import Panel, inches_from

@@ -7,8 +7,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scphemd._storage.messages import listed
-
+from .._storage.messages import listed
 from ._colors import Coloring, by_subtype
 from ._input import as_specimens
 from ._layout import Panel, length_for, margin

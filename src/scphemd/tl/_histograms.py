@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 from .._core.blocks import map_blocks, row_blocks
 from .._core.draw import top_up
 from .._core.grouped import cross_count, group_means, group_sums
-from .._core.subtypes import assign_states, split_into_states
+from .._core.states import assign_states, specimen_scaling, split_into_states
 from .._storage import cohort
 from .._storage.columns import Labels
 from .._storage.matrix import expression
@@ -23,6 +23,7 @@ def histograms(
     adata: AnnData,
     *,
     n_states: int | None = N_STATES,
+    rescale: bool = True,
     key: str = "phemd",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
@@ -49,13 +50,21 @@ def histograms(
     check_count("n_states", n_states, optional=True)
     adata = adata.copy() if copy else adata
     record = cohort.up_to(cohort.read_cohort(adata, key, "subtypes"), "subtypes")
-    record = add_histograms(adata, record, cohort.subtype_labels(adata, record, key), n_states=n_states, rng=rng)
+    record = add_histograms(
+        adata, record, cohort.subtype_labels(adata, record, key), n_states=n_states, rescale=rescale, rng=rng
+    )
     update_record(adata, key, record)
     return adata if copy else None
 
 
 def add_histograms(
-    adata: AnnData, record: Record, subtypes: Labels, *, n_states: int | None, rng: int | np.random.Generator
+    adata: AnnData,
+    record: Record,
+    subtypes: Labels,
+    *,
+    n_states: int | None,
+    rescale: bool,
+    rng: int | np.random.Generator,
 ) -> Record:
     """Extend a record with histograms, the centres of subtypes and states, and mean expression."""
     generator = np.random.default_rng(rng)
@@ -65,9 +74,12 @@ def add_histograms(
     if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
         raise ValueError(f"`{representation.matrix.source}` changed after `ph.tl.embed_cells`. Run that again.")
 
+    specimens, _ = cohort.specimen_labels(adata, record)
+    scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold["points"].shape[1])
+
     def aligned(rows: slice | np.ndarray) -> np.ndarray:
         points = representation.points(rows)
-        return points if correction is None else points + correction[nearest[rows]]
+        return (points if correction is None else points + correction[nearest[rows]]) @ scaling
 
     # A rare label of the user's may have few drawn cells or none.
     fitted = top_up(manifold["drawn"], subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
@@ -90,16 +102,16 @@ def add_histograms(
         states[blocks[position]] = block_states
         sums += block_sums
 
-    specimens, _ = cohort.specimen_labels(adata, record)
     counts = cross_count(specimens.codes, subtypes.codes, (len(specimens.names), n_subtypes))
     coordinates = manifold["coordinates"][nearest[fitted]]
     return {
         **record,
-        "params": {**record["params"], **plain({"n_states": n_states})},
+        "params": {**record["params"], **plain({"n_states": n_states, "rescale": rescale})},
         "histograms": counts / counts.sum(axis=1, keepdims=True),
         "n_cells": counts.sum(axis=1),
         "states": {
             "subtype": state_subtypes,
+            "scaling": scaling,
             "counts": cross_count(specimens.codes, states, (len(specimens.names), len(centres))),
             "centres": {"expression": centres, "phate": group_means(coordinates, fitted_states, len(centres))},
             "subtype_centres": {
@@ -110,3 +122,11 @@ def add_histograms(
         "mean_expression": (sums / np.bincount(subtypes.codes)[:, None]).astype(np.float32),
         "features": np.array([], dtype=object) if measured is None else measured.features,
     }
+
+
+def _scaling(manifold: Record, specimens: Labels) -> np.ndarray:
+    correction = manifold.get("correction")
+    points = manifold["points"] if correction is None else manifold["points"] + correction
+    codes = specimens.codes[manifold["drawn"]]
+    with threadpool_limits(1):
+        return specimen_scaling(group_means(points[codes >= 0], codes[codes >= 0], len(specimens.names)))

@@ -30,6 +30,7 @@ def phemd(
     n_subtypes: int | None = None,
     n_states: int | None = N_STATES,
     ground: Ground = "expression",
+    rescale: bool = True,
     min_cells: int = 20,
     n_draw: int = N_DRAW,
     knn: int = 5,
@@ -70,6 +71,9 @@ def phemd(
     ground
         The space in which distances between centres are measured: "expression" (or `use_rep`), or "phate". With
         `subtype_key`, it can be your own table of distances between the subtypes; states then play no part.
+    rescale
+        Whether expression space is shrunk along the directions in which specimens hardly differ. It uses no labels.
+        False gives plain Euclidean distances between the centres.
     min_cells
         Smaller specimens are named in a warning and left out of the specimen results.
     n_draw
@@ -126,7 +130,7 @@ def phemd(
         begin("subtypes")
         record, subtypes = add_subtypes(record, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
         begin("histograms")
-        record = add_histograms(adata, record, subtypes, n_states=n_states, rng=rng)
+        record = add_histograms(adata, record, subtypes, n_states=n_states, rescale=rescale, rng=rng)
         record = add_ground_distance(record, ground, subtypes.names)
         begin("earth mover's distances")
         specimens = composition_table(record, record["specimens"], subtypes.names)
@@ -138,7 +142,10 @@ def phemd(
     record["emd"] = specimens.obsp["emd"]
     record["map"] = {**specimens.uns["phemd_map"], "coordinates": specimens.obsm["X_phemd"]}
     record["groups"] = {**specimens.uns["phemd_groups"], "labels": text_array(specimens.obs["phemd_group"])}
-    slots = {cohort.phate_slot(key_added): cell_coordinates(record), **subtype_slots(adata, key_added, subtypes, subtype_key)}
+    slots = {
+        cohort.phate_slot(key_added): cell_coordinates(record),
+        **subtype_slots(adata, key_added, subtypes, subtype_key),
+    }
     adata = adata.copy() if copy else adata
     write_result(adata, key_added, cohort.KIND, record, slots)
     return adata if copy else None

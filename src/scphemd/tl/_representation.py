@@ -43,7 +43,9 @@ def choose_representation(
     """Take what the user named; reduce wide expression with the existing PCA, or with one fitted on `drawn`."""
     if use_rep not in (None, "X"):
         if layer is not None or mask_var is not None:
-            raise ValueError("`layer` and `mask_var` select expression, which `use_rep` replaces. Pass one or the other.")
+            raise ValueError(
+                "`layer` and `mask_var` select expression, which `use_rep` replaces. Pass one or the other."
+            )
         return Representation(embedding(adata, str(use_rep)), use_rep, None)
     reduce = use_rep is None
     if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and "X_pca" in adata.obsm:

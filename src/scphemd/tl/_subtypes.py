@@ -3,7 +3,8 @@
 import numpy as np
 from anndata import AnnData
 
-from .._core.subtypes import choose_n_subtypes, count_distinct, find_subtypes
+from .._core.kmeans import count_distinct
+from .._core.subtypes import choose_n_subtypes, find_subtypes
 from .._storage import cohort
 from .._storage.columns import Labels, first_rows, label_colors, labels, text_array
 from .._storage.messages import check_count
