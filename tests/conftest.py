@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
@@ -20,3 +21,9 @@ def real_data():
     if named:
         pytest.fail(f"SCPHEMD_DATA={named} is not a folder with cohorts/ in it; correct or unset it.")
     pytest.skip("real data: SCPHEMD_DATA is not set")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

@@ -30,6 +30,23 @@ def local_bandwidths(distances: np.ndarray, n_neighbors: int) -> np.ndarray:
     return np.where(bandwidths > 0, bandwidths, 1.0)
 
 
+def choose_n_neighbors(distances: np.ndarray) -> int:
+    """Start from the root of half the points, and grow until the neighbourhoods join all points.
+
+    Tight sets of replicates would otherwise be islands, whose places on the map say nothing about their distances.
+    """
+    from scipy.sparse import csr_array, vstack
+    from scipy.sparse.csgraph import connected_components
+
+    n_neighbors = max(3, round(np.sqrt(len(distances) / 2)))
+    blocks = [distances[rows] for rows in row_blocks(len(distances), 512)]
+    while True:
+        graph = vstack([csr_array(block <= local_bandwidths(block, n_neighbors)[:, None]) for block in blocks])
+        if connected_components(graph, directed=False, return_labels=False) == 1:
+            return n_neighbors
+        n_neighbors += max(1, n_neighbors // 4)
+
+
 def local_kernel(distances: np.ndarray, row_bandwidths: np.ndarray, column_bandwidths: np.ndarray) -> np.ndarray:
     """Return the affinities of Haghverdi et al. (2016)."""
     squares = row_bandwidths[:, None] ** 2 + column_bandwidths**2

@@ -114,7 +114,7 @@ def bins(specimens: AnnData) -> Bins:
             raise ValueError(f"`.varp['ground_distance']` was changed, but distances use the states' own. {remedy}")
     state_names = [f"state {position}" for position in range(len(kept))]
     between_states = distance_matrix(states["ground_distance"], state_names, "`.uns['states']['ground_distance']`")
-    return Bins(state_shares[:, kept], between_states[np.ix_(kept, kept)], subtypes[kept])
+    return Bins(state_shares, between_states[np.ix_(kept, kept)], subtypes[kept])
 
 
 def distance_record(specimens: AnnData) -> dict[str, np.ndarray]:

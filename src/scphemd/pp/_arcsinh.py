@@ -38,8 +38,8 @@ def arcsinh(
 
     Examples
     --------
-    >>> import scphemd as ph
-    >>> adata = AnnData(np.array([[0.0, 5.0, 500.0]]))
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> adata = ad.AnnData(np.array([[0.0, 5.0, 500.0]]))
     >>> ph.pp.arcsinh(adata, 5)
     >>> adata.X.round(2)
     array([[0.  , 0.88, 5.3 ]])

@@ -53,7 +53,7 @@ def harmony(
 
     Examples
     --------
-    >>> import scphemd as ph
+    >>> import numpy as np, scphemd as ph
     >>> adata = ph.datasets.branching(20, n_features=10)
     >>> adata.obs["run"] = np.arange(adata.n_obs) % 2
     >>> ph.pp.harmony(adata, "run")

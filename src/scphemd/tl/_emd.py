@@ -43,9 +43,9 @@ def emd(
 
     Examples
     --------
-    >>> import scphemd as ph
+    >>> import anndata as ad, pandas as pd, scphemd as ph
     >>> counts = pd.DataFrame([[10, 0, 0], [5, 0, 5]], index=["a", "b"], columns=["stem", "early", "late"])
-    >>> specimens = AnnData(counts)
+    >>> specimens = ad.AnnData(counts)
     >>> ph.tl.emd(specimens, ground_distance=[[0, 1, 2], [1, 0, 1], [2, 1, 0]])
     >>> specimens.obsp["emd"]
     array([[0., 1.],

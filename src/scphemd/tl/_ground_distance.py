@@ -30,7 +30,7 @@ def ground_distance(
 
     Examples
     --------
-    >>> import scphemd as ph
+    >>> import numpy as np, scphemd as ph
     >>> adata = ph.datasets.branching(20)
     >>> ph.tl.phemd(adata, "specimen", n_subtypes=3)
     >>> ph.tl.ground_distance(adata, ground=1 - np.eye(3))

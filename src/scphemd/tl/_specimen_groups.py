@@ -42,8 +42,8 @@ def specimen_groups(
 
     Examples
     --------
-    >>> import scphemd as ph
-    >>> specimens = AnnData(np.array([[9.0, 1], [8, 2], [1, 9], [2, 8]]))
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[9.0, 1], [8, 2], [1, 9], [2, 8]]))
     >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
     >>> ph.tl.specimen_groups(specimens)
     >>> list(specimens.obs["phemd_group"])

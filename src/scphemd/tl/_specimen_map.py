@@ -1,9 +1,8 @@
 """The map of the specimens."""
 
-import numpy as np
 from anndata import AnnData
 
-from .._core.diffusion_map import diffusion_map
+from .._core.diffusion_map import choose_n_neighbors, diffusion_map
 from .._storage import companion
 from .._storage.columns import text_array
 from .._storage.messages import check_count
@@ -26,8 +25,8 @@ def specimen_map(
     n_components
         Axes to compute; n specimens have n - 1 at most.
     n_neighbors
-        A specimen's bandwidth is its distance to this neighbour. Fewer show more local detail. The default is the
-        square root of the number of specimens, and at least 7.
+        A specimen's bandwidth is its distance to this neighbour. Fewer show more local detail. By default it is
+        the root of half the specimens and at least 3, raised until the neighbourhoods join all specimens.
     copy
         Return a changed copy and leave `specimens` as it is.
 
@@ -38,8 +37,8 @@ def specimen_map(
 
     Examples
     --------
-    >>> import scphemd as ph
-    >>> specimens = AnnData(np.array([[9.0, 1], [6, 4], [1, 9]]))
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[9.0, 1], [6, 4], [1, 9]]))
     >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
     >>> ph.tl.specimen_map(specimens)
     >>> specimens.obsm["X_phemd"][:, 0].argsort()
@@ -48,7 +47,7 @@ def specimen_map(
     check_count("n_components", n_components)
     check_count("n_neighbors", n_neighbors, optional=True)
     distances = companion.distances(specimens)
-    n_neighbors = n_neighbors or max(7, round(np.sqrt(specimens.n_obs)))
+    n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
 
     specimens = specimens.copy() if copy else specimens

@@ -1,0 +1,81 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.decomposition import PCA
+
+from scphemd._core import diffusion_map as diffusion
+from scphemd._core.groups import partition_around_medoids
+from scphemd._core.nearest import build_index
+from scphemd._core.pca import principal_axes
+from scphemd._core.states import specimen_scaling
+from scphemd._core.subtypes import order_along_tree
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+@given(seeds, st.integers(1, 400), st.integers(1, 12), st.sampled_from([1e-20, 1, 1e20]))
+def test_nearest_matches_brute_force(seed, n_points, n_dims, unit):
+    rng = np.random.default_rng(seed)
+    reference, points = (rng.normal(size=(n, n_dims)).round(1) * unit for n in (n_points, 50))
+    distances = cdist(points, reference) / unit
+    found = build_index(reference).query(points)
+    np.testing.assert_allclose(distances[np.arange(50), found], distances.min(axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(200, 30), (8, 30), (100, 1200)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_principal_axes_match_scikit_learn(shape, form):
+    points = np.random.default_rng(0).poisson(np.linspace(0.1, 5, shape[1]), shape).astype(float)
+    _, axes = principal_axes(form(points), 5)
+    np.testing.assert_allclose(np.abs(PCA(5, svd_solver="full").fit(points).components_ @ axes), np.eye(5), atol=1e-4)
+
+
+def test_map_distances_are_diffusion_distances():
+    points = np.random.default_rng(0).normal(size=(25, 3))
+    distances = cdist(points, points)
+    widths = np.sort(distances, axis=1)[:, 10]
+    kernel = np.empty((25, 25))
+    for i, j in product(range(25), repeat=2):
+        squares = widths[i] ** 2 + widths[j] ** 2
+        kernel[i, j] = np.sqrt(2 * widths[i] * widths[j] / squares) * np.exp(-(distances[i, j] ** 2) / squares)
+    kernel /= np.outer(kernel.sum(axis=1), kernel.sum(axis=1))
+    profiles = kernel / kernel.sum(axis=1, keepdims=True) / np.sqrt(kernel.sum(axis=1) / kernel.sum())
+    coordinates = diffusion.diffusion_map(distances, 24, 10).coordinates
+    np.testing.assert_allclose(cdist(coordinates, coordinates), cdist(profiles, profiles), atol=2e-3)
+
+
+def test_partial_eigensolver_agrees_with_the_dense_one(monkeypatch):
+    points = np.random.default_rng(0).normal(size=(80, 3))
+    expected = diffusion.diffusion_map(cdist(points, points), 5, 7).coordinates
+    monkeypatch.setattr(diffusion, "DENSE_SOLVER_LIMIT", 10)
+    np.testing.assert_allclose(diffusion.diffusion_map(cdist(points, points), 5, 7).coordinates, expected, atol=1e-8)
+
+
+@given(seeds, st.integers(1, 5))
+def test_no_swap_improves_the_medoids(seed, n_groups):
+    points = np.random.default_rng(seed).normal(size=(14, 2))
+    distances = cdist(points, points)
+    labels = partition_around_medoids(distances, n_groups)
+    within = np.where(labels[:, None] == labels, distances, 0).sum(axis=1)
+    medoids = [np.where(labels == group, within, np.inf).argmin() for group in range(n_groups)]
+    assert within[medoids].sum() == pytest.approx(distances[medoids].min(axis=0).sum())
+    # A pair's two members tie as its medoid, and the labels do not say which was taken.
+    if np.all(np.bincount(labels) != 2):
+        for leaving, entering in product(range(n_groups), range(14)):
+            swapped = [*np.delete(medoids, leaving), entering]
+            assert distances[swapped].min(axis=0).sum() >= within[medoids].sum() - 1e-9
+
+
+def test_order_follows_the_trunk_and_then_the_branch():
+    centres = np.array([[2, 1], [4, 0], [0, 0], [2, 0], [1, 0], [3, 0]])
+    assert list(order_along_tree(centres, centres[:, 0])) == [2, 4, 3, 5, 1, 0]
+
+
+def test_scaling_keeps_the_unit_of_the_axis_along_which_specimens_differ():
+    np.testing.assert_allclose(specimen_scaling(np.array([[0.0, 5, 1], [2, 5, 1]])), np.diag([1, 4**-0.25, 4**-0.25]))
+    np.testing.assert_allclose(specimen_scaling(np.ones((3, 2))), np.eye(2))

@@ -1,0 +1,66 @@
+import ast
+import inspect
+import io
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import scphemd as ph
+from scphemd._core.progress import steps
+
+ROOT = Path(__file__).parents[1]
+PUBLIC = [getattr(getattr(ph, module), name) for module in ph.__all__ for name in getattr(ph, module).__all__]
+
+
+def run(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True, **options).stdout
+
+
+def test_import_is_light_and_changes_no_global_state():
+    program = """
+import logging, sys
+import scphemd as ph
+print(sorted({"anndata", "numba", "matplotlib"} & set(sys.modules)))
+ph.tl, ph.pp, ph.get, ph.datasets
+print(sorted({"scanpy", "phate", "ot", "matplotlib.pyplot"} & set(sys.modules)), logging.getLogger().handlers)
+"""
+    assert run("-c", program) == "[]\n[] []\n"
+
+
+@pytest.mark.parametrize("layer", ["_core", "_storage"])
+def test_lower_layers_import_nothing_from_above(layer):
+    banned = {"scphemd"} | ({"anndata", "mudata", "scanpy", "matplotlib"} if layer == "_core" else set())
+    for path in (ROOT / "src" / "scphemd" / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level < 2 and (node.module or "").split(".")[0] not in banned, path
+            elif isinstance(node, ast.Import):
+                assert not banned & {alias.name.split(".")[0] for alias in node.names}, path
+
+
+@pytest.mark.parametrize("function", PUBLIC, ids=lambda function: function.__module__)
+def test_public_functions_follow_the_conventions(function):
+    parameters = inspect.signature(function).parameters.values()
+    assert sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in parameters) <= 3
+    assert ">>>" in function.__doc__
+
+
+@pytest.mark.parametrize("place", ["terminal", "notebook", "log file"])
+def test_progress_shows_where_someone_watches(monkeypatch, place):
+    stream = io.StringIO()
+    stream.isatty = lambda: place == "terminal"
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    if place == "notebook":
+        monkeypatch.setitem(sys.modules, "ipykernel", time)
+    with steps("phemd", 2) as begin:
+        begin("PHATE")
+    assert ("phemd: PHATE" in stream.getvalue()) == (place != "log file")
+
+
+def test_quickstart(tmp_path):
+    assert "40,000 cells, 20 specimens" in run(ROOT / "notebooks" / "quickstart.py", cwd=tmp_path)
+    assert (tmp_path / "figures" / "specimen_map.png").stat().st_size > 10_000

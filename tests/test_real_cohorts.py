@@ -1,0 +1,27 @@
+import anndata as ad
+import numpy as np
+import pytest
+from cohorts import fitted
+from scores import COHORTS, separation
+
+
+def test_mel75_has_the_most_exhausted_cd8_cells(real_data):
+    adata = ad.read_h5ad(real_data / "melanoma.h5ad")
+    with pytest.warns(UserWarning, match="'Mel59', 'Mel78'"):
+        specimens = fitted(adata, mask_var="phemd_selected", n_subtypes=10)
+    assert specimens.shape == (17, 10)
+    markers = adata[:, ["CD8A", "PDCD1"]].to_df().groupby(adata.obs["phemd_subtype"]).mean()
+    assert specimens.to_df()[markers.prod(axis=1).idxmax()].idxmax() == "Mel75"
+
+
+def test_default_separation(real_data):
+    cohorts = [fitted(ad.read_h5ad(real_data / "cohorts" / f"{name}.h5ad"), n_subtypes=None) for name in COHORTS]
+    assert np.mean([separation(cohort.obsp["emd"], cohort.obs["label"]) for cohort in cohorts]) >= 0.55
+
+
+def test_batch_key_removes_batch_and_keeps_infection(real_data):
+    adata = ad.read_h5ad(real_data / "cohorts" / "wnv.h5ad")
+    plain, aligned = (fitted(adata, n_subtypes=None, batch_key=key) for key in (None, "batch"))
+    by_batch = [separation(result.obsp["emd"], result.obs["batch"]) for result in (plain, aligned)]
+    assert by_batch[1] < by_batch[0]
+    assert separation(aligned.obsp["emd"], aligned.obs["label"]) >= 0.95
