@@ -254,6 +254,19 @@ def test_renamed_subtypes_keep_their_shares_and_colours(cells):
     after = ph.get.specimens(cells)
     assert after.var["color"].to_dict() == {"T": "#000002", "B/NK": "#000003", "DC": "#000001"}
     np.testing.assert_array_equal(ph.tl.emd(after, copy=True).obsp["emd"], before.obsp["emd"])
+    ph.tl.ground_distance(cells, ground=np.array([[0, 1, 2], [1, 0, 3], [2, 3, 0]]))
+    assert ph.get.specimens(cells)[:, ["T", "B/NK"]].varp["ground_distance"][0, 1] == 3
+    with pytest.raises(ValueError, match="your own labels.*key_added"):
+        fitted(cells)
+    assert list(fitted(cells, subtype_key="phemd_subtype").var_names) == ["DC", "T", "B/NK"]
+
+
+def test_counts_behind_an_existing_pca_warn():
+    adata = blobs(n_features=60)
+    adata.X = np.rint(np.exp(adata.X / 2))
+    sc.pp.pca(adata, n_comps=5)
+    with pytest.warns(UserWarning, match="raw counts"):
+        fitted(adata)
 
 
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])

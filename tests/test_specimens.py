@@ -97,9 +97,30 @@ def test_edits_that_the_states_would_hide_are_refused(specimens):
     np.testing.assert_allclose(specimens.obsp["emd"], by_hand(specimens.X).obsp["emd"])
 
 
-def test_concatenated_distances_are_refused(specimens):
+@pytest.mark.parametrize("merge", [None, "same"])
+def test_concatenated_distances_are_refused(specimens, merge):
+    joined = ad.concat([specimens[:2], specimens[2:]], pairwise=True, merge=merge, uns_merge=merge)
     with pytest.raises(ValueError, match="concat"):
-        ph.tl.specimen_groups(ad.concat([specimens[:2], specimens[2:]], pairwise=True))
+        ph.tl.specimen_groups(joined)
+
+
+def test_new_distances_drop_maps_that_were_joined(specimens):
+    joined = ad.concat([specimens[:2], specimens[2:]])
+    ph.tl.emd(joined, ground_distance=LINE)
+    assert "X_phemd" not in joined.obsm
+
+
+def test_edits_make_distances_and_map_stale(specimens):
+    swapped = by_hand([[1, 0, 0], [0, 1, 0], [0, 0, 1]])
+    swapped.X = swapped.X[[1, 0, 2]]
+    with pytest.raises(ValueError, match="histograms were changed"):
+        ph.tl.specimen_map(swapped)
+    specimens.obsp["emd"] **= 2
+    with pytest.raises(ValueError, match="distances changed"):
+        ph.pl.specimen_map(specimens)
+    specimens.uns["states"]["ground_distance"] **= 2
+    with pytest.raises(ValueError, match="ground distance was changed"):
+        ph.tl.specimen_map(specimens)
 
 
 def test_map_keeps_the_order_of_tight_replicates():

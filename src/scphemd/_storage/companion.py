@@ -33,6 +33,8 @@ def shares(specimens: AnnData) -> np.ndarray:
         raise TypeError(f"Expected an AnnData of specimens × subtypes, not a {type(specimens).__name__}.")
     if any(is_cells(specimens, key) for key in specimens.uns):
         raise ValueError("This AnnData holds cells, not specimens. Pass `ph.get.specimens(adata)`.")
+    if len(repeated := specimens.var_names[specimens.var_names.duplicated()]):
+        raise ValueError(f"The subtypes {listed(repeated)} are repeated. Add them up, or give each its own name.")
     masses = dense(expression(specimens).read(slice(None)))
     if (invalid := ~(np.isfinite(masses) & (masses >= 0)).all(axis=1)).any():
         raise ValueError(
@@ -117,48 +119,47 @@ def bins(specimens: AnnData) -> Bins:
     return Bins(state_shares, between_states[np.ix_(kept, kept)], subtypes[kept])
 
 
-def distance_record(specimens: AnnData) -> dict[str, np.ndarray]:
-    """Describe what distances are computed from, to tell later whether they still hold."""
-    return {
-        "subtypes": text_array(fitted_names(specimens)),
-        "shares": shares(specimens),
-        "ground_distance": subtype_distance(specimens),
-    }
+def record_distance_input(specimens: AnnData) -> None:
+    """Note what the distances were computed from, in slots that follow a selection of specimens."""
+    source = bins(specimens)
+    specimens.obsm["emd_histograms"] = source.shares
+    specimens.uns["emd"] = {"ground_distance": source.ground_distance}
 
 
 def _require_current(specimens: AnnData, slot: str) -> None:
-    if "emd" not in specimens.uns:
+    if "emd" not in specimens.uns or "emd_histograms" not in specimens.obsm:
         return
-    record, names = specimens.uns["emd"], fitted_names(specimens)
-    order = names.get_indexer(text_array(record["subtypes"]))
-    if len(order) != len(names) or (order < 0).any():
-        change = "subtypes were selected or renamed"
-    elif not np.allclose(subtype_distance(specimens)[np.ix_(order, order)], record["ground_distance"], atol=0):
+    source, histograms = bins(specimens), specimens.obsm["emd_histograms"]
+    if source.shares.shape != histograms.shape:
+        change = "subtypes were selected or states removed"
+    elif not np.allclose(source.ground_distance, specimens.uns["emd"]["ground_distance"], atol=0):
         change = "the ground distance was changed"
-    elif not _are_rows_of(shares(specimens)[:, order], record["shares"]):
-        change = "`.X` was changed"
+    elif not np.allclose(source.shares, histograms, rtol=0, atol=1e-6):
+        change = "the histograms were changed"
     else:
         return
     raise ValueError(f"`{slot}` is stale: {change} after it was computed. Run `ph.tl.emd(specimens)` again.")
 
 
-def _are_rows_of(rows: np.ndarray, table: np.ndarray) -> bool:
-    from scipy.spatial import KDTree
-
-    return bool(np.isfinite(KDTree(table).query(rows, distance_upper_bound=1e-6)[0]).all())
+def require_two(specimens: AnnData) -> None:
+    """Refuse a companion with nothing to compare."""
+    if len(shares(specimens)) < 2:
+        raise ValueError(f"Distances need at least two specimens, not {specimens.n_obs}.")
 
 
 def distances(specimens: AnnData) -> np.ndarray:
     """Return the distances between specimens."""
-    compositions = shares(specimens)
-    if specimens.n_obs < 2:
-        raise ValueError(f"Distances need at least two specimens, not {specimens.n_obs}.")
+    require_two(specimens)
     if "emd" not in specimens.obsp:
         raise KeyError("`.obsp['emd']` is missing. Run `ph.tl.emd(specimens)` first.")
     _require_current(specimens, ".obsp['emd']")
     matrix = distance_matrix(specimens.obsp["emd"], specimens.obs_names, "`.obsp['emd']`")
-    # `anndata.concat` drops the record, and with `pairwise=True` puts zeros between the objects it joins.
-    if "emd" not in specimens.uns and not np.allclose(compositions[(matrix == 0).argmax(axis=1)], compositions):
+    # `anndata.concat(pairwise=True)` puts zeros between the objects that it joins.
+    compositions = shares(specimens)
+    difference = compositions - compositions[(matrix == 0).argmax(axis=1)]
+    if "ground_distance" in specimens.varp:
+        difference = difference @ subtype_distance(specimens) / (matrix.max() or 1.0)  # some moves may be free
+    if np.abs(difference).max() > 1e-6:
         raise ValueError(
             "`.obsp['emd']` is 0 between specimens that differ, as after `anndata.concat`. "
             "Run `ph.tl.emd(specimens)` again."
@@ -171,6 +172,10 @@ def map_coordinates(specimens: AnnData) -> np.ndarray:
     if "X_phemd" not in specimens.obsm:
         raise KeyError("`.obsm['X_phemd']` is missing. Run `ph.tl.specimen_map(specimens)` first.")
     _require_current(specimens, ".obsm['X_phemd']")
+    record = specimens.uns.get("phemd_map", {})
+    whole = "emd" in specimens.obsp and np.array_equal(text_array(record.get("specimens", ())), specimens.obs_names)
+    if whole and record["distances"] != fingerprint(distances(specimens)):
+        raise ValueError("`.obsm['X_phemd']` is stale: the distances changed. Run `ph.tl.specimen_map` again.")
     return np.asarray(specimens.obsm["X_phemd"])
 
 

@@ -91,6 +91,19 @@ def check_free(adata: AnnData, key: str, kind: str, slots: list[Slot]) -> None:
             )
 
 
+def check_not_annotated(adata: AnnData, key: str, kind: str, *, adopted: str | None = None) -> None:
+    """Refuse to replace a column in which the user has put names of their own, unless it is the `adopted` input."""
+    for attribute, name in _owned(adata, key, kind):
+        if attribute != "obs" or name == adopted or name not in adata.obs.columns:
+            continue
+        written = adata.uns[key]["written_labels"].get(name)
+        if written is not None and not set(map(str, adata.obs[name].dropna().unique())) <= set(map(str, written)):
+            raise ValueError(
+                f"`.obs[{name!r}]` holds your own labels, which a new run would erase. "
+                "Choose another `key_added`, or move them to a column of another name."
+            )
+
+
 def write_result(adata: AnnData, key: str, kind: str, record: Record, values: Mapping[Slot, Any]) -> None:
     """Replace the result under `key`, with all its slots. A slot whose value is None stays as it is."""
     check_free(adata, key, kind, list(values))
@@ -101,8 +114,19 @@ def write_result(adata: AnnData, key: str, kind: str, record: Record, values: Ma
         if attribute == "obs" and values.get((attribute, name), ()) is not None
     ]
     slots = np.array([":".join(slot) for slot in values], dtype=object)
+    labels = {
+        name: np.array(value.categories, dtype=object)
+        for (_, name), value in values.items()
+        if isinstance(value, pd.Categorical)
+    }
     # Assigning to `uns` first turns a view into a copy, so the parent never changes.
-    adata.uns[key] = {**record, "scphemd": kind, "format_version": FORMAT_VERSION, "slots": slots}
+    adata.uns[key] = {
+        **record,
+        "scphemd": kind,
+        "format_version": FORMAT_VERSION,
+        "slots": slots,
+        "written_labels": labels,
+    }
     for attribute, name in outdated:
         if (attribute, name) != ("uns", key) and name in getattr(adata, attribute):
             del getattr(adata, attribute)[name]

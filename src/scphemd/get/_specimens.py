@@ -60,7 +60,7 @@ def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
     table.uns["reference"] = _reference(record)
     if "emd" in record:
         table.obsp["emd"] = record["emd"].copy()
-        table.uns["emd"] = companion.distance_record(table)
+        companion.record_distance_input(table)
         table.uns["phemd_map"] = {**deepcopy(record["map"]), "specimens": kept.names}
         table.obsm["X_phemd"] = table.uns["phemd_map"].pop("coordinates")
         table.uns["phemd_groups"] = deepcopy(dict(record["groups"]))

@@ -16,7 +16,15 @@ from .._storage import cohort
 from .._storage.batches import batch_labels
 from .._storage.columns import Labels, first_rows, labels
 from .._storage.messages import check_count, listed, warn
-from .._storage.results import Record, check_free, fingerprint, partition_fingerprint, plain, write_result
+from .._storage.results import (
+    Record,
+    check_free,
+    check_not_annotated,
+    fingerprint,
+    partition_fingerprint,
+    plain,
+    write_result,
+)
 from ._representation import choose_representation
 
 N_DRAW = 12_000
@@ -97,6 +105,7 @@ def embed_cells(
     adata = adata.copy() if copy else adata
     slot = cohort.phate_slot(key_added)
     check_free(adata, key_added, cohort.KIND, [slot])
+    check_not_annotated(adata, key_added, cohort.KIND)
     with steps("embed_cells", 3) as begin:
         record = fit_embedding(
             adata,

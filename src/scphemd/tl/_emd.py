@@ -51,27 +51,25 @@ def emd(
     array([[0., 1.],
            [1., 0.]])
     """
-    shares = companion.shares(specimens)
-    if specimens.n_obs < 2:
-        raise ValueError(f"Distances need at least two specimens, not {specimens.n_obs}.")
+    companion.require_two(specimens)
     if ground_distance is None:
         bins = companion.bins(specimens)
         distances = pairwise_emd(bins.shares, bins.ground_distance)
     else:
         ground = companion.distance_matrix(ground_distance, specimens.var_names, "`ground_distance`")
-        distances = pairwise_emd(shares, ground)
+        distances = pairwise_emd(companion.shares(specimens), ground)
 
     specimens = specimens.copy() if copy else specimens
     previous = specimens.obsp.get("emd")
     changed = not isinstance(previous, np.ndarray) or not np.allclose(previous, distances, rtol=1e-9, atol=0)
-    outdated = list(_DERIVED) if changed and previous is not None else []
+    outdated = list(_DERIVED) if changed else []
     if changed:
         specimens.obsp["emd"] = distances
     if ground_distance is not None:
         specimens.varp["ground_distance"] = ground
         outdated += [("obsm", "state_counts"), ("uns", "states")]
-    specimens.uns["emd"] = companion.distance_record(specimens)
     for attribute, name in outdated:
         if name in getattr(specimens, attribute):
             del getattr(specimens, attribute)[name]
+    companion.record_distance_input(specimens)
     return specimens if copy else None

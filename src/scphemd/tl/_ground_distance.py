@@ -8,6 +8,7 @@ from anndata import AnnData
 from scipy.spatial.distance import cdist
 
 from .._storage import cohort
+from .._storage.columns import labels
 from .._storage.companion import distance_matrix
 from .._storage.messages import check_choice, warn
 from .._storage.results import Record, update_record
@@ -41,7 +42,11 @@ def ground_distance(
     """
     adata = adata.copy() if copy else adata
     record = cohort.up_to(cohort.read_cohort(adata, key, "histograms"), "histograms")
-    update_record(adata, key, add_ground_distance(record, ground, cohort.subtype_labels(adata, record, key).names))
+    stored_order = cohort.subtype_labels(adata, record, key).names
+    shown_order = labels(adata, cohort.subtype_slot(key)[1], "key").names
+    if not isinstance(checked := check_ground(ground, shown_order), str):
+        ground = pd.DataFrame(checked, shown_order, shown_order)
+    update_record(adata, key, add_ground_distance(record, ground, stored_order))
     return adata if copy else None
 
 

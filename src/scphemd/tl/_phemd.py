@@ -7,7 +7,7 @@ from .._core.progress import steps
 from .._storage import cohort
 from .._storage.columns import text_array
 from .._storage.messages import check_count
-from .._storage.results import check_free, write_result
+from .._storage.results import check_free, check_not_annotated, write_result
 from ..get._specimens import composition_table
 from ._embed_cells import N_DRAW, N_LANDMARKS, cell_coordinates, fit_embedding
 from ._emd import emd
@@ -106,7 +106,9 @@ def phemd(
     """
     if not isinstance(adata, AnnData):
         raise TypeError(f"`adata` must be an AnnData of cells, not a {type(adata).__name__}.")
+    adata = adata.copy() if copy else adata
     check_free(adata, key_added, cohort.KIND, [cohort.phate_slot(key_added), cohort.subtype_slot(key_added)])
+    check_not_annotated(adata, key_added, cohort.KIND, adopted=subtype_key)
     check_count("n_states", n_states, optional=True)
     given = given_subtypes(adata, n_subtypes, subtype_key)
     check_ground(ground, None if given is None else given.names)
@@ -146,6 +148,5 @@ def phemd(
         cohort.phate_slot(key_added): cell_coordinates(record),
         **subtype_slots(adata, key_added, subtypes, subtype_key),
     }
-    adata = adata.copy() if copy else adata
     write_result(adata, key_added, cohort.KIND, record, slots)
     return adata if copy else None

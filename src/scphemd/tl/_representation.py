@@ -49,6 +49,8 @@ def choose_representation(
         return Representation(embedding(adata, str(use_rep)), use_rep, None)
     reduce = use_rep is None
     if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and "X_pca" in adata.obsm:
+        if adata.X is not None:
+            _warn_if_untransformed(expression(adata).read(drawn[:: max(1, len(drawn) // 500)]), ".X")
         return Representation(embedding(adata, "X_pca"), "X_pca", None)
 
     matrix = expression(adata, layer)
@@ -56,6 +58,8 @@ def choose_representation(
         mask_var = "highly_variable"
     if mask_var is not None:
         matrix = matrix.select(mask(adata.var, mask_var, "mask_var"))
+        if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):
+            raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
     sample = matrix.read_finite(drawn)
     _warn_if_untransformed(sample, matrix.source)
     if not reduce or len(matrix.features) <= N_PCS:

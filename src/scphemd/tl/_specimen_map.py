@@ -6,7 +6,7 @@ from .._core.diffusion_map import choose_n_neighbors, diffusion_map
 from .._storage import companion
 from .._storage.columns import text_array
 from .._storage.messages import check_count
-from .._storage.results import plain
+from .._storage.results import fingerprint, plain
 
 
 def specimen_map(
@@ -55,6 +55,7 @@ def specimen_map(
     specimens.uns["phemd_map"] = {
         "params": plain({"n_components": n_components, "n_neighbors": n_neighbors}),
         "specimens": text_array(specimens.obs_names),
+        "distances": fingerprint(distances),
         "eigenvalues": fitted.eigenvalues,
         "bandwidths": fitted.bandwidths,
         "densities": fitted.densities,

@@ -8,7 +8,7 @@ from .._core.subtypes import choose_n_subtypes, find_subtypes
 from .._storage import cohort
 from .._storage.columns import Labels, first_rows, label_colors, labels, text_array
 from .._storage.messages import check_count
-from .._storage.results import Record, Slot, partition_fingerprint, plain, write_result
+from .._storage.results import Record, Slot, check_not_annotated, partition_fingerprint, plain, write_result
 
 MAX_SUBTYPES = 2_000
 
@@ -42,6 +42,7 @@ def subtypes(
     """
     adata = adata.copy() if copy else adata
     record = cohort.up_to(cohort.read_cohort(adata, key, "embed_cells"), "embed_cells")
+    check_not_annotated(adata, key, cohort.KIND, adopted=subtype_key)
     given = given_subtypes(adata, n_subtypes, subtype_key)
     record, found = add_subtypes(record, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
     slots = {cohort.phate_slot(key): None, **subtype_slots(adata, key, found, subtype_key)}
