@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.stats import chi2_contingency
 
-from scphemd.datasets import branching
+from scphemd._core.cell_cycle_genes import G2M_GENES, OLD_SYMBOLS, S_GENES
+from scphemd.datasets import branching, cell_line
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +90,83 @@ def test_truth_survives_saving(kind, tmp_path):
 def test_bad_sizes_are_named(arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):
         branching(**arguments)
+
+
+@pytest.fixture(scope="module")
+def line():
+    return cell_line()
+
+
+def shares_of_rna(cells):
+    totals = np.asarray(cells.X.sum(axis=0, dtype=float)).ravel()
+    return totals / totals.sum()
+
+
+def test_cell_line_holds_overdispersed_counts(line):
+    assert (line.shape, line.X.format, line.X.dtype) == ((3000, 2000), "csr", np.float32)
+    assert (line.X.data > 0).all() and (line.X.data % 1 == 0).all()
+    counts = line[~line.obs["true_low_quality"]].X.toarray()
+    assert 4000 < np.median(counts.sum(axis=1)) < 6000
+    assert np.median(counts.var(axis=0) / counts.mean(axis=0)) > 1.2
+
+
+def test_cells_are_convex_mixes_ruled_by_their_own_archetype(line):
+    weights, labels = line.obsm["true_weights"], line.obs["true_subpopulation"]
+    assert weights.min() >= 0
+    np.testing.assert_allclose(weights.sum(axis=1), 1)
+    np.testing.assert_array_equal(weights.argmax(axis=1), labels.cat.codes)
+    assert 0.08 < np.mean(weights.max(axis=1) < 0.7) < 0.16
+    assert np.mean(labels == "S6") == 0.02
+
+
+def test_counts_follow_the_true_profiles(line):
+    profiles = line.varm["true_profiles"]
+    np.testing.assert_allclose(profiles.sum(axis=0), 1e6)
+    for code, name in enumerate(line.obs["true_subpopulation"].cat.categories):
+        cells = line[(line.obs["true_subpopulation"] == name) & ~line.obs["true_low_quality"]]
+        expected = profiles @ cells.obsm["true_weights"].mean(axis=0)
+        assert np.corrcoef(np.log1p(1e6 * shares_of_rna(cells)), np.log1p(expected))[0, 1] > 0.98
+        marked = profiles[line.var["true_marker_of"] == name]
+        fold = marked[:, code] / np.delete(marked, code, axis=1).mean(axis=1)
+        assert len(fold) == 60 and 2.5 < fold.min() and fold.max() < 11
+
+
+def test_clone_and_phase_are_strong_but_independent_of_subpopulation(line):
+    for name in ("clone", "true_phase"):
+        assert chi2_contingency(pd.crosstab(line.obs[name], line.obs["true_subpopulation"])).pvalue > 0.001
+    first, second = (np.log(shares_of_rna(line[line.obs["clone"] == clone]) + 1e-6) for clone in "AB")
+    assert np.std(first - second) > 0.3
+    resting = shares_of_rna(line[line.obs["true_phase"] == "G1"])
+    for phase, genes in {"S": S_GENES, "G2M": G2M_GENES}.items():
+        fold = shares_of_rna(line[line.obs["true_phase"] == phase]) / resting
+        assert fold[line.var_names.isin(genes)].min() > 2
+
+
+def test_low_quality_cells_stand_out(line):
+    mito = line[:, line.var_names.str.startswith("MT-")].X.sum(axis=1).A1 / line.X.sum(axis=1).A1
+    np.testing.assert_array_equal((line.X.getnnz(axis=1) < 200) | (mito > 0.2), line.obs["true_low_quality"])
+    assert line.obs["true_low_quality"].sum() == 60
+
+
+def test_profiles_depend_on_the_seed_but_not_on_the_number_of_cells(line):
+    np.testing.assert_array_equal(cell_line(1).varm["true_profiles"], line.varm["true_profiles"])
+    assert not np.allclose(cell_line(1, rng=1).varm["true_profiles"], line.varm["true_profiles"])
+    assert (cell_line(20).X != cell_line(20, rng=np.random.default_rng(0)).X).nnz == 0
+
+
+def test_cell_line_survives_saving(tmp_path):
+    small = cell_line(50, n_genes=200)
+    small.write_h5ad(tmp_path / "line.h5ad")
+    pd.testing.assert_frame_equal(ad.read_h5ad(tmp_path / "line.h5ad").var, small.var)
+
+
+@pytest.mark.parametrize("argument", [{"n_cells": 0}, {"n_cells": 2.5}, {"n_genes": 199}])
+def test_cell_line_refuses_bad_sizes(argument):
+    with pytest.raises(ValueError, match=next(iter(argument))):
+        cell_line(**argument)
+
+
+def test_cell_cycle_genes_have_their_present_symbols():
+    genes = {*S_GENES, *G2M_GENES}
+    assert (len(S_GENES), len(G2M_GENES), len(genes)) == (43, 54, 97)
+    assert genes >= set(OLD_SYMBOLS.values()) and genes.isdisjoint(OLD_SYMBOLS)

@@ -1,10 +1,13 @@
 """A cell line whose subpopulations are hidden behind clones and the cell cycle."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from .._core.blocks import row_blocks
 from .._core.cell_cycle_genes import G2M_GENES, S_GENES
 from .._storage.matrix import VALUES_PER_BLOCK
 from .._storage.messages import check_count
@@ -78,12 +81,12 @@ def cell_line(n_cells: int = 3000, *, n_genes: int = 2000, rng: int | np.random.
     weights = _weights(subpopulation.codes, rng)
     depth, mito_gain, low_quality = _libraries(n_cells, rng)
 
-    block_size = max(1, VALUES_PER_BLOCK // n_genes)
-    blocks = []
-    for start in range(0, n_cells, block_size):
-        rows = slice(start, start + block_size)
+    def draw_counts(rows: slice) -> sparse.csr_matrix:
         expected = _mix(profiles, weights[rows], clone.codes[rows], phase.codes[rows])
-        blocks.append(_sequence(expected, depth[rows], mito_gain[rows], rng))
+        return _sequence(expected, depth[rows], mito_gain[rows], rng)
+
+    # One block after another, because they share the generator.
+    counts = _stack(map(draw_counts, row_blocks(n_cells, max(1, VALUES_PER_BLOCK // n_genes))), (n_cells, n_genes))
 
     obs = pd.DataFrame(
         {"clone": clone, "true_subpopulation": subpopulation, "true_phase": phase, "true_low_quality": low_quality},
@@ -95,7 +98,7 @@ def cell_line(n_cells: int = 3000, *, n_genes: int = 2000, rng: int | np.random.
     )
     mean_profiles = np.einsum("c,p,cpag->ga", list(_CLONES.values()), list(_PHASES.values()), profiles)
     return AnnData(
-        sparse.vstack(blocks, format="csr"),
+        counts,
         obs=obs,
         var=var,
         obsm={"true_weights": weights},
@@ -197,3 +200,16 @@ def _sequence(
     expected *= (depth / expected.sum(axis=1))[:, None]
     expected *= rng.gamma(1 / _DISPERSION, _DISPERSION, expected.shape)
     return sparse.csr_matrix(rng.poisson(expected).astype(np.float32))
+
+
+def _stack(blocks: Iterable[sparse.csr_matrix], shape: tuple[int, int]) -> sparse.csr_matrix:
+    """Join rows by growing the result in place; `sparse.vstack` would hold it twice."""
+    data, indices = np.empty(0, np.float32), np.empty(0, np.int32)
+    row_ends = [np.zeros(1, np.int64)]
+    for block in blocks:
+        start = len(data)
+        row_ends.append(block.indptr[1:].astype(np.int64) + start)
+        for whole, part in [(data, block.data), (indices, block.indices)]:
+            whole.resize(start + block.nnz, refcheck=False)
+            whole[start:] = part
+    return sparse.csr_matrix((data, indices, np.concatenate(row_ends)), shape=shape)
