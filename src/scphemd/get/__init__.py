@@ -1,5 +1,7 @@
 """Stored results, as objects of their own."""
 
+from ._archetype_makeup import archetype_makeup
+from ._markers import markers
 from ._specimens import specimens
 
-__all__ = ["specimens"]
+__all__ = ["archetype_makeup", "markers", "specimens"]

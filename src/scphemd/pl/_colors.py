@@ -11,7 +11,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.typing import ColorType
 
-from .._storage.columns import as_categorical, column
+from .._storage.columns import as_categorical, column, first_rows
+from .._storage.groups import Groups
+from ._text import group_title
 
 MISSING_COLOR = "lightgray"
 MISSING_LABEL = "NA"
@@ -78,3 +80,9 @@ def by_subtype(specimens: AnnData) -> Coloring:
     """Colour the subtypes as they are coloured on the cells."""
     colors = palette(specimens.n_vars, list(specimens.var.get("color", ())))
     return Coloring("Subtype", colors, list(zip(specimens.var_names, map(tuple, colors), strict=True)))
+
+
+def by_group(groups: Groups) -> Coloring:
+    """Colour archetypes or subpopulations as they are coloured on the cells."""
+    colors = by_column(groups.adata, groups.key, "key").colors[first_rows(groups.codes)]
+    return Coloring(group_title(groups), colors, list(zip(groups.names, map(tuple, colors), strict=True)))

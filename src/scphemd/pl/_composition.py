@@ -10,7 +10,7 @@ from ._colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
 from ._input import as_specimens
 from ._layout import Panel, length_for
 from ._legends import add_legends
-from ._marks import MAX_SEPARATE_BARS, bars, top_strips
+from ._marks import MAX_SEPARATE_BARS, stacked_bars, top_strips
 from ._text import literal, name_specimens, name_ticks
 
 
@@ -66,12 +66,8 @@ def composition(
 
     panel = Panel(ax, (length_for(len(names), 0.25 if groupby is None else 0.7), 3.2))
     ax = panel.ax
-    tops = shares.cumsum(axis=1)
-    for share, top, color in zip(shares.T, tops.T, subtypes.colors, strict=True):
-        # Stacked downwards, to read in the order of the legend.
-        bars(ax, 1 - top, 1 - top + share, color, len(names))
-    ax.set(ylim=(0, 1), ylabel="Share of cells" if groupby is None else "Mean share of cells")
-    ax.tick_params(axis="y", labelsize="small")
+    stacked_bars(ax, shares, subtypes.colors)
+    ax.set_ylabel("Share of cells" if groupby is None else "Mean share of cells")
     add_legends(ax, [*strips, subtypes])
     panel.fit()
     if groupby is None:

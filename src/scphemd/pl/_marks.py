@@ -25,6 +25,14 @@ def bars(ax: Axes, bottoms: np.ndarray, tops: np.ndarray, colors: np.ndarray, n_
     ax.spines[["top", "right"]].set_visible(False)
 
 
+def stacked_bars(ax: Axes, shares: np.ndarray, colors: np.ndarray) -> None:
+    """Draw a bar for each row of `shares`, stacked downwards to read in the order of a legend."""
+    for share, top, color in zip(shares.T, shares.cumsum(axis=1).T, colors, strict=True):
+        bars(ax, 1 - top, 1 - top + share, color, len(shares))
+    ax.set_ylim(0, 1)
+    ax.tick_params(axis="y", labelsize="small")
+
+
 def heatmap(ax: Axes, values: np.ndarray, colormap: str | None = None) -> AxesImage:
     """Fill the axes with a matrix, or with RGBA colours."""
     # "none" keeps each cell sharp in vector formats.
@@ -33,11 +41,23 @@ def heatmap(ax: Axes, values: np.ndarray, colormap: str | None = None) -> AxesIm
     return image
 
 
+def left_strip(ax: Axes, colors: np.ndarray) -> None:
+    """Draw a colour for each row, between the rows and their names."""
+    heatmap(margin(ax, "left", STRIP_GAP, STRIP_DEPTH), colors[:, None])
+    ax.tick_params(axis="y", pad=72 * (STRIP_DEPTH + 2 * STRIP_GAP))
+
+
+def top_strip(ax: Axes, colors: np.ndarray, offset: float = STRIP_GAP) -> Axes:
+    """Draw a colour for each column, `offset` inches above the axes."""
+    strip = margin(ax, "top", offset, STRIP_DEPTH)
+    heatmap(strip, colors[None])
+    return strip
+
+
 def top_strips(ax: Axes, colorings: list[Coloring], order: np.ndarray, offset: float = STRIP_GAP) -> float:
     """Draw a named strip for each colouring, from `offset` inches above the axes, and return where they end."""
     for coloring in reversed(colorings):
-        strip = margin(ax, "top", offset, STRIP_DEPTH)
-        heatmap(strip, coloring.colors[None, order])
+        strip = top_strip(ax, coloring.colors[order], offset)
         strip.set_yticks([0], [literal(coloring.title)], fontsize="small")
         strip.tick_params(length=0)
         strip.grid(visible=False)

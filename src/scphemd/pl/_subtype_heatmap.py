@@ -8,12 +8,10 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._storage.messages import listed
-from ._colors import Coloring, by_subtype
+from ._colors import by_subtype
 from ._input import as_specimens
-from ._layout import Panel, length_for, margin
-from ._legends import add_legends
-from ._marks import STRIP_DEPTH, STRIP_GAP, heatmap
-from ._text import name_ticks
+from ._layout import Panel, length_for
+from ._means import draw_means
 
 _MAX_MARKERS = 60
 
@@ -65,22 +63,8 @@ def subtype_heatmap(
     means: np.ndarray = np.asarray(specimens.varm["mean_expression"], dtype=float)
     features = [str(name) for name in specimens.uns["features"]]
     shown = _default_markers(means) if var_names is None else _find_markers(var_names, features)
-    values = means[:, shown]
-    if scale:
-        span = np.ptp(values, axis=0)
-        values = (values - values.min(axis=0)) / np.where(span > 0, span, 1)
-
     panel = Panel(ax, (length_for(len(shown)), length_for(specimens.n_vars)))
-    ax = panel.ax
-    image = heatmap(ax, values)
-    heatmap(margin(ax, "left", STRIP_GAP, STRIP_DEPTH), by_subtype(specimens).colors[:, None])
-    add_legends(ax, [Coloring("Scaled mean" if scale else "Mean", np.empty(0), scale=image)])
-    panel.fit()
-    name_ticks(ax.xaxis, [features[index] for index in shown])
-    panel.fit()  # Long marker names can take much of a panel's height.
-    name_ticks(ax.yaxis, specimens.var_names)
-    ax.tick_params(axis="y", pad=72 * (STRIP_DEPTH + 2 * STRIP_GAP))
-    return panel.fit()
+    return draw_means(panel, means[:, shown], by_subtype(specimens), [features[index] for index in shown], scale=scale)
 
 
 def _default_markers(means: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from matplotlib.axis import Axis, XAxis
 from matplotlib.font_manager import FontProperties
 
+from .._storage.groups import Groups
+
 _MAX_CHARACTERS = 36
 _SMALLEST_FONT = 5.0
 
@@ -21,6 +23,11 @@ def literal(label: object) -> str:
         half = _MAX_CHARACTERS // 2
         text = f"{text[: half - 1]}…{text[-half:]}"
     return text.replace("$", r"\$")
+
+
+def group_title(groups: Groups) -> str:
+    """Say what the groups are, for an axis or a legend."""
+    return groups.record["scphemd"].removesuffix("s").capitalize()
 
 
 def name_ticks(axis: Axis, names: Iterable[object], *, optional: bool = False) -> bool:

@@ -1,0 +1,76 @@
+"""The genes that mark each archetype or subpopulation."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._storage.groups import Groups, read_groups
+from .._storage.messages import check_count
+
+
+def markers(adata: AnnData, key: str = "subpopulation", *, n_genes: int | None = 50) -> pd.DataFrame:
+    """Return the most specific genes of each subpopulation or archetype, as a tidy table.
+
+    The table is a `net` as decoupler takes it: `dc.mt.ulm(data, net=table)`. Specificity (Mohammadi et al. 2020)
+    ranks genes. It is no p-value, because the groups were found in the same data.
+
+    Parameters
+    ----------
+    adata
+        Cells on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations` has run.
+    key
+        `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
+    n_genes
+        The most genes for each group, or None for all. Genes with no specificity are left out, and of several genes
+        with one name only the best is kept.
+
+    Returns
+    -------
+    A row for each group and marker, the best first, with these columns.
+
+    `source`, `target`
+        The group and the gene.
+    `weight`
+        The specificity: -log10 of a bound on the chance of so much expression in the group.
+    `rank`
+        The place within the group, from 1.
+    `mean`, `difference`
+        The group's mean log expression, and how far it exceeds the average of the other groups, each counted once.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.cell_line(300, n_genes=400)
+    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
+    >>> ph.tl.archetypes(adata, k_max=6)
+    >>> ph.tl.subpopulations(adata)
+    >>> list(ph.get.markers(adata, n_genes=10))
+    ['source', 'target', 'weight', 'rank', 'mean', 'difference']
+    """
+    groups = read_groups(adata, key)
+    ranked = top_genes(groups, n_genes)
+    genes = np.concatenate(ranked)
+    codes = np.repeat(np.arange(len(ranked)), [len(top) for top in ranked])
+    means = groups.profiles[genes, codes]
+    # A lone group has nothing to differ from.
+    others = (groups.profiles[genes].sum(axis=1) - means) / (len(ranked) - 1 or np.nan)
+    return pd.DataFrame(
+        {
+            "source": groups.names[codes],
+            "target": adata.var_names[genes],
+            "weight": groups.specificity[genes, codes],
+            "rank": np.concatenate([np.arange(len(top)) + 1 for top in ranked]),
+            "mean": means,
+            "difference": means - others,
+        }
+    )
+
+
+def top_genes(groups: Groups, n_genes: int | None) -> list[np.ndarray]:
+    """Return the positions of each group's markers, the best first."""
+    check_count("n_genes", n_genes, optional=True)
+    ranked = []
+    for scores in groups.specificity.T:
+        order = np.argsort(-scores, kind="stable")
+        ranked.append(order[(scores[order] > 0) & ~groups.adata.var_names[order].duplicated()][:n_genes])
+    return ranked
