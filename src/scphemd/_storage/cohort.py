@@ -3,8 +3,8 @@
 import numpy as np
 from anndata import AnnData
 
-from .columns import Labels, labels
-from .results import Record, Slot, partition_fingerprint, read_record, require_same_cells
+from .columns import Labels, ordered_labels
+from .results import Record, Slot, read_record, require_same_cells
 
 KIND = "phemd"
 
@@ -49,33 +49,13 @@ def up_to(record: Record, step: str) -> Record:
     return {name: value for name, value in record.items() if name not in dropped}
 
 
-def _current_labels(adata: AnnData, name: str, partition: str, rows: np.ndarray) -> tuple[Labels, Labels]:
-    """Read a column in the stored order but under its present names; the second result holds the other labels."""
-    current = labels(adata, name, "key") if name in adata.obs.columns else None
-    if current is None or partition_fingerprint(current.codes) != partition:
-        raise ValueError(
-            f"The PhEMD result is stale: `obs[{name!r}]` was removed, or cells changed label, after it was computed. "
-            "Run `ph.tl.phemd` again; to use edited subtypes, name their column as `subtype_key`."
-        )
-    order = current.codes[rows]
-    position = np.full(len(current.names), -1, np.int32)
-    position[order] = np.arange(len(order))
-    others = np.flatnonzero(position < 0)
-    other_position = np.full(len(current.names), -1, np.int32)
-    other_position[others] = np.arange(len(others))
-    return (
-        Labels(position[current.codes], current.names[order]),
-        Labels(other_position[current.codes], current.names[others]),
-    )
-
-
 def specimen_labels(adata: AnnData, record: Record) -> tuple[Labels, Labels]:
     """Return the specimens that are in the result and those left out; each has code -1 for the other's cells."""
-    return _current_labels(
-        adata, record["params"]["specimen_key"], record["specimen_partition"], record["specimen_rows"]
-    )
+    name = record["params"]["specimen_key"]
+    return ordered_labels(adata, name, record["specimen_partition"], record["specimen_rows"], "ph.tl.phemd")
 
 
 def subtype_labels(adata: AnnData, record: Record, key: str) -> Labels:
     """Return the subtypes, under the names they have now."""
-    return _current_labels(adata, subtype_slot(key)[1], record["subtype_partition"], record["subtype_rows"])[0]
+    name = subtype_slot(key)[1]
+    return ordered_labels(adata, name, record["subtype_partition"], record["subtype_rows"], "ph.tl.phemd")[0]

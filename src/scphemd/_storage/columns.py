@@ -8,6 +8,7 @@ from anndata import AnnData
 from natsort import natsorted
 
 from .messages import listed
+from .results import partition_fingerprint
 
 
 @dataclass(frozen=True)
@@ -110,3 +111,23 @@ def label_colors(adata: AnnData, name: str, names: np.ndarray) -> np.ndarray | N
     if len(colors) < len(categories):
         return None
     return text_array([to_hex(colors[position]) for position in categories.get_indexer(names)])
+
+
+def ordered_labels(adata: AnnData, name: str, partition: str, rows: np.ndarray, made_by: str) -> tuple[Labels, Labels]:
+    """Read a column in the stored order but under its present names; the second result holds the other labels."""
+    current = labels(adata, name, "key") if name in adata.obs.columns else None
+    if current is None or partition_fingerprint(current.codes) != partition:
+        raise ValueError(
+            f"The result is stale: `obs[{name!r}]` was removed, or cells changed label, after it was computed. "
+            f"Restore the column and keep your edits in another, or run `{made_by}` again."
+        )
+    order = current.codes[rows]
+    position = np.full(len(current.names), -1, np.int32)
+    position[order] = np.arange(len(order))
+    others = np.flatnonzero(position < 0)
+    other_position = np.full(len(current.names), -1, np.int32)
+    other_position[others] = np.arange(len(others))
+    return (
+        Labels(position[current.codes], current.names[order]),
+        Labels(other_position[current.codes], current.names[others]),
+    )

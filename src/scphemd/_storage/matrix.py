@@ -14,6 +14,7 @@ from .messages import listed
 type Block = np.ndarray | sparse.csr_array
 
 VALUES_PER_BLOCK = 2**22
+MAX_LOG_VALUE = 21  # log2 of two million
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,27 @@ class Matrix:
             )
         return block
 
+    def read_counts(self, rows: slice | np.ndarray) -> Block:
+        """Read rows, and refuse values that are not on a linear scale. Counts need not be whole numbers."""
+        block = self.read_finite(rows)
+        values = stored_values(block)
+        if values.min(initial=0) < 0:
+            found = "has negative values, so it is scaled"
+        elif values.max(initial=0) < MAX_LOG_VALUE and not is_counts(block):
+            found = "has only small fractional values, so it looks log-transformed"
+        else:
+            return block
+        raise ValueError(f"`{self.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
+
 
 def stored_values(block: Block) -> np.ndarray:
     """Return every value of a dense block, or the stored ones of a sparse block."""
     return block if isinstance(block, np.ndarray) else block.data
 
 
-def dense(block: Block) -> np.ndarray:
-    """Return a block as a dense float64 array."""
-    return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), dtype=np.float64)
+def dense(block: Block, dtype: type = np.float64) -> np.ndarray:
+    """Return a block as a dense array."""
+    return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), dtype=dtype)
 
 
 def is_counts(block: Block) -> bool:

@@ -1,0 +1,55 @@
+"""Reading archetypes and subpopulations from the cells they were learned on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from anndata import AnnData
+
+from .columns import ordered_labels
+from .results import Record, fingerprint, is_record, read_record, require_same_cells
+
+MADE_BY = {"archetypes": "ph.tl.archetypes", "subpopulations": "ph.tl.subpopulations"}
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Archetypes or subpopulations, in their stored order but under their present names."""
+
+    adata: AnnData
+    key: str
+    record: Record
+    names: np.ndarray
+    codes: np.ndarray
+
+    @property
+    def profiles(self) -> np.ndarray:
+        """Return the mean log expression, genes × groups."""
+        return self._per_gene(f"{self.key}s")
+
+    @property
+    def specificity(self) -> np.ndarray:
+        """Return how far each gene's expression exceeds chance, genes × groups."""
+        return self._per_gene(f"{self.key}_specificity")
+
+    def _per_gene(self, name: str) -> np.ndarray:
+        if name not in self.adata.varm:
+            raise KeyError(
+                f"`.varm[{name!r}]` is missing, because the cells had no log-normalised expression. "
+                f"Run `{MADE_BY[self.record['scphemd']]}` again with such values in `.X` or `layer`."
+            )
+        return np.asarray(self.adata.varm[name])
+
+
+def read_groups(adata: AnnData, key: str, kind: str | None = None) -> Groups:
+    """Fetch archetypes or subpopulations, which must still match the cells and each other."""
+    if kind is None:
+        named_so = key == "archetype" and key not in adata.uns
+        kind = "archetypes" if named_so or is_record(adata, key, "archetypes") else "subpopulations"
+    record = read_record(adata, key, kind, MADE_BY[kind])
+    require_same_cells(adata, record, key, MADE_BY[kind])
+    current = ordered_labels(adata, key, record["partition"], record["rows"], MADE_BY[kind])[0]
+    if kind == "subpopulations":
+        archetypes = read_groups(adata, record["params"]["archetype_key"], "archetypes")
+        if fingerprint(archetypes.record["vertices"]) != record["archetypes"]:
+            raise ValueError(f"`.uns[{key!r}]` is stale: the archetypes changed. Run `{MADE_BY[kind]}` again.")
+    return Groups(adata, key, record, current.names, current.codes)
