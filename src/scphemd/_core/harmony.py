@@ -5,10 +5,13 @@ import numpy as np
 MIN_CELLS = 16  # harmonypy makes round(n / 30) clusters and needs one
 
 
-def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float, seed: int) -> np.ndarray:
-    """Align `points` over one or more covariates, each an array of codes."""
+def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float | list[float], seed: int) -> np.ndarray:
+    """Align `points` over one or more covariates, each an array of codes, with one `theta` or one each."""
     import harmonypy
 
+    thetas = [
+        value for value, codes in zip(np.broadcast_to(theta, len(batches)), batches, strict=True) if np.ptp(codes)
+    ]
     covariates = {str(position): codes for position, codes in enumerate(batches) if np.ptp(codes) > 0}
     if not covariates:
         return points.copy()
@@ -18,7 +21,7 @@ def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float, seed:
     centre = points.mean(axis=0, dtype=np.float64)
     # Dimensions × cells is the one orientation that harmonypy never takes for the other.
     result = harmonypy.run_harmony(
-        (points - centre).T, covariates, list(covariates), theta=theta, random_state=seed, verbose=False
+        (points - centre).T, covariates, list(covariates), theta=thetas, random_state=seed, verbose=False
     )
     aligned = np.asarray(result.Z_corr)
     if aligned.shape != points.shape or not np.isfinite(aligned).all():

@@ -1,6 +1,5 @@
 """Reading a PhEMD result from the cells it was computed on."""
 
-import numpy as np
 from anndata import AnnData
 
 from .columns import Labels, ordered_labels

@@ -2,5 +2,6 @@
 
 from ._arcsinh import arcsinh
 from ._harmony import harmony
+from ._recipe_premnas import recipe_premnas
 
-__all__ = ["arcsinh", "harmony"]
+__all__ = ["arcsinh", "harmony", "recipe_premnas"]

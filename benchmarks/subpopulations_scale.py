@@ -1,0 +1,32 @@
+"""Time and peak memory of Premnas's three calls, at the paper's number of cells and at ten times that."""
+
+import time
+
+import pandas as pd
+from scores import markdown, peak_memory
+from sklearn.metrics import adjusted_rand_score
+
+import scphemd as ph
+
+
+def measure(n_cells):
+    adata = ph.datasets.cell_line(n_cells)
+    with peak_memory() as peak:
+        start = time.perf_counter()
+        ph.pp.recipe_premnas(adata, batch_key="clone")
+        ph.tl.archetypes(adata)
+        ph.tl.subpopulations(adata)
+        seconds = time.perf_counter() - start
+    return {
+        "seconds": seconds,
+        "GB beyond the input": peak["added"],
+        "archetypes": adata.obs["archetype"].nunique(),
+        "subpopulations": adata.obs["subpopulation"].nunique(),
+        "adjusted Rand index": adjusted_rand_score(adata.obs["true_subpopulation"], adata.obs["subpopulation"]),
+    }
+
+
+if __name__ == "__main__":
+    measure(1000)  # imports and compilation
+    table = pd.DataFrame({f"{n_cells:,}": measure(n_cells) for n_cells in (12_730, 127_300)}, dtype=object)
+    print(markdown(table.T.rename_axis("Cells")))

@@ -1,0 +1,77 @@
+"""Quality control of cells by genes detected and mitochondrial share."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.blocks import map_blocks, row_blocks
+from .._storage.genes import best_names
+from .._storage.matrix import Matrix
+
+type Limit = float | Literal["auto"] | None
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Each cell's measures, whether it passes, and what each filter removed."""
+
+    n_genes: np.ndarray
+    mito: np.ndarray | None
+    passed: np.ndarray
+    report: pd.DataFrame
+
+
+def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: dict[str, Limit]) -> Quality:
+    """Apply `min_genes`, `max_genes`, `min_mito` and `max_mito`; automatic limits are set within each batch."""
+    _check_limits(limits)
+    is_mito = best_names(adata.var, lambda names: names.str.startswith("MT-").sum()).str.startswith("MT-")
+
+    def measure(rows: slice) -> np.ndarray:
+        block = counts.read_counts(rows)
+        return np.column_stack([(block > 0).sum(axis=1), block.sum(axis=1), block @ is_mito.astype(np.float32)])
+
+    blocks = row_blocks(adata.n_obs, counts.block_size)
+    n_genes, totals, mito_totals = np.vstack(list(map_blocks(measure, blocks, "cells"))).T
+    mito = mito_totals / np.where(totals > 0, totals, 1) if is_mito.any() else None
+
+    def batch_median(values: np.ndarray) -> np.ndarray:
+        return pd.Series(values).groupby(batches).transform("median").to_numpy()
+
+    failures, rows = [totals == 0], {"no counts": (np.nan, np.nan, int((totals == 0).sum()))}
+    for name, limit in limits.items():
+        values = n_genes if name.endswith("genes") else mito
+        if limit is None or values is None:
+            continue
+        if limit != "auto":
+            bound = np.full(1, limit)
+        elif name == "min_genes":
+            bound = batch_median(values) / 5
+        else:
+            bound = np.maximum(0.15, batch_median(values) + 5 * batch_median(np.abs(values - batch_median(values))))
+        failures.append(values < bound if name.startswith("min") else values > bound)
+        rows[name] = (bound.min(), bound.max(), int(failures[-1].sum()))
+    failed = np.any(failures, axis=0)
+    rows["any"] = (np.nan, np.nan, int(failed.sum()))
+    report = pd.DataFrame.from_dict(rows, orient="index", columns=["lowest_limit", "highest_limit", "n_removed"])
+    return Quality(n_genes.astype(np.int32), mito, ~failed, report)
+
+
+def describe(quality: Quality) -> str:
+    """Say what the filters removed."""
+    removed = quality.report["n_removed"]
+    each = ", ".join(f"{name}: {count:,}" for name, count in removed.drop("any").items())
+    return f"Quality control removes {removed['any']:,} of {len(quality.passed):,} cells ({each})."
+
+
+def _check_limits(limits: dict[str, Limit]) -> None:
+    for name, limit in limits.items():
+        if limit is None or (limit == "auto" and name in ("min_genes", "max_mito")):
+            continue
+        if not isinstance(limit, Real) or not float(limit) >= 0:
+            raise ValueError(f"`{name}` must be a number of at least 0, or None, not {limit!r}.")
+        if name.endswith("mito") and float(limit) > 1:
+            raise ValueError(f"`{name}` is a share from 0 to 1. For {limit}%, pass {float(limit) / 100:g}.")

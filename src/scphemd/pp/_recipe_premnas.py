@@ -1,0 +1,223 @@
+"""Premnas's preprocessing of single cells."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._core.blocks import map_blocks, row_blocks
+from .._core.draw import seed_from
+from .._core.expression import fit_reduction, log_normalise
+from .._core.harmony import harmonize
+from .._core.progress import logger, steps
+from .._storage.batches import batch_labels
+from .._storage.columns import text_array
+from .._storage.matrix import Block, dense, expression
+from .._storage.messages import check_count, warn
+from .._storage.results import Slot, check_free, plain, write_result
+from ._cell_cycle import PHASES, call_phases, cycle_genes, phase_contrasts
+from ._quality import Limit, Quality, check_quality, describe
+
+MIN_CELLS = 30
+MAX_FITTED_CELLS = 20_000
+
+
+def recipe_premnas(
+    adata: AnnData,
+    *,
+    batch_key: str | None = None,
+    min_genes: Limit = "auto",
+    max_genes: int | None = None,
+    min_mito: float | None = None,
+    max_mito: Limit = "auto",
+    cell_cycle: bool = True,
+    s_genes: Sequence[str] | None = None,
+    g2m_genes: Sequence[str] | None = None,
+    align_depth: bool = True,
+    n_top_genes: int = 2000,
+    n_components: int = 50,
+    theta: float = 6.0,
+    key_added: str = "premnas",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Filter, normalise and reduce single cells, and align them over batch × cell-cycle phase.
+
+    Works in place and removes cells, but only once every step has succeeded. A step that the data cannot support is
+    skipped and named in a warning. The limits that Premnas used for MCF-7 are `min_genes=1000, max_genes=5000,
+    min_mito=0.01, max_mito=0.15`.
+
+    Parameters
+    ----------
+    adata
+        Cells, with counts in `layers["counts"]` or else in `X`. Gene symbols may be in any column of `var`.
+    batch_key
+        The column of `obs` with the clones, protocols or runs to align.
+    min_genes
+        The fewest genes that a cell must have. "auto" is a fifth of its batch's median.
+    max_genes
+        The most genes that a cell may have.
+    min_mito
+        The lowest share of counts, from 0 to 1, that a cell may have in genes named "MT-".
+    max_mito
+        The highest such share. "auto" is its batch's median plus five median deviations, and at least 0.15.
+    cell_cycle
+        Whether to call phases and align them. Turn it off if proliferation is what you study.
+    s_genes
+        Genes of the S phase. By default those of Tirosh et al. (2016), in any letter case, by old or new symbols.
+    g2m_genes
+        Genes of the G2 and M phases.
+    align_depth
+        Whether Harmony also removes, within each cluster, the difference between deep and shallow cells. Without
+        that, depth makes archetypes of its own.
+    n_top_genes
+        The number of variable genes that are scaled and reduced.
+    n_components
+        The number of principal components.
+    theta
+        How strongly Harmony makes batches mix. Its own default of 2 leaves different protocols apart.
+    key_added
+        Takes the place of "premnas" in the names of the slots.
+    rng
+        Seed or generator.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Keeps the counts in `layers["counts"]`, and writes log(1 + counts per 10,000)
+    to `X`, the aligned components to `obsm["X_premnas"]`, and `premnas_n_genes`, `premnas_mito` and `premnas_phase`
+    to `obs`. `uns["premnas"]["qc"]` says what each filter removed, and `uns["premnas"]["skipped"]` what was skipped.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.cell_line(300)
+    >>> ph.pp.recipe_premnas(adata, batch_key="clone")
+    >>> adata.n_obs + int(adata.uns["premnas"]["qc"].loc["any", "n_removed"])
+    300
+    """
+    if adata.isbacked:
+        raise ValueError("Cells on disk cannot be changed in place. Call `adata.to_memory()` first.")
+    check_count("n_top_genes", n_top_genes, 2)
+    check_count("n_components", n_components, 2)
+    if not theta >= 0:
+        raise ValueError(f"`theta` must be 0 or more, not {theta!r}.")
+    embedding_slot = ("obsm", f"X_{key_added}")
+    columns = {name: ("obs", f"{key_added}_{name}") for name in ("n_genes", "mito", "phase")}
+    check_free(adata, key_added, "premnas", [embedding_slot, *columns.values()])
+    counts = expression(adata, "counts" if "counts" in adata.layers else None)
+    batches = np.zeros(adata.n_obs, np.int32) if batch_key is None else batch_labels(adata, batch_key).codes
+    phase_genes = cycle_genes(adata.var, s_genes, g2m_genes) if cell_cycle else None
+    limits: dict[str, Limit] = {"min_genes": min_genes, "max_genes": max_genes}
+    limits |= {"min_mito": min_mito, "max_mito": max_mito}
+    generator = np.random.default_rng(rng)
+
+    with steps("recipe_premnas", 3) as begin:
+        begin("quality control")
+        quality = check_quality(adata, counts, batches, limits)
+        kept = _passing_cells(quality)
+        skipped = {}
+        if quality.mito is None and (min_mito, max_mito) != (None, None):
+            skipped["mitochondrial filter"] = "no gene is named MT-; put symbols in a column of `.var`"
+        if cell_cycle and phase_genes is None:
+            skipped["cell cycle"] = "too few of its genes were found; add symbols to `.var`, or pass `s_genes`"
+        if skipped:
+            warn(" ".join(f"Skipped the {step} step: {reason}." for step, reason in skipped.items()))
+
+        begin("reduction")
+        fitted = np.sort(generator.permutation(kept)[:MAX_FITTED_CELLS])
+        sample = log_normalise(counts.read(fitted))
+        genes = _variable_genes(sample, batches[fitted], n_top_genes)
+        reduction = fit_reduction(dense(sample[:, genes], np.float32), n_components)
+        contrasts = np.zeros((adata.n_vars, 2), np.float32)
+        if phase_genes is not None:
+            contrasts = phase_contrasts(sample.mean(axis=0), phase_genes)
+        del sample
+
+        def reduce(rows: slice) -> np.ndarray:
+            logged = log_normalise(counts.read(kept[rows]))
+            scaled = reduction.standardise(dense(logged[:, genes], np.float32))
+            return np.hstack([logged @ contrasts, scaled @ reduction.axes])
+
+        reduced = np.vstack(list(map_blocks(reduce, row_blocks(len(kept), counts.block_size), "cells")))
+        phases = call_phases(reduced[:, :2])
+        begin("Harmony")
+        covariates = [batches[kept] * len(PHASES) + phases, _depth_quartiles(quality.n_genes[kept], batches[kept])]
+        # Depth gets no theta: its effect is removed within each cluster, but cell types may differ in it.
+        aligned = harmonize(
+            reduced[:, 2:], covariates[: 1 + align_depth], [theta, 0][: 1 + align_depth], seed_from(generator)
+        )
+
+    params = {
+        "batch_key": batch_key,
+        **limits,
+        "cell_cycle": cell_cycle,
+        "align_depth": align_depth,
+        "n_top_genes": n_top_genes,
+    }
+    record = {
+        "params": plain({**params, "n_components": aligned.shape[1], "theta": theta, "rng": rng}),
+        "qc": quality.report,
+        "skipped": text_array(list(skipped)),
+        "counts_layer": "counts",
+        "use_rep": embedding_slot[1],
+        "reduction": {"genes": counts.features[genes], **vars(reduction)},
+    }
+    values: dict[Slot, object] = {embedding_slot: aligned.astype(np.float32), columns["n_genes"]: quality.n_genes[kept]}
+    if quality.mito is not None:
+        values[columns["mito"]] = quality.mito[kept]
+    if phase_genes is not None:
+        values[columns["phase"]] = pd.Categorical.from_codes(phases, PHASES)
+    adata = _filter_and_normalise(adata, quality.passed, copy=copy)
+    write_result(adata, key_added, "premnas", record, values)
+    return adata if copy else None
+
+
+def _passing_cells(quality: Quality) -> np.ndarray:
+    kept = np.flatnonzero(quality.passed)
+    if len(kept) < MIN_CELLS:
+        raise ValueError(f"{describe(quality)} At least {MIN_CELLS} must remain; loosen the limits or add cells.")
+    logger.info(describe(quality))
+    if len(kept) < 0.8 * len(quality.passed):
+        warn(f"{describe(quality)} Check that the limits suit these data.")
+    return kept
+
+
+def _depth_quartiles(n_genes: np.ndarray, batches: np.ndarray) -> np.ndarray:
+    return np.ceil(4 * pd.Series(n_genes).groupby(batches).rank(pct=True).to_numpy()).astype(int)
+
+
+def _variable_genes(logged: Block, batches: np.ndarray, n_top_genes: int) -> np.ndarray:
+    import scanpy as sc
+
+    seen = np.flatnonzero((logged > 0).sum(axis=0) >= 3)
+    if len(seen) < 2:
+        raise ValueError("Fewer than two genes are detected in three cells. Check that `.X` holds cells × genes.")
+    if len(seen) <= n_top_genes:
+        return seen
+    # Within batches, so that genes are not chosen for the very differences that Harmony must remove.
+    large = np.bincount(batches)[batches] >= MIN_CELLS
+    cells = AnnData(logged[:, seen])
+    cells.obs["batch"] = pd.Categorical(np.where(large, batches, np.bincount(batches).argmax()))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about scanpy's own handling of this temporary object
+        table = sc.pp.highly_variable_genes(cells, n_top_genes=n_top_genes, batch_key="batch", inplace=False)
+    return seen[table["highly_variable"].loc[cells.var_names].to_numpy()]
+
+
+def _filter_and_normalise(adata: AnnData, passed: np.ndarray, *, copy: bool) -> AnnData:
+    if copy:
+        adata = adata[passed].copy()
+    elif adata.is_view or not passed.all():
+        adata._inplace_subset_obs(passed)  # as `sc.pp.filter_cells` does; anndata has no public way
+    if "counts" not in adata.layers:
+        adata.layers["counts"] = adata.X
+    counts = adata.layers["counts"]
+    logged = log_normalise(sparse.csr_array(counts) if sparse.issparse(counts) else np.asarray(counts))
+    adata.X = sparse.csr_matrix(logged) if isinstance(counts, sparse.spmatrix) else logged
+    adata.uns["log1p"] = {"base": None}
+    return adata
