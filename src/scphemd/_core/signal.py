@@ -25,7 +25,8 @@ class Signal:
 def find_signal(points: np.ndarray) -> Signal:
     """Take the median principal variance as noise, and keep the axes that exceed it by a quarter.
 
-    A compact embedding has no axes of pure noise, so the distance between neighbouring cells caps the estimate.
+    A compact embedding has no axes of pure noise, so the distance between neighbouring cells caps the estimate. It is
+    never below a twentieth of the widest axis, or data without noise would have no end of archetypes.
     """
     mean = points.mean(axis=0)
     variances, axes = np.linalg.eigh((points - mean).T @ (points - mean) / len(points))
@@ -34,7 +35,7 @@ def find_signal(points: np.ndarray) -> Signal:
     np.fill_diagonal(gaps, np.inf)
     noise = min(np.median(variances), 2 * np.median(gaps.min(axis=1)) / points.shape[1])
     above = variances >= min(1.25 * noise, variances[-1])
-    return Signal(mean, axes[:, above], float(np.sqrt(max(noise, 0.01 * variances[-1]))))
+    return Signal(mean, axes[:, above], float(np.sqrt(max(noise, 0.0025 * variances[-1]))))
 
 
 def distance_to_hull(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
