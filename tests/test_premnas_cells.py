@@ -230,3 +230,50 @@ def test_blood_cell_types(real_data, name, batch_key):
     learn(adata, batch_key)
     assert adata.n_obs > 0.9 * n_cells
     assert adjusted_rand_score(adata.obs["cell_type"], adata.obs["subpopulation"]) >= 0.61
+
+
+def test_large_uniform_clusters_are_not_halved():
+    adata = learn(ph.datasets.cell_line(9000, n_genes=1000), "clone", k_max=12)
+    assert adjusted_rand_score(adata.obs["true_subpopulation"], adata.obs["subpopulation"]) > 0.9
+
+
+def test_counts_that_are_partly_missing_logged_or_scaled_are_refused(small):
+    layered, logged = small[:200].copy(), small[200:].copy()
+    layered.layers["counts"] = layered.X.copy()
+    with pytest.raises(ValueError, match="100 cells have values in `.X` but none"):
+        ph.pp.recipe_premnas(ad.concat([layered, logged], join="outer"))
+    sc.pp.log1p(logged)
+    with pytest.raises(ValueError, match="whole numbers in some cells"):
+        ph.pp.recipe_premnas(ad.concat([small[:200], logged]))
+    logged.X *= 30
+    with pytest.raises(ValueError, match="log-transformed, as"):
+        ph.pp.recipe_premnas(logged)
+
+
+def test_empty_droplets_go_even_as_the_majority(small):
+    droplets = ad.AnnData(sparse.csr_matrix(np.random.default_rng(0).poisson(0.01, (900, 2000)), dtype=np.float32))
+    droplets.var_names = small.var_names
+    adata = ad.concat([small, droplets], index_unique="-")
+    with pytest.warns(UserWarning, match="removes 90. of 1,200"):
+        ph.pp.recipe_premnas(adata)
+    assert adata.obs_names.str.endswith("-0").all()
+
+
+def test_a_second_recipe_keeps_the_report_and_outdates_the_groups(small):
+    learn(small, k_max=6)
+    ph.pp.recipe_premnas(small, cell_cycle=False)
+    assert small.uns["premnas"]["qc"].loc["any", "n_removed"] == 300 - small.n_obs > 0
+    with pytest.raises(ValueError, match="stale"):
+        ph.get.markers(small)
+
+
+@pytest.mark.filterwarnings("ignore:The cells or the reference lack")
+def test_new_cells_may_have_other_genes_and_other_names(line, learned):
+    reference, new = learned.copy(), line[3000:3300, 13:].copy()
+    reference.var["symbol"] = reference.var_names
+    reference.var_names = [f"ENSG{number}" for number in range(reference.n_vars)]
+    extra = ad.AnnData(sparse.csr_matrix(np.full((300, 100), 20, np.float32)), obs=new.obs[[]])
+    new = ad.concat([new, extra], axis=1)
+    ph.tl.assign(new, reference)
+    assert new.obs["assigned_fits"].mean() > 0.9
+    assert ph.get.markers(reference, gene_symbols="symbol").equals(ph.get.markers(learned))

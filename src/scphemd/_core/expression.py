@@ -12,10 +12,12 @@ COUNTS_PER_CELL = 1e4
 MAX_DEVIATIONS = 10
 
 
-def log_normalise(counts: np.ndarray | sparse.csr_array) -> np.ndarray | sparse.csr_array:
-    """Scale each cell to `COUNTS_PER_CELL`, and take log(1 + x), in float32."""
+def log_normalise(
+    counts: np.ndarray | sparse.csr_array, target: float = COUNTS_PER_CELL
+) -> np.ndarray | sparse.csr_array:
+    """Scale each cell to `target` counts, and take log(1 + x), in float32."""
     totals = counts.sum(axis=1, dtype=np.float64)
-    factors = (COUNTS_PER_CELL / np.where(totals > 0, totals, 1)).astype(np.float32)
+    factors = (target / np.where(totals > 0, totals, 1)).astype(np.float32)
     logged = counts.astype(np.float32)
     if isinstance(logged, np.ndarray):
         logged *= factors[:, None]

@@ -45,7 +45,9 @@ def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max
     weights = stacked_weights(points, stacked, levels).toarray()
     with threadpool_limits(1):
         kept = prune(weights, sparse.vstack([fit.builders for fit in fits], format="csr"))
-        vertices = stacked[levels == n_archetypes] if n_archetypes else unify(points, weights[:, kept], signal)
+        unified = unify(points, weights[:, kept], signal)
+        signal = signal.spanned_by(unified)
+    vertices = stacked[levels == n_archetypes] if n_archetypes else unified
     return Archetypes(vertices, stacked, levels, kept, signal, fits)
 
 
@@ -84,9 +86,9 @@ def prune(weights: np.ndarray, builders: sparse.csr_array) -> np.ndarray:
     specific = transitivity >= transitivity.mean() - 3 * transitivity.std()
     built = builders > 1e-6
     reliable = built.multiply(weights.T).max(axis=1).toarray() >= weights.max(axis=0) - 1e-3
-    # In clean data a true archetype may be one cell, but unlike an outlier it has many others close by.
-    supported = (built.sum(axis=1) >= 2) | ((weights > 0.9).sum(axis=0) >= 5)
-    return specific & reliable & supported
+    # In clean data a true archetype may fail both tests by chance, but unlike an outlier it has many cells close by.
+    populous = (weights > 0.8).sum(axis=0) >= 5
+    return specific & (populous | (reliable & (built.sum(axis=1) >= 2)))
 
 
 def unify(points: np.ndarray, weights: np.ndarray, signal: Signal) -> np.ndarray:

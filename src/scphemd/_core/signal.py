@@ -21,9 +21,16 @@ class Signal:
         """Return coordinates on the axes."""
         return (points - self.mean) @ self.axes
 
+    def spanned_by(self, vertices: np.ndarray) -> "Signal":
+        """Keep the directions in which archetypes differ. Along any other, Leiden halves a large uniform cluster."""
+        if len(vertices) < 2:
+            return self
+        axes = np.linalg.svd(vertices - vertices.mean(axis=0), full_matrices=False)[2][: len(vertices) - 1]
+        return Signal(self.mean, axes.T, self.noise)
+
 
 def find_signal(points: np.ndarray) -> Signal:
-    """Take the median principal variance as noise, and keep the axes that exceed it by a quarter.
+    """Take the median principal variance as noise, and keep the axes that exceed it by a quarter, and beyond chance.
 
     A compact embedding has no axes of pure noise, so the distance between neighbouring cells caps the estimate. It is
     never below a twentieth of the widest axis, or data without noise would have no end of archetypes.
@@ -34,7 +41,8 @@ def find_signal(points: np.ndarray) -> Signal:
     gaps = cdist(sample, sample, "sqeuclidean")
     np.fill_diagonal(gaps, np.inf)
     noise = min(np.median(variances), 2 * np.median(gaps.min(axis=1)) / points.shape[1])
-    above = variances >= min(1.25 * noise, variances[-1])
+    chance = (1 + np.sqrt(points.shape[1] / len(points))) ** 2  # the most that noise reaches (Marchenko-Pastur)
+    above = variances >= min(max(1.25, chance) * noise, variances[-1])
     return Signal(mean, axes[:, above], float(np.sqrt(max(noise, 0.0025 * variances[-1]))))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from .columns import ordered_labels
+from .matrix import dense, embedding
 from .results import Record, fingerprint, is_record, read_record, require_same_cells
 
 MADE_BY = {"archetypes": "ph.tl.archetypes", "subpopulations": "ph.tl.subpopulations"}
@@ -48,6 +49,10 @@ def read_groups(adata: AnnData, key: str, kind: str | None = None) -> Groups:
     record = read_record(adata, key, kind, MADE_BY[kind])
     require_same_cells(adata, record, key, MADE_BY[kind])
     current = ordered_labels(adata, key, record["partition"], record["rows"], MADE_BY[kind])[0]
+    use_rep = record["params"]["use_rep"]
+    if kind == "archetypes" and use_rep in adata.obsm:
+        if fingerprint(dense(embedding(adata, use_rep).read(slice(None)))) != record["points"]:
+            raise ValueError(f"The archetypes are stale: {use_rep!r} has changed. Run `{MADE_BY[kind]}` again.")
     if kind == "subpopulations":
         archetypes = read_groups(adata, record["params"]["archetype_key"], "archetypes")
         if fingerprint(archetypes.record["vertices"]) != record["archetypes"]:

@@ -62,8 +62,12 @@ class Matrix:
         values = stored_values(block)
         if values.min(initial=0) < 0:
             found = "has negative values, so it is scaled"
-        elif values.max(initial=0) < MAX_LOG_VALUE and not is_counts(block):
+        elif is_counts(block):
+            return block
+        elif values.max(initial=0) < MAX_LOG_VALUE:
             found = "has only small fractional values, so it looks log-transformed"
+        elif _is_partly_logged(block):
+            found = "has whole numbers in some cells and small fractions in others, so those look log-transformed"
         else:
             return block
         raise ValueError(f"`{self.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
@@ -83,6 +87,25 @@ def is_counts(block: Block) -> bool:
     """Say whether all values are whole numbers and none is negative."""
     values = stored_values(block)
     return bool((values >= 0).all() and (values == np.rint(values)).all())
+
+
+def _is_partly_logged(block: Block) -> bool:
+    n_fractional, n_values = (abs(block - block.astype(np.int64)) > 0).sum(axis=1), (block > 0).sum(axis=1)
+    logged = (n_fractional > 0.9 * n_values) & ((block >= MAX_LOG_VALUE).sum(axis=1) == 0)
+    return bool(logged.any() and ((n_fractional == 0) & (n_values > 100)).any())
+
+
+def raw_counts(adata: AnnData) -> Matrix:
+    """Return the layer "counts", or else `X` unless scanpy has recorded a transformation of it."""
+    if "counts" in adata.layers:
+        return expression(adata, "counts")
+    matrix = expression(adata)
+    if "log1p" in adata.uns and not is_counts(matrix.read(slice(matrix.block_size))):
+        raise ValueError(
+            "`.X` is log-transformed, as `.uns['log1p']` records, but counts are needed. "
+            "Put the raw counts in `.layers['counts']`."
+        )
+    return matrix
 
 
 def expression(adata: AnnData, layer: str | None = None) -> Matrix:

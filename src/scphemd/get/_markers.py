@@ -5,10 +5,12 @@ import pandas as pd
 from anndata import AnnData
 
 from .._storage.groups import Groups, read_groups
-from .._storage.messages import check_count
+from .._storage.messages import check_count, listed
 
 
-def markers(adata: AnnData, key: str = "subpopulation", *, n_genes: int | None = 50) -> pd.DataFrame:
+def markers(
+    adata: AnnData, key: str = "subpopulation", *, n_genes: int | None = 50, gene_symbols: str | None = None
+) -> pd.DataFrame:
     """Return the most specific genes of each subpopulation or archetype, as a tidy table.
 
     The table is a `net` as decoupler takes it: `dc.mt.ulm(data, net=table)`. Specificity (Mohammadi et al. 2020)
@@ -23,6 +25,8 @@ def markers(adata: AnnData, key: str = "subpopulation", *, n_genes: int | None =
     n_genes
         The most genes for each group, or None for all. Genes with no specificity are left out, and of several genes
         with one name only the best is kept.
+    gene_symbols
+        The column of `var` whose names to show, in place of `var_names`.
 
     Returns
     -------
@@ -48,7 +52,12 @@ def markers(adata: AnnData, key: str = "subpopulation", *, n_genes: int | None =
     ['source', 'target', 'weight', 'rank', 'mean', 'difference']
     """
     groups = read_groups(adata, key)
-    ranked = top_genes(groups, n_genes)
+    if gene_symbols is not None and gene_symbols not in adata.var.columns:
+        raise KeyError(f"`gene_symbols={gene_symbols!r}` is not in `.var`. Choose from: {listed(adata.var.columns)}.")
+    names = adata.var_names
+    if gene_symbols is not None:
+        names = pd.Index(np.where(adata.var[gene_symbols].isna(), names, adata.var[gene_symbols].astype(str)))
+    ranked = top_genes(groups, n_genes, names)
     genes = np.concatenate(ranked)
     codes = np.repeat(np.arange(len(ranked)), [len(top) for top in ranked])
     means = groups.profiles[genes, codes]
@@ -57,7 +66,7 @@ def markers(adata: AnnData, key: str = "subpopulation", *, n_genes: int | None =
     return pd.DataFrame(
         {
             "source": groups.names[codes],
-            "target": adata.var_names[genes],
+            "target": names[genes],
             "weight": groups.specificity[genes, codes],
             "rank": np.concatenate([np.arange(len(top)) + 1 for top in ranked]),
             "mean": means,
@@ -66,11 +75,12 @@ def markers(adata: AnnData, key: str = "subpopulation", *, n_genes: int | None =
     )
 
 
-def top_genes(groups: Groups, n_genes: int | None) -> list[np.ndarray]:
+def top_genes(groups: Groups, n_genes: int | None, names: pd.Index | None = None) -> list[np.ndarray]:
     """Return the positions of each group's markers, the best first."""
     check_count("n_genes", n_genes, optional=True)
+    names = groups.adata.var_names if names is None else names
     ranked = []
     for scores in groups.specificity.T:
         order = np.argsort(-scores, kind="stable")
-        ranked.append(order[(scores[order] > 0) & ~groups.adata.var_names[order].duplicated()][:n_genes])
+        ranked.append(order[(scores[order] > 0) & ~names[order].duplicated()][:n_genes])
     return ranked

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._core.blocks import map_blocks, row_blocks
 from .._storage.genes import best_names
-from .._storage.matrix import Matrix
+from .._storage.matrix import Matrix, expression
 
 type Limit = float | Literal["auto"] | None
 
@@ -36,6 +36,7 @@ def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: d
 
     blocks = row_blocks(adata.n_obs, counts.block_size)
     n_genes, totals, mito_totals = np.vstack(list(map_blocks(measure, blocks, "cells"))).T
+    _require_filled_layer(adata, counts, np.flatnonzero(totals == 0))
     mito = mito_totals / np.where(totals > 0, totals, 1) if is_mito.any() else None
 
     def batch_median(values: np.ndarray) -> np.ndarray:
@@ -49,7 +50,7 @@ def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: d
         if limit != "auto":
             bound = np.full(1, limit)
         elif name == "min_genes":
-            bound = batch_median(values) / 5
+            bound = np.nan_to_num(batch_median(np.where(_is_empty(n_genes, totals, batches), np.nan, values))) / 5
         else:
             bound = np.maximum(0.15, batch_median(values) + 5 * batch_median(np.abs(values - batch_median(values))))
         failures.append(values < bound if name.startswith("min") else values > bound)
@@ -65,6 +66,23 @@ def describe(quality: Quality) -> str:
     removed = quality.report["n_removed"]
     each = ", ".join(f"{name}: {count:,}" for name, count in removed.drop("any").items())
     return f"Quality control removes {removed['any']:,} of {len(quality.passed):,} cells ({each})."
+
+
+def _is_empty(n_genes: np.ndarray, totals: np.ndarray, batches: np.ndarray) -> np.ndarray:
+    """Mark droplets with under a twentieth of the genes of the cell that a typical count of their batch is in."""
+    typical = np.zeros(len(n_genes))
+    for batch in np.unique(batches[totals > 0]):
+        own = batches == batch
+        typical[own] = np.quantile(n_genes[own], 0.5, weights=totals[own], method="inverted_cdf")
+    return n_genes < typical / 20
+
+
+def _require_filled_layer(adata: AnnData, counts: Matrix, empty: np.ndarray) -> None:
+    if len(empty) and adata.X is not None and counts.source != ".X" and abs(expression(adata).read(empty[:500])).sum():
+        raise ValueError(
+            f"{len(empty):,} cells have values in `.X` but none in `{counts.source}`, as after joining objects of "
+            "which only some had that layer. Fill the layer with every cell's counts."
+        )
 
 
 def _check_limits(limits: dict[str, Limit]) -> None:

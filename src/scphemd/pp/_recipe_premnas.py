@@ -15,9 +15,9 @@ from .._core.harmony import harmonize
 from .._core.progress import logger, steps
 from .._storage.batches import batch_labels
 from .._storage.columns import text_array
-from .._storage.matrix import Block, dense, expression
+from .._storage.matrix import Block, dense, raw_counts
 from .._storage.messages import check_count, warn
-from .._storage.results import Slot, check_free, plain, write_result
+from .._storage.results import Slot, check_free, is_record, plain, write_result
 from ._cell_cycle import PHASES, call_phases, cycle_genes, phase_contrasts
 from ._quality import Limit, Quality, check_quality, describe
 
@@ -57,7 +57,7 @@ def recipe_premnas(
     batch_key
         The column of `obs` with the clones, protocols or runs to align.
     min_genes
-        The fewest genes that a cell must have. "auto" is a fifth of its batch's median.
+        The fewest genes that a cell must have. "auto" is a fifth of its batch's median, empty droplets aside.
     max_genes
         The most genes that a cell may have.
     min_mito
@@ -109,7 +109,7 @@ def recipe_premnas(
     embedding_slot = ("obsm", f"X_{key_added}")
     columns = {name: ("obs", f"{key_added}_{name}") for name in ("n_genes", "mito", "phase")}
     check_free(adata, key_added, "premnas", [embedding_slot, *columns.values()])
-    counts = expression(adata, "counts" if "counts" in adata.layers else None)
+    counts = raw_counts(adata)
     batches = np.zeros(adata.n_obs, np.int32) if batch_key is None else batch_labels(adata, batch_key).codes
     phase_genes = cycle_genes(adata.var, s_genes, g2m_genes) if cell_cycle else None
     limits: dict[str, Limit] = {"min_genes": min_genes, "max_genes": max_genes}
@@ -119,7 +119,7 @@ def recipe_premnas(
     with steps("recipe_premnas", 3) as begin:
         begin("quality control")
         quality = check_quality(adata, counts, batches, limits)
-        kept = _passing_cells(quality)
+        kept = _passing_cells(quality, batches)
         skipped = {}
         if quality.mito is None and (min_mito, max_mito) != (None, None):
             skipped["mitochondrial filter"] = "no gene is named MT-; put symbols in a column of `.var`"
@@ -161,7 +161,7 @@ def recipe_premnas(
     }
     record = {
         "params": plain({**params, "n_components": aligned.shape[1], "theta": theta, "rng": rng}),
-        "qc": quality.report,
+        "qc": _with_earlier_removals(quality.report, adata, key_added),
         "skipped": text_array(list(skipped)),
         "counts_layer": "counts",
         "use_rep": embedding_slot[1],
@@ -177,14 +177,23 @@ def recipe_premnas(
     return adata if copy else None
 
 
-def _passing_cells(quality: Quality) -> np.ndarray:
+def _passing_cells(quality: Quality, batches: np.ndarray) -> np.ndarray:
     kept = np.flatnonzero(quality.passed)
     if len(kept) < MIN_CELLS:
         raise ValueError(f"{describe(quality)} At least {MIN_CELLS} must remain; loosen the limits or add cells.")
     logger.info(describe(quality))
-    if len(kept) < 0.8 * len(quality.passed):
-        warn(f"{describe(quality)} Check that the limits suit these data.")
+    if (lost := 1 - (np.bincount(batches, quality.passed) / np.bincount(batches)).min()) > 0.2:
+        where = f" One batch loses {lost:.0%}." if batches.any() else ""
+        warn(f"{describe(quality)}{where} Check that the limits suit these data.")
     return kept
+
+
+def _with_earlier_removals(report: pd.DataFrame, adata: AnnData, key: str) -> pd.DataFrame:
+    if not is_record(adata, key, "premnas"):
+        return report
+    earlier = adata.uns[key]["qc"]["n_removed"]
+    report = report.reindex(earlier.index.union(report.index, sort=False))
+    return report.assign(n_removed=report["n_removed"].add(earlier, fill_value=0).astype(int))
 
 
 def _depth_quartiles(n_genes: np.ndarray, batches: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ def archetypes(
     use_rep
         An embedding in `obsm`, or "X". The default is that of :func:`scphemd.pp.recipe_premnas`, else "X_pca".
     layer
-        The expression for the profiles, in place of `X`. Counts are log-normalised first.
+        The expression for the profiles, in place of the recipe's counts or else `X`. Counts are log-normalised first.
     k_max
         The finest level. It is lowered, with a warning, to what the embedding's rank allows.
     n_archetypes

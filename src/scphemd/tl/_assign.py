@@ -10,14 +10,14 @@ from threadpoolctl import threadpool_limits
 from .._core.blocks import map_blocks, row_blocks
 from .._core.cell_graph import nearest_distributions, vote
 from .._core.draw import seed_from, top_up
-from .._core.expression import Reduction, fit_reduction, log_normalise
+from .._core.expression import COUNTS_PER_CELL, Reduction, fit_reduction, log_normalise
 from .._core.multilevel import cell_weights, level_shares
 from .._core.nearest import build_index
 from .._core.signal import distance_to_hull
 from .._storage.columns import text_array
-from .._storage.genes import best_names, comparable
+from .._storage.genes import best_names, closest_names, comparable, numbered
 from .._storage.groups import read_groups
-from .._storage.matrix import dense, embedding, expression
+from .._storage.matrix import Matrix, dense, embedding, raw_counts
 from .._storage.messages import listed, warn
 from .._storage.recipe import recipe_record
 from .._storage.results import Record, check_free, check_not_annotated, plain, write_result
@@ -140,7 +140,8 @@ def _embed(
 
     stored = dict(recipe["reduction"])
     genes = comparable(pd.Index(text_array(stored.pop("genes"))))
-    reduction, read_old, read_new = Reduction(**stored), _reader(reference, genes), _reader(adata, genes)
+    present, read_old, read_new = _readers(adata, reference, genes, anchors)
+    reduction = Reduction(**{name: values[present] for name, values in stored.items()})
     # Components fit the cells they came from better than any others, so residuals need a model of their own.
     modelled = read_old(anchors[::2])[0]
     model = fit_reduction(modelled, N_RESIDUAL_COMPONENTS)
@@ -163,25 +164,43 @@ def _embed(
     return np.vstack([aligned, new + corrections]), measured[:, 0], measured[:, 1]
 
 
-def _reader(adata: AnnData, genes: pd.Index) -> Reader:
-    """Return a function from cells to their log expression of `genes`, and their log depth."""
-    names = best_names(adata.var, lambda names: genes.isin(names).sum())
-    first = np.flatnonzero(~names.duplicated())
-    found = names[first].get_indexer(genes)
-    if (found >= 0).mean() < 0.8:
+def _readers(
+    adata: AnnData, reference: AnnData, genes: pd.Index, anchors: np.ndarray
+) -> tuple[np.ndarray, Reader, Reader]:
+    """Say which of the variable `genes` both objects have, and return a function for each that reads those.
+
+    It takes cells, and returns their log expression and log depth. Depth counts shared genes only, on both sides.
+    """
+    stored = numbered(best_names(reference.var, lambda names: genes.isin(names).sum())).get_indexer(numbered(genes))
+    if (stored < 0).mean() > 0.2:
         raise ValueError(
-            f"The cells have only {(found >= 0).sum():,} of the reference's {len(genes):,} variable genes. They "
-            f"lack {listed(genes[found < 0], 3)} and have {listed(names, 3)}. Pass all genes, under the same names."
+            f"The reference no longer has its variable genes {listed(genes[stored < 0], 3)}. "
+            "Keep their names in a column of its `.var`, or run `ph.pp.recipe_premnas` again."
         )
-    if (found < 0).any():
-        warn(f"The cells lack {listed(genes[found < 0])}; these genes are taken as not expressed.")
-    counts = expression(adata, "counts" if "counts" in adata.layers else None)
+    (_, old_names), (_, new_names) = closest_names(reference.var, adata.var)
+    partner = numbered(new_names).get_indexer(numbered(old_names))
+    present = (stored >= 0) & (partner[stored] >= 0)
+    if present.mean() < 0.8:
+        raise ValueError(
+            f"The cells have only {present.sum():,} of the reference's {len(genes):,} variable genes. They "
+            f"lack {listed(genes[~present], 3)} and have {listed(new_names, 3)}. Pass all genes, under the same names."
+        )
+    if not present.all():
+        warn(f"The cells or the reference lack {listed(genes[~present])}; the comparison leaves these genes out.")
+    shared = np.flatnonzero(partner >= 0)
+    sample = raw_counts(reference).read_counts(np.sort(anchors[:1000]))
+    # The shared genes hold only this part of the counts that the reference was normalised by.
+    target = COUNTS_PER_CELL * sample[:, shared].sum() / sample.sum()
 
-    def read(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        block = counts.read_counts(cells)
-        return dense(log_normalise(block)[:, first[found]], np.float32) * (found >= 0), np.log1p(block.sum(axis=1))
+    def reader(counts: Matrix) -> Reader:
+        def read(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            block = counts.read_counts(cells)
+            logged = log_normalise(block, target)[:, np.searchsorted(shared, stored[present])]
+            return dense(logged, np.float32), np.log1p(block.sum(axis=1))
 
-    return read
+        return read
+
+    return present, reader(raw_counts(reference).select(shared)), reader(raw_counts(adata).select(partner[shared]))
 
 
 def _relative_residuals(squares: np.ndarray, depths: np.ndarray, labels: np.ndarray, known: slice) -> np.ndarray:

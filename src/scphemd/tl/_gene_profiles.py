@@ -11,7 +11,7 @@ from .._core.expression import log_normalise
 from .._core.specificity import Totals, block_totals, specificity
 from .._storage.matrix import MAX_LOG_VALUE, Matrix, expression, is_counts, stored_values
 from .._storage.messages import warn
-from .._storage.results import Slot
+from .._storage.results import Slot, is_record
 
 
 def gene_slots(key: str) -> list[Slot]:
@@ -21,6 +21,8 @@ def gene_slots(key: str) -> list[Slot]:
 
 def profile_source(adata: AnnData, layer: str | None) -> tuple[Matrix, bool] | None:
     """Find the expression to describe groups with, and say whether it still needs log-normalising."""
+    if layer is None and "counts" in adata.layers and any(is_record(adata, key, "premnas") for key in adata.uns):
+        return expression(adata, "counts"), True  # `X` may have been scaled since the recipe
     if layer is None and (adata.X is None or adata.n_vars == 0):
         return None
     matrix = expression(adata, layer)

@@ -64,7 +64,7 @@ def subpopulations(
     None, or a copy if `copy` is set. Writes `obs["subpopulation"]`, named "P-1", "P-2", ... by size, and
     `obs["representative"]`; `varm["subpopulations"]` and `varm["subpopulation_specificity"]`; and the graph, for
     `sc.tl.umap(adata, neighbors_key="subpopulation")`. `uns["subpopulation"]["report"]` counts the representative
-    cells of each subpopulation.
+    cells of each subpopulation, under the name first given.
 
     Examples
     --------
