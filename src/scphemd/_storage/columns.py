@@ -44,9 +44,10 @@ def as_categorical(values: pd.Series) -> pd.Categorical:
     return pd.Categorical(values, categories=natsorted(values.dropna().unique()))
 
 
-def labels(adata: AnnData, name: str, argument: str) -> Labels:
-    """Read a column in which every cell must have a label."""
-    values = as_categorical(column(adata, name, argument))
+def labels(adata: AnnData, name: str, argument: str, *, where: np.ndarray | None = None) -> Labels:
+    """Read a column in which every cell must have a label; those outside `where` need none, and get code -1."""
+    where = np.ones(adata.n_obs, bool) if where is None else where
+    values = as_categorical(column(adata, name, argument))[where]
     names = text_array(values.categories)
     blank = np.array([not name.strip() for name in names] + [True])  # code -1 is a missing value
     if n_missing := blank[values.codes].sum():
@@ -60,7 +61,9 @@ def labels(adata: AnnData, name: str, argument: str) -> Labels:
             f"`obs[{name!r}]` holds {listed(names[used][repeated])} both as text and as a number. "
             "Convert the column with `.astype(str)` if they are the same."
         )
-    return Labels((np.cumsum(used, dtype=np.int32) - 1)[values.codes], names[used])
+    codes = np.full(len(where), -1, np.int32)
+    codes[where] = (np.cumsum(used, dtype=np.int32) - 1)[values.codes]
+    return Labels(codes, names[used])
 
 
 def mask(table: pd.DataFrame, selection: str | np.ndarray, argument: str) -> np.ndarray:

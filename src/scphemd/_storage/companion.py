@@ -27,8 +27,8 @@ def is_cells(adata: AnnData, key: str = "phemd") -> bool:
     return is_record(adata, key, "phemd")
 
 
-def shares(specimens: AnnData) -> np.ndarray:
-    """Return `X` with rows that sum to 1."""
+def shares(specimens: AnnData, *, allow_failed: bool = False) -> np.ndarray:
+    """Return `X` with rows that sum to 1. A sample whose deconvolution failed is all NaN."""
     if not isinstance(specimens, AnnData):
         raise TypeError(f"Expected an AnnData of specimens × subtypes, not a {type(specimens).__name__}.")
     if any(is_cells(specimens, key) for key in specimens.uns):
@@ -36,7 +36,8 @@ def shares(specimens: AnnData) -> np.ndarray:
     if len(repeated := specimens.var_names[specimens.var_names.duplicated()]):
         raise ValueError(f"The subtypes {listed(repeated)} are repeated. Add them up, or give each its own name.")
     masses = dense(expression(specimens).read(slice(None)))
-    if (invalid := ~(np.isfinite(masses) & (masses >= 0)).all(axis=1)).any():
+    failed = np.isnan(masses).all(axis=1) & allow_failed
+    if (invalid := ~(np.isfinite(masses) & (masses >= 0)).all(axis=1) & ~failed).any():
         raise ValueError(
             f"`.X` must hold counts or shares, but is negative, NaN or infinite for the specimens "
             f"{listed(specimens.obs_names[invalid])}. Correct or remove them."

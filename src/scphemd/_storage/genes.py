@@ -1,10 +1,16 @@
-"""Finding gene names, wherever the user keeps them."""
+"""Finding and matching gene names, wherever the user keeps them."""
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
+
+from .columns import text_array
+from .messages import listed, warn
 
 
 def name_columns(var: pd.DataFrame) -> Iterator[tuple[str, pd.Index]]:
@@ -37,3 +43,46 @@ def closest_names(var: pd.DataFrame, other: pd.DataFrame) -> tuple[tuple[str, pd
 def numbered(names: pd.Index) -> pd.MultiIndex:
     """Tell repeated names apart by their order."""
     return pd.MultiIndex.from_arrays([names, pd.Series(names).groupby(names).cumcount()])
+
+
+@dataclass(frozen=True)
+class SharedGenes:
+    """The genes that a reference and other data have in common, and for each side the matrix that sums to them."""
+
+    names: np.ndarray
+    reference: sparse.csr_array
+    other: sparse.csr_array
+    report: dict[str, object]
+
+
+def share_genes(reference: pd.DataFrame, other: pd.DataFrame, argument: str, minimum: int) -> SharedGenes:
+    """Match two tables of genes by their closest name columns, and say what it took."""
+    (own_source, own), (other_source, others) = closest_names(reference, other)
+    shared = own.intersection(others, sort=False).difference(["", "NAN"], sort=False)
+    if len(shared) < max(minimum, 0.05 * min(len(own), len(others))):
+        raise ValueError(
+            f"`{argument}` and the reference share {len(shared):,} genes, too few. "
+            f"`{argument}` has {listed(others, 3)}, and the reference has {listed(own, 3)}. "
+            "Put names of one kind in a column of either's `.var`."
+        )
+
+    def summing(names: pd.Index) -> sparse.csr_array:
+        rows = shared.get_indexer(names)
+        kept = np.flatnonzero(rows >= 0)
+        return sparse.csr_array((np.ones(len(kept)), (rows[kept], kept)), shape=(len(shared), len(names)))
+
+    sides = summing(own), summing(others)
+    written = [
+        dict(name_columns(var))[source][side.indices[side.indptr[:-1]]]
+        for var, source, side in zip((reference, other), (own_source, other_source), sides, strict=True)
+    ]
+    summed, respelled = (
+        written[0][sides[0].sum(axis=1) + sides[1].sum(axis=1) > 2],
+        written[1][written[0] != written[1]],
+    )
+    notes = [f"repeated genes were summed ({listed(summed, 3)})"] * bool(len(summed))
+    notes += [f"genes were matched despite letter case or version ({listed(respelled, 3)})"] * bool(len(respelled))
+    if notes:
+        warn(f"Between `{argument}` and the reference, {' and '.join(notes)}.")
+    report = {"n_shared": len(shared), "n_summed": len(summed), "n_respelled": len(respelled)}
+    return SharedGenes(text_array(written[0]), *sides, {**report, "reference": own_source, argument: other_source})

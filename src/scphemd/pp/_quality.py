@@ -28,7 +28,7 @@ class Quality:
 def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: dict[str, Limit]) -> Quality:
     """Apply `min_genes`, `max_genes`, `min_mito` and `max_mito`; automatic limits are set within each batch."""
     _check_limits(limits)
-    is_mito = best_names(adata.var, lambda names: names.str.startswith("MT-").sum()).str.startswith("MT-")
+    is_mito = mitochondrial(adata.var)
 
     def measure(rows: slice) -> np.ndarray:
         block = counts.read_counts(rows)
@@ -59,6 +59,11 @@ def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: d
     rows["any"] = (np.nan, np.nan, int(failed.sum()))
     report = pd.DataFrame.from_dict(rows, orient="index", columns=["lowest_limit", "highest_limit", "n_removed"])
     return Quality(n_genes.astype(np.int32), mito, ~failed, report)
+
+
+def mitochondrial(var: pd.DataFrame) -> np.ndarray:
+    """Mark the genes named "MT-"."""
+    return np.asarray(best_names(var, lambda names: names.str.startswith("MT-").sum()).str.startswith("MT-"))
 
 
 def describe(quality: Quality) -> str:

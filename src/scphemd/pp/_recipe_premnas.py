@@ -19,7 +19,7 @@ from .._storage.matrix import Block, dense, raw_counts
 from .._storage.messages import check_count, warn
 from .._storage.results import Slot, check_free, is_record, plain, write_result
 from ._cell_cycle import PHASES, call_phases, cycle_genes, phase_contrasts
-from ._quality import Limit, Quality, check_quality, describe
+from ._quality import Limit, Quality, check_quality, describe, mitochondrial
 
 MIN_CELLS = 30
 MAX_FITTED_CELLS = 20_000
@@ -131,7 +131,7 @@ def recipe_premnas(
         begin("reduction")
         fitted = np.sort(generator.permutation(kept)[:MAX_FITTED_CELLS])
         sample = log_normalise(counts.read(fitted))
-        genes = _variable_genes(sample, batches[fitted], n_top_genes)
+        genes = _variable_genes(sample, batches[fitted], n_top_genes, mitochondrial(adata.var))
         reduction = fit_reduction(dense(sample[:, genes], np.float32), n_components)
         contrasts = np.zeros((adata.n_vars, 2), np.float32)
         if phase_genes is not None:
@@ -200,10 +200,11 @@ def _depth_quartiles(n_genes: np.ndarray, batches: np.ndarray) -> np.ndarray:
     return np.ceil(4 * pd.Series(n_genes).groupby(batches).rank(pct=True).to_numpy()).astype(int)
 
 
-def _variable_genes(logged: Block, batches: np.ndarray, n_top_genes: int) -> np.ndarray:
+def _variable_genes(logged: Block, batches: np.ndarray, n_top_genes: int, is_mito: np.ndarray) -> np.ndarray:
     import scanpy as sc
 
-    seen = np.flatnonzero((logged > 0).sum(axis=0) >= 3)
+    # Mitochondrial genes rise together with damage, which would become an archetype.
+    seen = np.flatnonzero(((logged > 0).sum(axis=0) >= 3) & ~is_mito)
     if len(seen) < 2:
         raise ValueError("Fewer than two genes are detected in three cells. Check that `.X` holds cells × genes.")
     if len(seen) <= n_top_genes:
