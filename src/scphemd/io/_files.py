@@ -1,0 +1,64 @@
+"""Opening files so that a fault names the file, and a failed write damages nothing."""
+
+import csv
+import gzip
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+type PathLike = str | os.PathLike[str]
+
+
+def existing(path: PathLike, argument: str) -> Path:
+    """Require the path of a file."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`{argument}` must be the path of a file, not a {type(path).__name__}.")
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"`{argument}`: there is no file {file}. Check the path and the working directory.")
+    return file
+
+
+def is_gzip(path: Path) -> bool:
+    """Go by the content, because browsers unpack downloads without renaming them."""
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8 text, gzipped or not."""
+    try:
+        with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text ({error.reason}). Save it again as text in UTF-8.") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"{path} is truncated or damaged ({error}). Download or copy it again.") from error
+    except csv.Error as error:
+        raise ValueError(f"{path} cannot be split into fields ({error}). Look for an unclosed quote.") from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary name, which becomes `path` only if the block succeeds."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {target}: its folder does not exist. Create the folder first.")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,195 @@
+import gzip
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import scphemd as ph
+
+STANDARD = "cell_line perturbation perturbation_id perturbation_type dose dose_unit time time_unit plate well".split()
+IDS = ["007", "NA", "c", "d", "e", "f"]
+WELLS = pd.DataFrame(
+    {
+        "inst_id": IDS,
+        "cell_id": ["MCF7"] * 5 + ["PC3"],
+        "pert_iname": ["taxol", "DMSO", "aspirin", "DMSO", "EMPTY_VECTOR", "taxol"],
+        "pert_id": ["BRD-1", "DMSO", "BRD-2", "DMSO", "TRCN0", "BRD-1"],
+        "pert_type": ["trt_cp", "ctl_vehicle", "trt_cp", "ctl_vehicle", "ctl_vector", "trt_cp"],
+        "pert_dose": [0.1, -666, 10, -666, -666, 1],
+        "pert_dose_unit": ["um", "-666", "µM", "-666.0", "-666", "um"],
+        "pert_time": 24,
+        "pert_time_unit": "h",
+        "rna_plate": ["01", "01", "02", "02", "01", "03"],
+        "rna_well": ["A01", "A02", "A01", "A02", "A03", "A01"],
+    }
+)
+GENES = pd.DataFrame({"pr_gene_id": [3, 2, 1], "pr_gene_symbol": ["-666", "ESR1", "ESR1"], "pr_is_lm": [1, 1, 0]})
+VALUES = np.arange(18, dtype=np.float32).reshape(6, 3)
+
+
+def matrix(folder, values=VALUES):
+    ph.io.write_gctx(ad.AnnData(pd.DataFrame(values, index=IDS, columns=["1", "2", "3"])), folder / "level3.gctx")
+    return folder / "level3.gctx"
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return matrix(tmp_path_factory.mktemp("lincs"))
+
+
+@pytest.mark.parametrize("release", ["GSE92742", "GSE70138", "2020", "embedded", "indexed"])
+def test_releases_share_their_names(path, tmp_path, release):
+    wells, genes = WELLS[::-1], GENES
+    if release == "GSE70138":
+        wells = wells.rename(columns={"rna_plate": "det_plate", "rna_well": "det_well"})
+    elif release == "2020":
+        wells = wells.rename(columns={"inst_id": "sample_id", "cell_id": "cell_iname", "pert_iname": "cmap_name"})
+        wells = wells.assign(det_plate=wells["rna_plate"], rna_plate="other")
+        genes = GENES.set_axis(["gene_id", "gene_symbol", "feature_space"], axis=1)
+        genes["feature_space"] = ["landmark", "landmark", "best inferred"]
+    elif release == "indexed":
+        wells, genes = wells.set_index("inst_id"), genes.set_index("pr_gene_id")
+    elif release == "embedded":
+        var = GENES[::-1].set_axis(["x_at", "y_at", "3"])
+        ph.io.write_gctx(ad.AnnData(VALUES, obs=WELLS.set_index("inst_id"), var=var), path := tmp_path / "own.gctx")
+        wells = genes = None
+    bulk = ph.io.read_lincs(path, inst_info=wells, gene_info=genes)
+    np.testing.assert_array_equal(bulk.X, VALUES, strict=True)
+    assert list(bulk.obs_names) == IDS and bulk.uns["scale"] == "log2"
+    assert list(bulk.obs.loc["007", STANDARD]) == ["MCF7", "taxol", "BRD-1", "trt_cp", 0.1, "um", 24, "h", "01", "A01"]
+    assert list(bulk.obs["dose"].dropna()) == [0.1, 10, 1] and bulk.obs["time"].dtype == float
+    assert list(bulk.obs["dose_unit"].dropna()) == ["um", "µM", "um"]
+    assert list(bulk.var_names) == ["ESR1-1", "ESR1", "3"] and list(bulk.var["gene_id"]) == ["1", "2", "3"]
+    assert list(bulk.var["landmark"]) == [False, True, True]
+
+
+TSV = WELLS.to_csv(sep="\t", index=False, lineterminator="\n")
+SAVED = {
+    "gzip": gzip.compress(TSV.encode()),
+    "csv": WELLS.to_csv(index=False).encode("utf-8-sig"),
+    "semicolons": WELLS.to_csv(index=False, sep=";", decimal=",").encode(),
+    "title": ("Wells, May\n\n" + TSV.replace("\n", "\t\r\n\t\t\r\n")).encode(),
+    "typed": TSV.replace("\t", " \t ").replace("inst_id", "Inst ID").replace("pert_dose", "PERT_DOSE").encode(),
+    "R": WELLS.to_csv(sep="\t", index_label=False, quoting=2).encode(),
+    "repeated row": (TSV + TSV.splitlines()[1]).encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_tables_as_people_save_them(path, tmp_path, form):
+    (tmp_path / "inst.txt").write_bytes(SAVED[form])
+    found, clean = (ph.io.read_lincs(path, inst_info=info).obs[STANDARD] for info in (tmp_path / "inst.txt", WELLS))
+    pd.testing.assert_frame_equal(found, clean)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (TSV[:-12], "line 7.*truncated"),
+        (TSV.replace("0.1", "0,1"), "'0,1'.*decimal point"),
+        (TSV + TSV.splitlines()[1].replace("taxol", "other"), "disagree for '007'"),
+        (GENES.to_csv(), "no header with.*inst_id"),
+        ("sig_id\tdistil_id\nCPC:10\t007\n", "matrix has '007'.*table has 'CPC:10'.*release and level"),
+    ],
+    ids=["truncated", "comma", "conflict", "genes", "level 5"],
+)
+def test_bad_tables_are_refused_by_name(path, tmp_path, content, cause):
+    (tmp_path / "inst.txt").write_text(content, encoding="utf-8")
+    with pytest.raises(ValueError, match=f"inst.txt.*{cause}"):
+        ph.io.read_lincs(path, inst_info=tmp_path / "inst.txt")
+
+
+def test_drugs_bring_the_controls_of_their_plates(path):
+    bulk = ph.io.read_lincs(path, inst_info=WELLS, gene_info=GENES, cell_line="mcf7", drugs="Taxol", landmarks=True)
+    np.testing.assert_array_equal(bulk.X, VALUES[[0, 1, 4], 1:])
+    assert list(bulk.obs["plate"].cat.categories) == ["01"]
+    assert list(ph.io.read_lincs(path, inst_info=WELLS, drugs=["BRD-2"]).obs_names) == ["c", "d"]
+    with pytest.warns(UserWarning, match="no control wells"):
+        ph.io.read_lincs(path, inst_info=WELLS, cell_line="PC3", drugs="taxol")
+
+
+def test_impossible_selections_name_the_remedy(path):
+    with pytest.raises(KeyError, match="no 'MCF-7'.*'MCF7'"):
+        ph.io.read_lincs(path, inst_info=WELLS, cell_line="MCF-7")
+    with pytest.raises(KeyError, match="no 'aspirin'.*for that `cell_line`"):
+        ph.io.read_lincs(path, inst_info=WELLS, cell_line="PC3", drugs=["taxol", "aspirin"])
+    with pytest.raises(ValueError, match="inst_info="):
+        ph.io.read_lincs(path, cell_line="MCF7")
+    with pytest.raises(ValueError, match="gene_info="):
+        ph.io.read_lincs(path, landmarks=True)
+    with pytest.raises(ValueError, match="matrix has '1'.*table has '13'"):
+        ph.io.read_lincs(path, gene_info=GENES.assign(pr_gene_id=[13, 12, 11]))
+
+
+def test_partial_overlap_is_reported(path):
+    with pytest.warns(UserWarning, match="1 of the 6 profiles.*'007'.*left out"):
+        assert ph.io.read_lincs(path, inst_info=WELLS[1:], cell_line="MCF7").n_obs == 4
+    with pytest.warns(UserWarning, match="1 profiles in `inst_info` are not in.*'g'"):
+        ph.io.read_lincs(path, inst_info=pd.concat([WELLS, WELLS[:1].assign(inst_id="g")]))
+
+
+def test_doubtful_cells_are_reported(path):
+    with pytest.warns(UserWarning, match="dates: '2-Sep'"):
+        ph.io.read_lincs(path, gene_info=GENES.assign(pr_gene_symbol=["2-Sep", "SEPT7", "MARCH1"]))
+    with pytest.warns(UserWarning, match="several doses"):
+        obs = ph.io.read_lincs(path, inst_info=WELLS.assign(pert_dose="1|2")).obs
+    assert obs["dose"].isna().all() and set(obs["dose_as_written"]) == {"1|2"}
+
+
+def test_gene_table_saved_as_floats(path, tmp_path):
+    GENES.astype({"pr_gene_id": float, "pr_is_lm": float}).to_csv(tmp_path / "genes.csv")
+    var = ph.io.read_lincs(path, gene_info=tmp_path / "genes.csv", landmarks=True).var
+    assert var["gene_id"].to_dict() == {"ESR1": "2", "3": "3"}
+    with pytest.raises(ValueError, match="marks landmarks with '#REF!'"):
+        ph.io.read_lincs(path, gene_info=GENES.assign(pr_is_lm=[1, 0, "#REF!"]))
+
+
+def test_scale(tmp_path):
+    assert ph.io.read_lincs(matrix(tmp_path, VALUES - 9)).uns["scale"] == "z-score"
+    bulk = ph.io.read_lincs(matrix(tmp_path, np.where(VALUES < 9, -666, VALUES)))
+    assert bulk.uns["scale"] == "log2" and np.isnan(bulk.X).sum() == 9
+    with pytest.warns(UserWarning, match="too large for log2"):
+        ph.io.read_lincs(matrix(tmp_path, 2**VALUES))
+
+
+def test_gaps_and_odd_columns_survive_storage(path, tmp_path):
+    odd = {"a/b": True, "_index": [1, "x", None, 2.5, "y"], "none": None}
+    wells = WELLS[1:].drop(columns="rna_well").assign(**odd)
+    with pytest.warns(UserWarning, match="are kept"), pytest.warns(UserWarning, match="1 of the 3 genes"):
+        bulk = ph.io.read_lincs(path, inst_info=wells, gene_info=GENES[1:])
+    assert bulk.shape == (6, 3) and bulk.obs.loc["007"].isna().all()
+    bulk.write_h5ad(tmp_path / "bulk.h5ad")
+    bulk.write_zarr(tmp_path / "bulk.zarr")
+    for back in (ad.read_h5ad(tmp_path / "bulk.h5ad"), ad.read_zarr(tmp_path / "bulk.zarr")):
+        assert back.obs.to_csv() == bulk.obs.to_csv() and back.var.to_csv() == bulk.var.to_csv()
+    ph.io.write_gctx(bulk, tmp_path / "again.gctx")
+    again = ph.io.read_lincs(tmp_path / "again.gctx")
+    assert again.obs[STANDARD].to_csv() == bulk.obs[STANDARD].to_csv() and again.var.to_csv() == bulk.var.to_csv()
+
+
+def test_real_level_3(real_data):
+    folder = real_data / "mcf7"
+    tables = {"inst_info": folder / "inst_info.txt", "gene_info": folder / "gene_info.txt"}
+    with pytest.warns(UserWarning, match="25 of the 12,328 genes"):
+        bulk = ph.io.read_lincs(folder / "level3.gctx", cell_line="MCF7", **tables)
+    assert bulk.shape == (131, 12328) and bulk.var_names.is_unique and bulk.var.loc["PSME1", "gene_id"] == "5720"
+    part = ph.io.read_lincs(folder / "level3.gctx", drugs="amoxicillin", landmarks=True, **tables)
+    assert part.obs["perturbation"].value_counts().to_dict() == {"DMSO": 59, "amoxicillin": 5} and part.n_vars == 978
+    np.testing.assert_array_equal(part.X, bulk[part.obs_names, part.var_names].X)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale"),
+    [
+        ("LJP005_A375_24H_X1_n377x978.gct", "log2"),
+        ("MUC.CP007_MCF7_24H_X1_QNORM_n192x500.gct", "log2"),
+        ("level3_lm_n5x978.gctx", "log2"),
+        ("test_n5x10.gct", "z-score"),
+        ("modzs_n25x50.gctx", "z-score"),
+    ],
+)
+def test_real_embedded_metadata(real_data, name, scale):
+    bulk = ph.io.read_lincs(real_data / "gct" / name, landmarks=True)
+    assert bulk.uns["scale"] == scale and list(bulk.obs)[:10] == STANDARD and bulk.obs["cell_line"].notna().all()
+    assert bulk.var_names.is_unique and bulk.var["gene_id"].dropna().str.fullmatch(r"\d+").all()
