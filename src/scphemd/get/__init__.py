@@ -1,7 +1,8 @@
 """Stored results, as objects of their own."""
 
+from ._accuracy import accuracy
 from ._archetype_makeup import archetype_makeup
 from ._markers import markers
 from ._specimens import specimens
 
-__all__ = ["archetype_makeup", "markers", "specimens"]
+__all__ = ["accuracy", "archetype_makeup", "markers", "specimens"]

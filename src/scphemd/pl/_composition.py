@@ -4,14 +4,17 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._storage import companion
 from .._storage.columns import as_categorical, column
+from ..get._accuracy import shares_with_gaps
 from ._colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
-from ._input import as_specimens
+from ._input import as_specimens, measured
 from ._layout import Panel, length_for
 from ._legends import add_legends
 from ._marks import MAX_SEPARATE_BARS, stacked_bars, top_strips
 from ._text import literal, name_specimens, name_ticks
+
+# About one for each pixel.
+_MAX_BARS = 1000
 
 
 def composition(
@@ -25,6 +28,8 @@ def composition(
     """Draw the share of each subtype as stacked bars, one for each specimen or for each group of specimens.
 
     Specimens keep their order. More than 60 are too many to look up by name, and follow the map's first component.
+    Of more than 1,000, each bar is the mean of a few neighbours, and without a map they follow their largest subtype.
+    A bulk sample whose deconvolution failed is left empty, and does not count towards its group.
 
     Parameters
     ----------
@@ -55,19 +60,20 @@ def composition(
     if groupby is not None and sort_by is not None:
         raise ValueError("Pass `groupby` for a bar per group or `sort_by` for a bar per specimen, but not both.")
     specimens = as_specimens(adata, key)
-    shares = companion.shares(specimens)
+    shares = shares_with_gaps(specimens)
     subtypes = by_subtype(specimens)
     strips = [] if sort_by is None else [by_column(specimens, sort_by, "sort_by")]
     if groupby is None:
-        order = _specimen_order(specimens, sort_by)
-        names, shares = list(specimens.obs_names[order]), shares[order]
+        order = _specimen_order(specimens, shares, sort_by)
+        names = list(specimens.obs_names[order])
+        order, shares = _merge_neighbors(order, np.nan_to_num(shares[order]))
     else:
         names, shares = _group_means(specimens, groupby, shares)
 
     panel = Panel(ax, (length_for(len(names), 0.25 if groupby is None else 0.7), 3.2))
     ax = panel.ax
     stacked_bars(ax, shares, subtypes.colors)
-    ax.set_ylabel("Share of cells" if groupby is None else "Mean share of cells")
+    ax.set_ylabel(f"{'Share' if groupby is None else 'Mean share'} of {measured(specimens)}")
     add_legends(ax, [*strips, subtypes])
     panel.fit()
     if groupby is None:
@@ -79,22 +85,35 @@ def composition(
     return panel.fit()
 
 
-def _specimen_order(specimens: AnnData, sort_by: str | None) -> np.ndarray:
+def _specimen_order(specimens: AnnData, shares: np.ndarray, sort_by: str | None) -> np.ndarray:
     keys = [np.arange(specimens.n_obs)]
     if specimens.n_obs > MAX_SEPARATE_BARS and "X_phemd" in specimens.obsm:
         # Read directly: even a map that is out of date, after selecting subtypes, gives a useful order.
         keys.append(np.asarray(specimens.obsm["X_phemd"])[:, 0])
+    elif specimens.n_obs > _MAX_BARS:
+        # Means of unlike neighbours would all look the same. NaN sorts last.
+        largest = shares.max(axis=1)
+        keys += [-largest, np.where(np.isnan(largest), np.nan, shares.argmax(axis=1))]
     if sort_by is not None:
         keys.append(sort_ranks(column(specimens, sort_by, "sort_by")))
     return np.lexsort(keys)
+
+
+def _merge_neighbors(order: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the middle specimen and the mean shares of each bar."""
+    edges = np.linspace(0, len(order), min(len(order), _MAX_BARS) + 1).round().astype(int)
+    return order[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(shares, edges[:-1]) / np.diff(edges)[:, None]
 
 
 def _group_means(specimens: AnnData, groupby: str, shares: np.ndarray) -> tuple[list[str], np.ndarray]:
     values = column(specimens, groupby, "groupby")
     labels = [*as_categorical(values).categories, MISSING_LABEL]
     ranks = sort_ranks(values)
-    present, sizes = np.unique(ranks, return_counts=True)
+    present, codes = np.unique(ranks, return_inverse=True)
+    sizes = np.bincount(codes[~np.isnan(shares).any(axis=1)], minlength=len(present))
+    sums = np.zeros((len(present), shares.shape[1]))
+    np.add.at(sums, codes, np.nan_to_num(shares))
     # Two lines keep a few labels level. Many are turned upright, and have room for one.
     separator = "\n" if len(present) <= 8 else " "
     names = [f"{labels[rank]}{separator}(n={size})" for rank, size in zip(present, sizes, strict=True)]
-    return names, np.array([shares[ranks == rank].mean(axis=0) for rank in present])
+    return names, sums / np.maximum(sizes, 1)[:, None]

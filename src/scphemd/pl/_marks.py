@@ -1,4 +1,4 @@
-"""Bars, heatmaps and annotation strips, with items at positions 0, 1, …."""
+"""Points, and bars, heatmaps and annotation strips with items at positions 0, 1, …."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +13,7 @@ from ._text import literal
 STRIP_DEPTH, STRIP_GAP = 0.13, 0.03
 # Beyond this, gaps between bars are under a pixel wide and show as stripes.
 MAX_SEPARATE_BARS = 60
+_MAX_VECTOR_POINTS = 5000
 
 
 def bars(ax: Axes, bottoms: np.ndarray, tops: np.ndarray, colors: np.ndarray, n_positions: int) -> None:
@@ -31,6 +32,16 @@ def stacked_bars(ax: Axes, shares: np.ndarray, colors: np.ndarray) -> None:
         bars(ax, 1 - top, 1 - top + share, color, len(shares))
     ax.set_ylim(0, 1)
     ax.tick_params(axis="y", labelsize="small")
+
+
+def points(ax: Axes, x: np.ndarray, y: np.ndarray, colors: np.ndarray) -> float:
+    """Draw points that grow smaller and fainter as they grow many, and return their radius in points."""
+    n_points = max(len(x), 1)
+    size, alpha = np.clip(6000 / n_points, 3, 30), np.clip(6000 / n_points, 0.25, 0.9)
+    ax.scatter(x, y, s=size, c=colors, alpha=alpha, linewidths=0, rasterized=len(x) > _MAX_VECTOR_POINTS)
+    ax.tick_params(labelsize="small")
+    ax.spines[["top", "right"]].set_visible(False)
+    return np.sqrt(size) / 2
 
 
 def heatmap(ax: Axes, values: np.ndarray, colormap: str | None = None) -> AxesImage:

@@ -12,7 +12,15 @@ from ._marks import heatmap, left_strip
 from ._text import name_ticks
 
 
-def draw_means(panel: Panel, means: np.ndarray, groups: Coloring, genes: Iterable[str], *, scale: bool) -> Axes:
+def draw_means(
+    panel: Panel,
+    means: np.ndarray,
+    groups: Coloring,
+    genes: Iterable[str],
+    *,
+    scale: bool,
+    optional_names: bool = False,
+) -> Axes:
     """Draw and name the matrix; `scale` takes each gene from 0 in its lowest group to 1 in its highest."""
     if scale:
         span = np.ptp(means, axis=0)
@@ -22,7 +30,7 @@ def draw_means(panel: Panel, means: np.ndarray, groups: Coloring, genes: Iterabl
     left_strip(ax, groups.colors)
     add_legends(ax, [Coloring("Scaled mean" if scale else "Mean", np.empty(0), scale=image)])
     panel.fit()
-    name_ticks(ax.xaxis, genes)
+    name_ticks(ax.xaxis, genes, optional=optional_names)
     panel.fit()  # Long marker names can take much of a panel's height.
     name_ticks(ax.yaxis, [name for name, _ in groups.entries])
     return panel.fit()

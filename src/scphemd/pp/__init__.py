@@ -2,6 +2,8 @@
 
 from ._arcsinh import arcsinh
 from ._harmony import harmony
+from ._mixtures import mixtures
+from ._pseudobulk import pseudobulk
 from ._recipe_premnas import recipe_premnas
 
-__all__ = ["arcsinh", "harmony", "recipe_premnas"]
+__all__ = ["arcsinh", "harmony", "mixtures", "pseudobulk", "recipe_premnas"]

@@ -1,0 +1,207 @@
+"""How close estimated fractions are to known ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._storage import companion
+from .._storage.columns import text_array
+from .._storage.matrix import dense, expression
+from .._storage.messages import listed, warn
+
+_SUMMARIES = ("mean", "pooled")
+_ROUNDING = 1e-6  # fractions may have been stored in single precision
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Samples × the truth's types. The bounds are NaN where the stored intervals do not apply."""
+
+    names: pd.Index
+    members: np.ndarray  # estimated labels × types: which were added up into which
+    true: np.ndarray
+    estimated: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def accuracy(
+    specimens: AnnData, truth: pd.DataFrame | None = None, *, types: Mapping[str, str] | pd.Series | None = None
+) -> pd.DataFrame:
+    """Score estimated fractions against known ones.
+
+    Estimates are added up into the truth's types, labels that match none are dropped, and each sample is rescaled
+    to 1 on both sides. With a warning, samples whose fit failed are left out, and a true type that nothing estimates
+    counts as 0.
+
+    Parameters
+    ----------
+    specimens
+        The result of :func:`~scphemd.tl.deconvolve`, or any AnnData of samples × types.
+    truth
+        Samples × types, matched by name. It must have every sample, and may have more. By default, the truth that
+        :func:`~scphemd.pp.mixtures` stored: shares of RNA if that is what was estimated, else of cells.
+    types
+        The truth's name for each estimated label. Labels that it leaves out keep their own.
+
+    Returns
+    -------
+    A row for each true type, then `"mean"` over those rows and `"pooled"` over all entries. A type that has one of
+    these two names becomes `"mean (type)"` or `"pooled (type)"`.
+
+    `r`
+        Pearson's correlation across samples. It is 0 for a constant estimate. If the truth itself is constant it is
+        NaN, and left out of the mean.
+    `rmse`, `bias`
+        The root mean square and the mean of estimate minus truth. Biases cancel over the types.
+    `coverage`
+        The share of true values inside their intervals. Intervals cannot be added up or rescaled, so it is NaN for a
+        type made of several labels, and throughout if a label was dropped.
+
+    Examples
+    --------
+    >>> import anndata as ad, pandas as pd, scphemd as ph
+    >>> truth = pd.DataFrame({"B": [0.1, 0.3, 0.5], "T": [0.9, 0.7, 0.5]}, index=["a", "b", "c"])
+    >>> specimens = ad.AnnData(truth + [0.1, -0.1])
+    >>> ph.get.accuracy(specimens, truth).loc["B"].round(2).to_dict()
+    {'r': 1.0, 'rmse': 0.1, 'bias': 0.1, 'coverage': nan}
+    """
+    return scores(compare(specimens, truth, types))
+
+
+def compare(specimens: AnnData, truth: pd.DataFrame | None, types: Mapping[str, str] | pd.Series | None) -> Comparison:
+    """Bring the estimates and the truth to the same samples, types and scale."""
+    shares = shares_with_gaps(specimens)
+    known = _stored_truth(specimens) if truth is None else _given_truth(truth, specimens.obs_names)
+    members = _members(specimens.var_names, known.columns, types)
+    fitted = ~np.isnan(shares).any(axis=1)
+    if not fitted.any():
+        raise ValueError("No sample has estimates to score. Check the bulk, and run `ph.tl.deconvolve` again.")
+    if not fitted.all():
+        warn(f"The samples {listed(specimens.obs_names[~fitted])} have no estimates, and are left out of the score.")
+
+    summed = shares[fitted] @ members
+    totals = summed.sum(axis=1, keepdims=True)
+    # A sample given wholly to dropped labels stays at 0: leaving it out would flatter the method.
+    estimated = summed / np.where(totals > 0, totals, 1)
+    bounds = np.full((2, *estimated.shape), np.nan)
+    if "lower" in specimens.layers and "upper" in specimens.layers and members.any(axis=1).all():
+        # After a selection of types, `X` no longer sums to 1, and has been rescaled too.
+        if np.allclose(dense(specimens.X)[fitted], shares[fitted], rtol=0, atol=_ROUNDING):
+            single = members.sum(axis=0) == 1
+            for bound, layer in zip(bounds, ("lower", "upper"), strict=True):
+                bound[:, single] = dense(specimens.layers[layer])[np.ix_(fitted, members.argmax(axis=0)[single])]
+    return Comparison(known.columns, members, known.to_numpy()[fitted], estimated, *bounds)
+
+
+def scores(comparison: Comparison) -> pd.DataFrame:
+    """Tabulate the scores of each type, their mean, and the scores of all entries together."""
+    entries = np.array([comparison.true, comparison.estimated, comparison.lower, comparison.upper])
+    rows = [_score(*entries[..., position]) for position in range(len(comparison.names))]
+    rows += [pd.DataFrame(rows).mean().to_dict(), _score(*entries.reshape(4, -1))]
+    names = list(comparison.names)
+    for summary in _SUMMARIES:
+        if summary in names:
+            label = summary
+            while label in names:
+                label += " (type)"
+            names[names.index(summary)] = label
+    return pd.DataFrame(rows, index=[*names, *_SUMMARIES])
+
+
+def _score(true: np.ndarray, estimated: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> dict[str, float]:
+    if np.ptp(true) < _ROUNDING:
+        r = np.nan
+    else:
+        r = 0.0 if np.ptp(estimated) < _ROUNDING else np.corrcoef(true, estimated)[0, 1]
+    covered = ((lower - _ROUNDING <= true) & (true <= upper + _ROUNDING))[~np.isnan(lower + upper)]
+    return {
+        "r": r,
+        "rmse": np.sqrt(np.mean((estimated - true) ** 2)),
+        "bias": np.mean(estimated - true),
+        "coverage": covered.mean() if len(covered) else np.nan,
+    }
+
+
+def _stored_truth(specimens: AnnData) -> pd.DataFrame:
+    slot = "true_rna_fractions" if is_rna_share(specimens) else "true_fractions"
+    if slot not in specimens.obsm or "true_groups" not in specimens.uns:
+        raise KeyError(
+            f"These specimens lack `.obsm[{slot!r}]` or `.uns['true_groups']`, which come from `ph.pp.mixtures`. "
+            "Pass `truth`, a DataFrame of samples × types."
+        )
+    table = pd.DataFrame(np.asarray(specimens.obsm[slot]), columns=text_array(specimens.uns["true_groups"]))
+    return fraction_table(table, f".obsm[{slot!r}]")
+
+
+def _given_truth(truth: pd.DataFrame, samples: pd.Index) -> pd.DataFrame:
+    if isinstance(truth, pd.DataFrame):
+        truth = truth.rename(index=str, columns=str)
+        if len(missing := samples[~samples.isin(truth.index)]):
+            remedy = "Transpose it" if missing.isin(truth.columns).all() else "Index it by sample, or leave those out"
+            raise KeyError(
+                f"`truth` has no row for the samples {listed(missing)}; its rows are {listed(truth.index)}. {remedy}."
+            )
+        truth = truth[truth.index.isin(samples)]
+    return fraction_table(truth, "truth").loc[samples]
+
+
+def _members(labels: pd.Index, names: pd.Index, types: Mapping[str, str] | pd.Series | None) -> np.ndarray:
+    if not isinstance(types, Mapping | pd.Series | None):
+        raise TypeError(
+            f"`types` must be a dict or a Series from estimated labels to the truth's, not a {type(types).__name__}."
+        )
+    renamed = {} if types is None else {str(label): str(name) for label, name in types.items()}
+    members = names.get_indexer([renamed.get(label, label) for label in labels])[:, None] == np.arange(len(names))
+    if not members.any():
+        raise ValueError(
+            f"None of the estimated labels {listed(labels)} matches the true types {listed(names)}. "
+            "Map the first to the second with `types`."
+        )
+    if len(absent := names[~members.any(axis=0)]):
+        warn(
+            f"No estimated label matches the true types {listed(absent)}, which count as estimates of 0. "
+            "Map labels to them with `types`, or drop them from `truth`."
+        )
+    return members
+
+
+def is_rna_share(specimens: AnnData) -> bool:
+    """Say whether `X` holds shares of RNA rather than of cells."""
+    return specimens.uns.get("deconvolution", {}).get("share") == "rna"
+
+
+def shares_with_gaps(specimens: AnnData) -> np.ndarray:
+    """Return `X` with rows that sum to 1, or that are NaN for the samples whose deconvolution failed."""
+    if not isinstance(specimens, AnnData) or "deconvolution" not in specimens.uns:
+        return companion.shares(specimens)
+    fitted = ~np.isnan(dense(expression(specimens).read(slice(None)))).all(axis=1)
+    shares = np.full(specimens.shape, np.nan)
+    shares[fitted] = companion.shares(specimens[fitted])
+    return shares
+
+
+def fraction_table(table: pd.DataFrame, argument: str) -> pd.DataFrame:
+    """Validate samples × types, and return it with text labels and rows that sum to 1."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"`{argument}` must be a DataFrame of samples × types, not a {type(table).__name__}.")
+    if table.empty:
+        raise ValueError(f"`{argument}` is empty. Give it a row for each sample and a column for each type.")
+    table = table.rename(index=str, columns=str)
+    for names in (table.index, table.columns):
+        if names.has_duplicates:
+            raise ValueError(f"`{argument}` repeats {listed(names[names.duplicated()].unique())}. Keep one of each.")
+    if text := [name for name in table.columns if not pd.api.types.is_numeric_dtype(table[name])]:
+        raise ValueError(
+            f"The columns {listed(text)} of `{argument}` are not numbers. Drop them, or make them the index."
+        )
+    values = table.to_numpy(dtype=float, na_value=np.nan)
+    if (invalid := ~(np.isfinite(values) & (values >= 0)).all(axis=1) | ~values.any(axis=1)).any():
+        raise ValueError(
+            f"`{argument}` is negative, missing or all zero in the rows {listed(table.index[invalid])}. "
+            "Correct or remove them."
+        )
+    return pd.DataFrame(values / values.sum(axis=1, keepdims=True), table.index, table.columns)
