@@ -16,7 +16,6 @@ _LARGEST_GAP = 1e-8
 _LARGEST_IMBALANCE = 1e-5
 _SMALLEST_PIVOT = 1e-15
 _MAX_ITERATIONS = 200
-_UNEQUAL_STEP_ITERATIONS = 40
 _STEP_SHARE = 0.995
 
 # Sums may be reordered, so that they vectorise.
@@ -71,11 +70,11 @@ def _solve(design: np.ndarray, n_types: int, target: np.ndarray, nus: np.ndarray
         for axis in range(n_types):
             current[axis] = start[axis]
         for edge in range(n_edges):
-            beyond = (residual[edge] if edge < n_genes else -residual[edge - n_genes]) - 2.0 * (1.0 - nu) * spread
+            beyond = (residual[edge] if edge < n_genes else -residual[edge - n_genes]) - (1.0 - nu) * spread
             dual[edge], room[edge] = nu / 2, 1.0 - nu / 2
             margin[edge], excess[edge] = max(-beyond, 0.0) + spread, max(beyond, 0.0) + spread
 
-        for iteration in range(_MAX_ITERATIONS):
+        for _ in range(_MAX_ITERATIONS):
             gap = _dot(dual, margin) + _dot(room, excess)
             if gap < _LARGEST_GAP:
                 _imbalance(design, dual, current, nu, per_gene, step)
@@ -98,14 +97,13 @@ def _solve(design: np.ndarray, n_types: int, target: np.ndarray, nus: np.ndarray
                     dual_step[edge] = pull[edge] - dual[edge] + stiffness[edge] * shift[edge]
                 _slack_step(margin, margin_aim, inverse_dual, dual_step, 1.0, margin_step)
                 _slack_step(excess, excess_aim, inverse_room, dual_step, -1.0, excess_step)
-                dual_length = _longest_dual_step(inverse_dual, inverse_room, dual_step)
-                primal_length = _longest_primal_step(margin, excess, margin_step, excess_step)
-                # Unequal steps are faster, but on a quadratic objective only equal ones are sure to restore balance.
-                if iteration >= _UNEQUAL_STEP_ITERATIONS:
-                    primal_length = dual_length = min(primal_length, dual_length)
+                length = min(
+                    _longest_dual_step(inverse_dual, inverse_room, dual_step),
+                    _longest_primal_step(margin, excess, margin_step, excess_step),
+                )
                 if not correcting:
-                    reachable = _product_after(dual, dual_step, dual_length, margin, margin_step, primal_length)
-                    reachable += _product_after(room, dual_step, -dual_length, excess, excess_step, primal_length)
+                    reachable = _product_after(dual, dual_step, length, margin, margin_step, length)
+                    reachable += _product_after(room, dual_step, -length, excess, excess_step, length)
                     # Aiming far below the tolerance would only cost digits.
                     aim = max(gap * (reachable / gap) ** 3, _LARGEST_GAP / 10) / (2 * n_edges)
                     _aim(aim, dual_step, margin_step, -1.0, inverse_dual, margin_aim)
@@ -113,11 +111,11 @@ def _solve(design: np.ndarray, n_types: int, target: np.ndarray, nus: np.ndarray
 
             if not np.isfinite(_dot(step, step)):
                 break
-            _advance(dual, dual_step, dual_length)
-            _advance(room, dual_step, -dual_length)
-            _advance(margin, margin_step, primal_length)
-            _advance(excess, excess_step, primal_length)
-            _advance(current, step, primal_length)
+            _advance(dual, dual_step, length)
+            _advance(room, dual_step, -length)
+            _advance(margin, margin_step, length)
+            _advance(excess, excess_step, length)
+            _advance(current, step, length)
     return weights, converged
 
 
