@@ -38,12 +38,16 @@ def marker_fit(
 
         certainty = precision(errors, shares[row], fitted)
         weights = seen * gene_weights * (certainty if power == 0 else (fitted / fitted.mean()) ** power)
-        noise = (certainty[seen] * (found - expected) ** 2).sum() / (seen.sum() - n_types)
+        squares = np.zeros(len(seen))
+        squares[seen] = (found - expected) ** 2 * seen.sum() / (seen.sum() - n_types)
+        # A gene's own residual is too small where it rules the fit, and the common level where it is an outlier.
+        noise = np.maximum(squares, (certainty * squares).sum() / seen.sum() / certainty)
         bread = normal_equations(signature, weights / fitted**2, fitted)[0]
-        meat = normal_equations(signature, noise * weights**2 / (certainty * fitted**2), fitted)[0]
-        inverse = np.linalg.inv(bread + 1e-10 * np.trace(bread) * np.eye(n_types))
-        # A loss like the absolute value's is less efficient than least squares.
-        covariances[row] = inverse @ meat @ inverse * (np.pi / 2 if power == 1 else 1.0)
+        meat = normal_equations(signature, noise * weights**2 / fitted**2, fitted)[0]
+        # With a ridge on both, identical types get a huge variance instead of none.
+        ridge = 1e-10 * np.eye(n_types)
+        inverse = np.linalg.inv(bread + np.trace(bread) * ridge)
+        covariances[row] = inverse @ (meat + np.trace(meat) * ridge) @ inverse
     return statistics, covariances
 
 
@@ -60,7 +64,7 @@ def _on_scale_of(profile: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 def unexplained_share(signature: np.ndarray, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return the share of each profile's RNA that lies far above the fit, less what lies as far below.
 
-    Far is three standard deviations of the residuals, so a noisier platform hides more.
+    Far is four standard deviations of the residuals, so a noisier platform hides more.
     """
     result = np.full(len(profiles), np.nan)
     for row, profile in enumerate(profiles):
@@ -71,7 +75,8 @@ def unexplained_share(signature: np.ndarray, profiles: np.ndarray, shares: np.nd
         stride = len(profile) // 2000 + 1
         ratios = observed[::stride] / fitted[::stride]
         ratios = ratios[np.isfinite(ratios) & (fitted[::stride] >= min(2 * PSEUDOCOUNT, fitted.mean()))]
-        fold = max(MIN_FOLD, np.exp(3 * 1.4826 * np.median(np.abs(np.log(ratios))))) if len(ratios) else np.inf
+        spread = 1.4826 * np.median(np.abs(np.log(ratios))) if len(ratios) else np.inf
+        fold = max(MIN_FOLD, np.exp(4 * spread))
         excess, total = 0.0, 1e-300
         for found, expected in zip(observed, fitted):  # noqa: B905 (numba has no `strict`)
             if found > fold * expected or expected > fold * found:

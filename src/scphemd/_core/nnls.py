@@ -17,7 +17,7 @@ def solve_nonnegative(gram: np.ndarray, target: np.ndarray, start: np.ndarray) -
         for column in np.flatnonzero(trial < 0):
             reach = solution[column] / (solution[column] - trial[column])
             if reach < step:
-                step, blocking = reach, column
+                step, blocking = reach, int(column)
         solution = np.maximum(solution + step * (trial - solution), 0)
         if blocking >= 0:
             solution[blocking], free[blocking] = 0, False

@@ -69,6 +69,7 @@ class Profiles:
         if self.scale == "log2":
             # Only log2(x + 1) has its floor at exactly 0.
             values = np.exp2(values) - (np.fmin.reduce(values, axis=1, keepdims=True) == 0)
+        values = values.clip(0)
         starts, genes = self.summing.indptr, self.summing.indices
         picked = values.take(genes, axis=1)
         return picked if len(genes) == len(starts) - 1 else np.add.reduceat(picked, starts[:-1], axis=1)
@@ -87,7 +88,11 @@ class Profiles:
         if self.scale == "log2":
             refuse(highest > 2 * MAX_LOG2, "are too large to be log2 values. Pass `scale='linear'`.")
             return
-        refuse(lowest < 0, "have negative values, so they are not linear. If they are log2, pass `scale='log2'`.")
+        # Batch correction leaves faint genes a little below 0, in values that are plainly linear.
+        refuse(
+            (lowest < 0) & ((highest <= MAX_LOG2) | (highest < -100 * lowest)),
+            "have negative values, so they are not linear. If they are log2, pass `scale='log2'`.",
+        )
         if self.scale is None or values.shape[1] >= 100:
             refuse(looks_logged(values), "look log-transformed. If they are log2, pass `scale='log2'`; else undo it.")
 

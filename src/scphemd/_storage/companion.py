@@ -191,3 +191,8 @@ def linkage(specimens: AnnData) -> np.ndarray:
             "computed. Run `ph.tl.specimen_groups(specimens)` again."
         )
     return np.asarray(record["linkage"])
+
+
+def is_rna_share(specimens: AnnData) -> bool:
+    """Say whether `X` holds shares of RNA rather than of cells."""
+    return specimens.uns.get("deconvolution", {}).get("share") == "rna"

@@ -3,6 +3,7 @@
 from ._accuracy import accuracy
 from ._archetype_makeup import archetype_makeup
 from ._markers import markers
+from ._signature import signature
 from ._specimens import specimens
 
-__all__ = ["accuracy", "archetype_makeup", "markers", "specimens"]
+__all__ = ["accuracy", "archetype_makeup", "markers", "signature", "specimens"]

@@ -9,7 +9,9 @@ from anndata import AnnData
 
 from .._storage import companion
 from .._storage.columns import text_array
-from .._storage.matrix import dense, expression
+from .._storage.companion import is_rna_share
+from .._storage.fractions import fraction_table
+from .._storage.matrix import dense
 from .._storage.messages import listed, warn
 
 _SUMMARIES = ("mean", "pooled")
@@ -74,7 +76,7 @@ def accuracy(
 
 def compare(specimens: AnnData, truth: pd.DataFrame | None, types: Mapping[str, str] | pd.Series | None) -> Comparison:
     """Bring the estimates and the truth to the same samples, types and scale."""
-    shares = shares_with_gaps(specimens)
+    shares = companion.shares(specimens, allow_failed=True)
     known = _stored_truth(specimens) if truth is None else _given_truth(truth, specimens.obs_names)
     members = _members(specimens.var_names, known.columns, types)
     fitted = ~np.isnan(shares).any(axis=1)
@@ -167,41 +169,3 @@ def _members(labels: pd.Index, names: pd.Index, types: Mapping[str, str] | pd.Se
             "Map labels to them with `types`, or drop them from `truth`."
         )
     return members
-
-
-def is_rna_share(specimens: AnnData) -> bool:
-    """Say whether `X` holds shares of RNA rather than of cells."""
-    return specimens.uns.get("deconvolution", {}).get("share") == "rna"
-
-
-def shares_with_gaps(specimens: AnnData) -> np.ndarray:
-    """Return `X` with rows that sum to 1, or that are NaN for the samples whose deconvolution failed."""
-    if not isinstance(specimens, AnnData) or "deconvolution" not in specimens.uns:
-        return companion.shares(specimens)
-    fitted = ~np.isnan(dense(expression(specimens).read(slice(None)))).all(axis=1)
-    shares = np.full(specimens.shape, np.nan)
-    shares[fitted] = companion.shares(specimens[fitted])
-    return shares
-
-
-def fraction_table(table: pd.DataFrame, argument: str) -> pd.DataFrame:
-    """Validate samples × types, and return it with text labels and rows that sum to 1."""
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"`{argument}` must be a DataFrame of samples × types, not a {type(table).__name__}.")
-    if table.empty:
-        raise ValueError(f"`{argument}` is empty. Give it a row for each sample and a column for each type.")
-    table = table.rename(index=str, columns=str)
-    for names in (table.index, table.columns):
-        if names.has_duplicates:
-            raise ValueError(f"`{argument}` repeats {listed(names[names.duplicated()].unique())}. Keep one of each.")
-    if text := [name for name in table.columns if not pd.api.types.is_numeric_dtype(table[name])]:
-        raise ValueError(
-            f"The columns {listed(text)} of `{argument}` are not numbers. Drop them, or make them the index."
-        )
-    values = table.to_numpy(dtype=float, na_value=np.nan)
-    if (invalid := ~(np.isfinite(values) & (values >= 0)).all(axis=1) | ~values.any(axis=1)).any():
-        raise ValueError(
-            f"`{argument}` is negative, missing or all zero in the rows {listed(table.index[invalid])}. "
-            "Correct or remove them."
-        )
-    return pd.DataFrame(values / values.sum(axis=1, keepdims=True), table.index, table.columns)

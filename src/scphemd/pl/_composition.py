@@ -4,8 +4,8 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._storage import companion
 from .._storage.columns import as_categorical, column
-from ..get._accuracy import shares_with_gaps
 from ._colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
 from ._input import as_specimens, measured
 from ._layout import Panel, length_for
@@ -60,7 +60,7 @@ def composition(
     if groupby is not None and sort_by is not None:
         raise ValueError("Pass `groupby` for a bar per group or `sort_by` for a bar per specimen, but not both.")
     specimens = as_specimens(adata, key)
-    shares = shares_with_gaps(specimens)
+    shares = companion.shares(specimens, allow_failed=True)
     subtypes = by_subtype(specimens)
     strips = [] if sort_by is None else [by_column(specimens, sort_by, "sort_by")]
     if groupby is None:

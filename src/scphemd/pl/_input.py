@@ -4,9 +4,9 @@ from anndata import AnnData
 
 from .. import get
 from .._storage import companion
+from .._storage.companion import is_rna_share
 from .._storage.messages import listed
 from .._storage.results import Record
-from ..get._accuracy import is_rna_share
 
 GROUP = "phemd_group"
 

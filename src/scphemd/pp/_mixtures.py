@@ -9,9 +9,9 @@ from scipy import sparse
 
 from .._core.grouped import group_sums
 from .._storage.columns import Labels, text_array
+from .._storage.fractions import fraction_table
 from .._storage.messages import check_count, listed
 from .._storage.results import plain
-from ..get._accuracy import fraction_table
 from ._pseudobulk import add_cells, grouped_counts
 
 

@@ -24,8 +24,9 @@ from ._entropy import entropy
 from ._markers import N_SPECIFIC, Markers, build_model
 
 BLOCK_SIZE = 64
+_TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
 MIN_FIT_R = 0.5
-MAX_UNEXPLAINED = 0.02
+MAX_UNEXPLAINED = 0.005
 
 
 def deconvolve(
@@ -128,8 +129,13 @@ def deconvolve(
     specimens = _companion(bulk, signature, model, results)
     if content is not None:
         specimens.var["rna_content"] = content
-    params = {"method": method, "correction": correction, "scale": profiles.scale or "linear", "layer": layer}
-    params |= {"markers": markers, "n_markers": n_markers, "n_permutations": n_permutations, "key": key, "rng": rng}  # type: ignore[dict-item]
+    params: dict[str, object] = {
+        "method": method,
+        "correction": correction,
+        "scale": profiles.scale or "linear",
+        "layer": layer,
+    }
+    params |= {"markers": markers, "n_markers": n_markers, "n_permutations": n_permutations, "key": key, "rng": rng}
     record = {
         "params": plain(params),
         "share": share,
@@ -179,15 +185,14 @@ def _corrected(
     genes: SharedGenes,
     rng: np.random.Generator,
 ) -> Model:
-    real = reduce(add, map_blocks(lambda rows: Moments.of(model.logs(profiles.read(rows))), blocks, "platform"))
+    real = reduce(add, map_blocks(lambda rows: Moments.of(model.marker_logs(profiles.read(rows))), blocks, "platform"))
     if real.count.max() < 3:
         raise ValueError(f"`correction={correction!r}` learns from the samples, and needs 3 or more. Leave it out.")
     if correction == "b_mode":
         rebuilt = map_blocks(lambda rows: rebuilt_moments(model, profiles.read(rows)), blocks, "first fit")
         return b_mode(model, real, reduce(add, rebuilt))
-    if signature.n_cells is None:
-        return s_mode(model, real, np.zeros_like(model.signature), np.ones(len(signature.names)), rng)
-    return s_mode(model, real, (genes.reference @ signature.statistics["variance"]).T, signature.n_cells, rng)
+    variances = signature.statistics.get("variance", 0 * signature.statistics["mean"])
+    return s_mode(model, real, (genes.reference @ variances)[model.markers].T, rng)
 
 
 def _pvalues(
@@ -223,9 +228,6 @@ def _companion(bulk: AnnData, signature: Signature, model: Model, results: dict[
     specimens.uns.update({name: deepcopy(bulk.uns[name]) for name in kept if name in bulk.uns})
     entropy(specimens)
     return specimens
-
-
-_TRUTH = ("true_fractions", "true_rna_fractions")
 
 
 def _warn_if_doubtful(specimens: AnnData) -> None:

@@ -50,7 +50,8 @@ def build_model(
         raise ValueError(f"{listed(signature.names[silent])} express none of the markers. Pass more genes.")
     errors = shared.get("error", np.zeros_like(profiles))[chosen]
     used = weights[chosen] if method == "robust" else np.ones(len(chosen))
-    return Model(method, np.ascontiguousarray(profiles.T), chosen, used, np.ascontiguousarray(errors.T), content)
+    n_cells = np.full(len(content), np.inf) if signature.n_cells is None else signature.n_cells
+    return Model(method, profiles.T.copy(), chosen, used, errors.T.copy(), content, n_cells)
 
 
 def _named(names: np.ndarray, wanted: pd.Index) -> np.ndarray:
