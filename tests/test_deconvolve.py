@@ -225,3 +225,31 @@ def test_mcf7(real_data):
     wells = ph.tl.deconvolve(bulk, table)
     np.testing.assert_allclose(wells.X.sum(axis=1), np.ones(131))
     assert (wells.obs["perturbation"] == "DMSO").sum() == 59
+
+
+def test_row_numbers_are_not_gene_names(cells, bulk, clean):
+    cells, other = cells.copy(), ad.AnnData(bulk.iloc[:, ::-1].assign(extra=1.0))
+    for adata in (cells, other):
+        adata.var["symbol"] = adata.var_names
+        adata.var_names = np.arange(adata.n_vars).astype(str)
+    np.testing.assert_array_equal(ph.tl.deconvolve(other, cells).X, clean.X)
+
+
+def test_shares_are_of_rna_whatever_the_unit_of_the_reference(cells, bulk):
+    table = pd.DataFrame(np.random.default_rng(0).lognormal(3, 1.5, (6000, 2)), columns=["a", "b"]).add_prefix(
+        "g", axis=0
+    )
+    table /= table.sum() / [1e4, 4e4]
+    assert ph.tl.deconvolve(table.sum(axis=1).to_frame("half").T, table).X[0, 1] == pytest.approx(0.8, abs=1e-4)
+    counts = cells.to_df()
+    normalised = ad.AnnData((1e6 * counts.div(counts.sum(axis=1), axis=0)).round(), obs=cells.obs)
+    ph.tl.signature(normalised, GROUPS)
+    assert ph.tl.deconvolve(bulk, normalised).uns["deconvolution"]["share"] == "rna"
+
+
+def test_logs_of_small_values_are_refused(cells, bulk):
+    with pytest.raises(ValueError, match="look log-transformed"):
+        ph.tl.deconvolve(np.log1p(bulk / bulk.sum(axis=1).mean() * 300), cells)
+    logged = ad.AnnData(np.log2(1 + cells.to_df()), obs=cells.obs, uns={"log1p": {"base": 2}})
+    with pytest.raises(ValueError, match="records base 2"):
+        ph.tl.signature(logged, GROUPS, scale="log1p")

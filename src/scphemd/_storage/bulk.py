@@ -49,7 +49,7 @@ def looks_logged(profiles: np.ndarray) -> np.ndarray:
     for row in np.flatnonzero(logged):
         positive = profiles[row][profiles[row] > 0]
         nearly_empty = (positive == 1).mean() > 0.5  # a failed library of counts
-        logged[row] = highest[row] < 15 * positive.mean() and not nearly_empty
+        logged[row] = highest[row] < 50 * positive.mean() and not nearly_empty
     return logged
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .columns import text_array
-from .matrix import dense, expression
+from .matrix import dense, expression, is_counts
 from .messages import listed
 from .results import fingerprint, is_record
 
@@ -196,3 +196,24 @@ def linkage(specimens: AnnData) -> np.ndarray:
 def is_rna_share(specimens: AnnData) -> bool:
     """Say whether `X` holds shares of RNA rather than of cells."""
     return specimens.uns.get("deconvolution", {}).get("share") == "rna"
+
+
+def cell_counts(specimens: AnnData) -> np.ndarray | None:
+    """Return the number of cells behind each specimen, or None for bulk and for shares of unknown origin."""
+    if "deconvolution" in specimens.uns:
+        return None
+    if "state_counts" in specimens.obsm and "states" in specimens.uns:
+        kept = pd.Index(text_array(specimens.uns["states"]["subtype"])).isin(fitted_names(specimens))
+        return np.asarray(specimens.obsm["state_counts"], dtype=np.float64)[:, kept].sum(axis=1)
+    masses = dense(expression(specimens).read(slice(None)))
+    totals = masses.sum(axis=1)
+    if is_counts(masses) and totals.max() > 1:
+        return totals
+    if "n_cells" not in specimens.obs.columns:
+        return None
+    n_cells = pd.to_numeric(specimens.obs["n_cells"], errors="coerce").to_numpy(dtype=float)
+    if (invalid := ~(n_cells >= 1)).any():
+        raise ValueError(
+            f"`obs['n_cells']` is no count for {listed(specimens.obs_names[invalid])}. Correct or drop it."
+        )
+    return np.maximum(np.rint(n_cells * totals), 1) if totals.max() <= 1 + 1e-6 else n_cells

@@ -36,8 +36,17 @@ def best_names(var: pd.DataFrame, score: Callable[[pd.Index], int]) -> pd.Index:
 
 def closest_names(var: pd.DataFrame, other: pd.DataFrame) -> tuple[tuple[str, pd.Index], tuple[str, pd.Index]]:
     """Return the pair of name columns, one of each table, with the most genes in common; the indexes win a tie."""
-    left, right = ([(source, comparable(names)) for source, names in name_columns(table)] for table in (var, other))
+    left, right = (
+        [(source, comparable(names)) for source, names in _without_numbering(table)] for table in (var, other)
+    )
     return max(product(left, right), key=lambda pair: len(set(pair[0][1].tolist()).intersection(pair[1][1].tolist())))
+
+
+def _without_numbering(var: pd.DataFrame) -> list[tuple[str, pd.Index]]:
+    """Leave out columns that only number the rows, unless there is nothing else: any two such would match."""
+    columns = list(name_columns(var))
+    numberings = [pd.RangeIndex(start, start + len(var)).astype(str) for start in (0, 1)]
+    return [pair for pair in columns if not any(map(pair[1].equals, numberings))] or columns
 
 
 def numbered(names: pd.Index) -> pd.MultiIndex:
@@ -81,7 +90,9 @@ def share_genes(reference: pd.DataFrame, other: pd.DataFrame, argument: str, min
         written[1][written[0] != written[1]],
     )
     notes = [f"repeated genes were summed ({listed(summed, 3)})"] * bool(len(summed))
-    notes += [f"genes were matched despite letter case or version ({listed(respelled, 3)})"] * bool(len(respelled))
+    notes += [f"genes were matched despite letter case or version ({listed(respelled, 3)}); check the species"] * bool(
+        len(respelled)
+    )
     if notes:
         warn(f"Between `{argument}` and the reference, {' and '.join(notes)}.")
     report = {"n_shared": len(shared), "n_summed": len(summed), "n_respelled": len(respelled)}

@@ -8,11 +8,12 @@ from anndata import AnnData
 
 from .bulk import looks_logged, numeric_table
 from .columns import labels, text_array
-from .messages import listed
+from .messages import listed, warn
 from .results import Slot, partition_fingerprint, read_record, require_same_cells
 
 STATISTICS = ("mean", "variance", "error", "log", "wilcoxon")
 TYPICAL_N_GENES = 12_000
+MIN_WHOLE_TRANSCRIPTOME = 5_000
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,13 @@ def _from_table(table: pd.DataFrame) -> Signature:
         )
     if (empty := ~values.any(axis=0)).any():
         raise ValueError(f"`reference` is all zero for {listed(names[empty])}. Remove those types.")
-    if len(values) >= 100 and looks_logged(values.T).all():
-        raise ValueError("`reference` looks log-transformed. Pass linear expression, such as `2**reference - 1`.")
+    if looks_logged(values.T).all():
+        message = "`reference` looks log-transformed. Pass linear expression, such as `2**reference - 1`."
+        if len(values) >= 100:
+            raise ValueError(message)
+        warn(message)  # a few genes may all be faint
+    if len(values) >= MIN_WHOLE_TRANSCRIPTOME:
+        values = values / values.sum(axis=0)
     # One factor for the whole table, which may hold only some of the genes.
     total = 1e6 * min(1, len(values) / TYPICAL_N_GENES)
     var = pd.DataFrame(index=text_array(table.index))

@@ -2,6 +2,7 @@
 
 from ._archetypes import archetypes
 from ._assign import assign
+from ._cocktail import cocktail
 from ._deconvolve import deconvolve
 from ._embed_cells import draw_cells, embed_cells
 from ._emd import emd
@@ -16,10 +17,12 @@ from ._specimen_map import specimen_map
 from ._stability import stability
 from ._subpopulations import subpopulations
 from ._subtypes import subtypes
+from ._susceptibility import susceptibility
 
 __all__ = [
     "archetypes",
     "assign",
+    "cocktail",
     "deconvolve",
     "draw_cells",
     "embed_cells",
@@ -35,4 +38,5 @@ __all__ = [
     "stability",
     "subpopulations",
     "subtypes",
+    "susceptibility",
 ]

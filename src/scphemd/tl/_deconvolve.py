@@ -55,7 +55,8 @@ def deconvolve(
     bulk
         Samples × genes. Genes are matched by name, through any column of `var`. NaN leaves a gene out of one sample.
     reference
-        Cells on which :func:`signature` has run, or a table of linear expression, genes × types.
+        Cells on which :func:`signature` has run, or a table of linear expression, genes × types. The columns of a
+        table of under 5,000 genes must be in proportion to each type's RNA, as counts per million are.
     method
         `"robust"`; `"nusvr"`, the ν-SVR of CIBERSORT (Newman et al. 2015), on which Stanford has filed patents
         (WO2016118860A1, WO2019018684A1); or `"nnls"`.
@@ -212,7 +213,13 @@ def _pvalues(
 
 def _companion(bulk: AnnData, signature: Signature, model: Model, results: dict[str, np.ndarray]) -> AnnData:
     fractions, limits = results.pop("fractions"), {name: results.pop(name) for name in ("lower", "upper")}
-    obs = bulk.obs.rename(columns={name: f"{name}_of_bulk" for name in [*results, "entropy"]}).assign(**results)
+    obs = bulk.obs.copy()
+    for name in obs.columns.intersection([*results, "entropy"]):
+        free = f"{name}_of_bulk"
+        while free in obs.columns:
+            free += "_"
+        obs = obs.rename(columns={name: free})
+    obs = obs.assign(**results)
     twins = inseparable_pairs(model.design.T)
     var = pd.DataFrame(index=signature.names)
     var["inseparable_from"] = pd.Categorical.from_codes(
@@ -238,7 +245,7 @@ def _warn_if_doubtful(specimens: AnnData) -> None:
     if (poor & ~failed).any():
         notes.append(
             f"{(poor & ~failed).sum():,} of {len(poor):,} samples fit poorly (`obs['poor_fit']`): they hold cells that "
-            "the reference lacks, or their platform differs strongly."
+            "the reference lacks, or a treatment or the platform has changed their genes."
         )
     if len(twins := specimens.var_names[specimens.var["inseparable_from"].notna()]):
         notes.append(f"{listed(text_array(twins))} are inseparable on these genes. Use only their sum, or merge them.")

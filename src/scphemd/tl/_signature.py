@@ -109,10 +109,10 @@ def signature(
         raise ValueError(f"The cells of {listed(groups.names[empty])} have no counts. Leave them out with `mask_obs`.")
     scaled, totals = per_million(sparse.vstack(sample, format="csr"))
     statistics = {**summarise(sums), "wilcoxon": wilcoxon_scores(scaled, groups.codes[ranked], shape[1])}
-    _warn_of_thin_groups(adata, groupby, groups.names, sums.n_cells, donor_key)
+    _warn_if_doubtful(adata, groupby, groups.names, sums.n_cells, donor_key)
 
-    # Normalised cells have one total, or nearly so if genes were dropped since.
-    has_depth = scale is None and (is_counts(sample[0]) or totals.std() > 0.1 * totals.mean())
+    # Normalised cells are fractional or, if rounded, have one total.
+    has_depth = scale is None and is_counts(sample[0]) and totals.std() > 0.02 * totals.mean()
     params = {"groupby": groupby, "layer": layer, "mask_obs": mask_obs, "donor_key": donor_key, "scale": scale}
     record = {
         "params": plain({**params, "rng": rng}),
@@ -143,6 +143,9 @@ def _source(adata: AnnData, layer: str | None, scale: str | None) -> Matrix:
             "`.X` does not hold counts, and averaging logs gives a wrong signature. Name the counts with `layer`, or "
             "pass `scale='linear'`, `'log1p'` or `'log2'`."
         )
+    if layer is None and scale in ("log1p", "log2") and "log1p" in adata.uns:
+        if (base := adata.uns["log1p"].get("base")) not in {"log1p": (None, np.e), "log2": (2,)}[scale]:
+            raise ValueError(f"`.uns['log1p']` records base {base or 'e'}, not `scale={scale!r}`. Correct `scale`.")
     return matrix
 
 
@@ -162,10 +165,12 @@ def _ranked_cells(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (codes >= 0) & (rng.random(len(codes)) < chances[codes])
 
 
-def _warn_of_thin_groups(
+def _warn_if_doubtful(
     adata: AnnData, groupby: str, names: np.ndarray, sizes: np.ndarray, donor_key: str | None
 ) -> None:
     notes = []
+    if "highly_variable" in adata.var.columns and adata.var["highly_variable"].all():
+        notes.append("The cells have only their variable genes, which distorts shares of RNA. Pass all genes.")
     if lost := sorted(set(map(str, adata.obs[groupby].dropna().unique())) - set(names)):
         notes.append(f"`mask_obs` leaves no cell of {listed(lost)}, so the signature lacks them.")
     if (small := sizes.sum(axis=0) < MIN_CELLS).any():
