@@ -204,3 +204,37 @@ def test_fdi6_kills_cluster_6(real_data):
     wells = ph.tl.deconvolve(bulk.T, table, method="nusvr", n_permutations=0)
     wells.obs = wells.obs.assign(perturbation=["none"] * 3 + ["FDI-6"] * 3, time=["0 h"] * 3 + ["3 h"] * 3)
     assert ph.tl.susceptibility(wells, control="none").to_df("killed").loc["FDI-6, 3 h", "Cluster 6"]
+
+
+HEALTHY, WIPED = [[0.3, 0.7], [0.31, 0.69], [0.29, 0.71]], [[0, 1]] * 3
+
+
+def test_a_kill_on_plates_with_different_baselines_is_called():
+    first = np.array([[level - 0.005, level + 0.005, 0] for level in (0.05, 0.1, 0.3)]).ravel()
+    wells = wells_of(np.c_[first, 1 - first], perturbation=["DMSO", "DMSO", "x"] * 3, plate=np.repeat([1, 2, 3], 3))
+    assert ph.tl.susceptibility(wells, control="DMSO").layers["killed"].tolist() == [[True, False]]
+
+
+def test_controls_of_few_cells_prove_no_kill():
+    wells = wells_of([[1, 19]] * 3 + [[20, 9980]] * 3 + [[np.nan] * 2], perturbation=["DMSO"] * 3 + ["x"] * 4)
+    with pytest.warns(UserWarning, match="no composition"):
+        assert not ph.tl.susceptibility(wells, control="DMSO").layers["killed"].any()
+
+
+def test_controls_are_matched_by_time_and_kind():
+    drugs = ["DMSO"] * 6 + ["x"] * 3
+    wells = wells_of(
+        HEALTHY + WIPED + WIPED,
+        perturbation=drugs,
+        time=["1 h"] * 3 + ["1 passage"] * 6,
+        dose=["-"] * 6 + ["1 micromolar"] * 3,
+    )
+    assert ph.tl.susceptibility(wells, control="DMSO").to_df("control").to_dict()["a"] == {"x, 1 µM, 1 passage": 0}
+    wells.obs["time"] = pd.to_timedelta(np.repeat([0, 24, 25], 3), unit="h")
+    with pytest.warns(UserWarning, match="25 h' have no control at their time"):
+        ph.tl.susceptibility(wells, control="DMSO")
+    kinds = np.repeat(["ctl_vehicle", "ctl_vector", "trt_sh"], 3)
+    wells = wells_of(
+        HEALTHY + WIPED + WIPED, perturbation=np.repeat(["DMSO", "EV", "g"], 3), perturbation_type=kinds, template=1
+    )
+    assert ph.tl.susceptibility(wells, control=["DMSO", "EV"]).layers["control"][0, 0] == 0

@@ -52,15 +52,19 @@ def drop_pvalues(
     shape = len(n_replicates), len(pool_sizes)
     uses = sparse.csr_array((np.ones(len(treated)), (wells.conditions, wells.pools)), shape=shape)
     pool_means = group_means(controls, wells.control_pools, len(pool_sizes))
-    differences = treated - pool_means[wells.pools]
-    change = wells.means(differences)
+    baseline = pool_means[wells.pools]
+    change = wells.means(treated - baseline)
+    # An effect scales each plate's own share. Where no plate has two controls, only the plates show how controls vary.
+    replicated = ((uses > 0) @ (pool_sizes - 1) > 0)[wells.conditions, None]
+    level = wells.means(baseline)[wells.conditions]
+    proportion = np.divide(baseline, level, out=np.ones_like(level), where=replicated & (level != 0))
     squares = (uses > 0) @ group_sums((controls - pool_means[wells.control_pools]) ** 2, wells.control_pools, shape[1])
-    squares += group_sums((differences - change[wells.conditions]) ** 2, wells.conditions, shape[0])
+    squares += group_sums((treated - baseline - proportion * change[wells.conditions]) ** 2, wells.conditions, shape[0])
     freedom = ((uses > 0) @ (pool_sizes - 1) + n_replicates - 1)[:, None]
-    # With one control well, identical replicates do not show that the controls agree too.
     variance = np.maximum(squares / freedom.clip(1), least_variance)
     scale = 1 / n_replicates + uses.power(2) @ (1 / pool_sizes) / n_replicates**2
     pvalues = special.stdtr(freedom.clip(1), change / np.sqrt(variance * scale[:, None] + 1e-30))
+    # With one control well, identical replicates do not show that the controls agree too.
     return np.where((uses > 0) @ pool_sizes > 1, pvalues.T, 1).T
 
 

@@ -207,7 +207,7 @@ def cell_counts(specimens: AnnData) -> np.ndarray | None:
         return np.asarray(specimens.obsm["state_counts"], dtype=np.float64)[:, kept].sum(axis=1)
     masses = dense(expression(specimens).read(slice(None)))
     totals = masses.sum(axis=1)
-    if is_counts(masses) and totals.max() > 1:
+    if is_counts(np.nan_to_num(masses)) and np.nanmax(totals) > 1:
         return totals
     if "n_cells" not in specimens.obs.columns:
         return None
@@ -216,4 +216,4 @@ def cell_counts(specimens: AnnData) -> np.ndarray | None:
         raise ValueError(
             f"`obs['n_cells']` is no count for {listed(specimens.obs_names[invalid])}. Correct or drop it."
         )
-    return np.maximum(np.rint(n_cells * totals), 1) if totals.max() <= 1 + 1e-6 else n_cells
+    return np.maximum(np.rint(n_cells * totals), 1) if np.nanmax(totals) <= 1 + 1e-6 else n_cells

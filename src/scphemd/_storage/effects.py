@@ -29,4 +29,6 @@ def require_one_line(effects: AnnData) -> None:
 def statuses(effects: AnnData) -> np.ndarray:
     """Call each subpopulation killable, resistant or, if its loss could seldom have been called, undetectable."""
     killed, testable = (np.asarray(effects.layers[name], dtype=bool) for name in ("killed", "testable"))
-    return np.select([killed.any(axis=0), testable.mean(axis=0) >= 0.5], ["killable", "resistant"], "undetectable")
+    lost_unproven = ((np.asarray(effects.X) <= read_effects(effects)["params"]["threshold"]) & ~testable).any(axis=0)
+    resistant = (testable.mean(axis=0) >= 0.5) & ~lost_unproven
+    return np.select([killed.any(axis=0), resistant], ["killable", "resistant"], "undetectable")

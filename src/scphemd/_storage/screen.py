@@ -15,7 +15,14 @@ from .quantities import DOSE_UNITS, TIME_UNITS, merge_rounded, quantities
 DRUG = ["cell_line", "perturbation", "perturbation_type"]
 CONDITION = [*DRUG, "dose_unit", "dose", "time_unit", "time"]
 _POOL = ["cell_line", "plate", "control"]
-_LOOKALIKES = {"dose": "dose|conc", "time": "time|hour", "plate": "plate", "cell_line": "cell.?(line|id$|iname)"}
+_LOOKALIKES = {
+    "dose": "dos(e|age)|conc",
+    "time": "time|hour|days?$|duration",
+    "plate": "plate",
+    "cell_line": "(cell.?)?line$|cell.?(id$|iname)",
+}
+_CONTROL_TYPES = ("ctl_vehicle", "ctl_vector")
+_CHECK = "Check `control`, `min_replicates` and the keys; None means that there are no doses, times or plates."
 _GENETIC = r"trt_(?:sh|si|oe|xpr)"
 
 
@@ -41,8 +48,8 @@ def read_design(
     min_replicates: int,
 ) -> Design:
     """Read the columns that `keys` names for perturbation, dose, time, plate and cell line; warn of all left out."""
-    wells = _read_columns(specimens, keys)
-    is_control = _mark_controls(wells, control, keys["perturbation"])
+    wells = _read_columns(specimens, keys, control)
+    is_control = wells["is_control"].to_numpy()
     reasons = pd.Series("", wells.index, dtype=object)
     notes = []
 
@@ -57,7 +64,7 @@ def read_design(
             leave_out(blank & ~(is_control & (name == "perturbation")), f"no {name.replace('_', ' ')}", wells["well"])
     leave_out(wells["control"] == "", "neither a treatment nor its control", wells["perturbation_type"])
 
-    wells["pool"] = _pools(wells, is_control & (reasons == "").to_numpy())
+    wells["pool"], wells["mistimed"] = _pools(wells, is_control & (reasons == "").to_numpy())
     uncontrolled = (wells["pool"] < 0) & ~is_control
     if (uncontrolled & (reasons == "")).any():
         leave_out(
@@ -78,13 +85,16 @@ def read_design(
     one_pool = treated.groupby("condition")["pool"].transform("nunique") == 1
     if (lone := one_pool & (np.bincount(controls["pool"])[treated["pool"]] == 1)).any():
         notes.append(f"{listed(treated['perturbation'][lone].unique())} have one control well, too few for a test.")
+    if len(mistimed := treated[treated["mistimed"]]):
+        notes.append(f"{listed(condition_names(mistimed).unique())} have no control at their time, and use time 0.")
+    if len(undosed := treated[treated["dose"] == 0]):
+        notes.append(
+            f"{listed(undosed['perturbation'].unique())} have wells at dose 0, which are not used as controls."
+        )
     if notes := notes + _unit_notes(treated):
         warn(" ".join(notes))
     left_out = wells.assign(reason=reasons)[reasons != ""].set_index("well").rename_axis(None)
     return Design(treated, controls, left_out[["perturbation", "plate", "reason"]].astype(str))
-
-
-_CHECK = "Check `control`, `min_replicates` and the keys; None means that there are no doses, times or plates."
 
 
 def condition_names(wells: pd.DataFrame) -> pd.Series:
@@ -108,7 +118,7 @@ def _describe(wells: pd.DataFrame, labels: list[str], amounts: tuple[str, ...] =
     return pd.Series([", ".join(filter(None, row)) for row in zip(*parts, strict=True)], wells.index, dtype=object)
 
 
-def _read_columns(specimens: AnnData, keys: Mapping[str, str | None]) -> pd.DataFrame:
+def _read_columns(specimens: AnnData, keys: Mapping[str, str | None], control: object) -> pd.DataFrame:
     def text(values: pd.Series | None) -> np.ndarray:
         if values is None:
             return np.full(specimens.n_obs, "", object)
@@ -123,11 +133,20 @@ def _read_columns(specimens: AnnData, keys: Mapping[str, str | None]) -> pd.Data
         "plate": text(found["plate"]),
         "cell_line": text(found["cell_line"]),
     }
+    wells = pd.DataFrame(table)
+    wells["is_control"] = _mark_controls(wells, control, keys["perturbation"])
     for name, known in (("dose", DOSE_UNITS), ("time", TIME_UNITS)):
-        values = pd.Series(np.nan, specimens.obs_names) if found[name] is None else found[name]
-        table[name], table[f"{name}_unit"] = quantities(values, specimens.obs.get(f"{keys[name]}_unit"), known)
-    table["time"] = table["time"].round(6)
-    return pd.DataFrame(table)
+        values = pd.Series(np.nan, specimens.obs_names) if (given := found[name]) is None else given
+        if name == "dose":  # a control's is never used, and may be any text
+            values = values.where(~wells["is_control"].to_numpy())
+        spellings = [f"{keys[name]}{separator}unit{ending}".lower() for separator in "_ ." for ending in ("", "s")]
+        spellings += ["unit", "units"] * (name == "dose")
+        units = [
+            specimens.obs[other] for spelling in spellings for other in specimens.obs if str(other).lower() == spelling
+        ]
+        wells[name], wells[f"{name}_unit"] = quantities(values, next(iter(units), None), known)
+    wells["time"] = wells["time"].round(6)
+    return wells
 
 
 def _optional_column(specimens: AnnData, name: str, key: str | None) -> pd.Series | None:
@@ -135,48 +154,51 @@ def _optional_column(specimens: AnnData, name: str, key: str | None) -> pd.Serie
         return None
     if key != name or key in specimens.obs.columns:
         return column(specimens, key, f"{name}_key")
-    if alike := [other for other in specimens.obs.columns if re.search(_LOOKALIKES[name], str(other), re.IGNORECASE)]:
+    if alike := [
+        other
+        for other in specimens.obs.columns
+        if re.search(rf"(?<![a-z])({_LOOKALIKES[name]})", str(other), re.IGNORECASE)
+    ]:
         raise KeyError(f"`.obs` has no {key!r}, but has {listed(alike)}. Pass the right one as `{name}_key`, or None.")
     return None
 
 
 def _mark_controls(wells: pd.DataFrame, control: object, key: str | None) -> np.ndarray:
     """Say which wells are controls, and write to `control` the kind of control that each well is or needs."""
-    kinds = wells["perturbation_type"]
+    kinds, drugs = wells["perturbation_type"], wells["perturbation"]
     if control is None:
-        if not (is_control := kinds.isin(["ctl_vehicle", "ctl_vector"])).any():
+        if not (is_control := kinds.isin(_CONTROL_TYPES)).any():
             raise ValueError(
                 "No well has the `perturbation_type` 'ctl_vehicle' or 'ctl_vector'. Name the controls with `control`, "
-                f"from: {listed(wells['perturbation'].unique(), 20)}."
+                f"from: {listed(drugs.unique(), 20)}."
             )
+    else:
+        several = isinstance(control, Collection) and not isinstance(control, str)
+        names = [str(name) for name in (control if several else [control])]  # type: ignore[attr-defined]
+        if absent := sorted(set(names) - set(drugs.unique())):
+            raise ValueError(
+                f"`control` names {listed(absent)}, but `obs[{key!r}]` holds {listed(drugs.unique(), 20)}."
+            )
+        is_control = drugs.isin(names)
+    if control is None or set(kinds[is_control]) >= set(_CONTROL_TYPES):
         needs_vector = kinds.str.match(_GENETIC) | (kinds == "ctl_vector")
-        wells["control"] = np.select(
-            [needs_vector, is_control | kinds.str.startswith("trt")], ["vector", "vehicle"], ""
-        )
-        return is_control.to_numpy()
-    names = (
-        [str(name) for name in control]
-        if isinstance(control, Collection) and not isinstance(control, str)
-        else [str(control)]
-    )
-    if absent := sorted(set(names) - set(wells["perturbation"].unique())):
-        raise ValueError(
-            f"`control` names {listed(absent)}, but `obs[{key!r}]` holds {listed(wells['perturbation'].unique(), 20)}."
-        )
-    is_control = wells["perturbation"].isin(names)
-    wells["control"] = np.where(~is_control & kinds.str.startswith("ctl"), "", "control")
+        needed = np.where(needs_vector, "vector", "vehicle")
+        wells["control"] = np.where(is_control | kinds.str.startswith("trt"), needed, "")
+    else:
+        wells["control"] = np.where(is_control | ~kinds.str.startswith("ctl"), "control", "")
     return is_control.to_numpy()
 
 
-def _pools(wells: pd.DataFrame, is_control: np.ndarray) -> np.ndarray:
-    """Return each well's pool of controls, or -1: those of its plate and time, else those at time 0 or without one."""
-    places = codes_of(wells, _POOL)
-    timed = wells["time"].fillna(0).to_numpy()
+def _pools(wells: pd.DataFrame, is_control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each well's pool of controls, or -1: those of its plate and time, else those at time 0 or without one.
+
+    The second result marks wells that take those at time 0 although their plate has later ones.
+    """
+    places, later = codes_of(wells, _POOL), (wells["time"] > 0).to_numpy()
+    timed = np.where(later, 1 + codes_of(wells, ["time_unit", "time"]), 0)
     pools = pd.MultiIndex.from_arrays([places[is_control], timed[is_control]]).unique()
-    same_time, baseline = (
-        pools.get_indexer(pd.MultiIndex.from_arrays([places, times])) for times in (timed, 0 * timed)
-    )
-    return np.where(same_time >= 0, same_time, baseline)
+    same_time, start = (pools.get_indexer(pd.MultiIndex.from_arrays([places, times])) for times in (timed, 0 * timed))
+    return np.where(same_time >= 0, same_time, start), (same_time < 0) & np.isin(places, places[is_control & later])
 
 
 def _unit_notes(treated: pd.DataFrame) -> list[str]:

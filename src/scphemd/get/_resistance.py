@@ -16,7 +16,8 @@ def resistance(
     """Rank the subpopulations, the most resistant first.
 
     A subpopulation is `"resistant"` if nothing kills it, although its complete loss would have been called in at least
-    half of the conditions. If that is not so, it is `"undetectable"`. The others are `"killable"`.
+    half of the conditions, among them all that take it to the threshold. If that is not so, it is
+    `"undetectable"`. The others are `"killable"`.
 
     Parameters
     ----------
@@ -32,7 +33,8 @@ def resistance(
     Returns
     -------
     A row for each subpopulation: its `status`; its mean `control_share`; the conditions in which it is testable and
-    killed, `n_testable` and `n_killed`; its `lowest` and `median` susceptibility where it is testable; and with
+    killed, `n_testable` and `n_killed`; its `lowest` susceptibility, and the `median` where it is testable;
+    and with
     `reference`, its main `archetype` and its `markers`.
 
     Examples
@@ -53,7 +55,7 @@ def resistance(
             "control_share": effects.to_df("control").mean(),
             "n_testable": effects.to_df("testable").sum(),
             "n_killed": effects.to_df("killed").sum(),
-            "lowest": tested.min(),
+            "lowest": effects.to_df().min(),
             "median": tested.median(),
         }
     )

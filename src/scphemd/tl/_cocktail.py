@@ -70,13 +70,15 @@ def cocktail(
         raise ValueError(f"`max_consistency` must be from -1 to 1, such as -0.8 for -80%, not {max_consistency!r}.")
     obs, names = effects.obs, effects.var_names
     spared, doses = _named(names, spare, "spare"), _comparable_doses(obs)
-    allowed = ~_named(pd.Index(obs["perturbation"]), exclude, "exclude")
+    allowed = ~_named(pd.Index(obs["perturbation"]), exclude, "exclude") & (obs["dose"] != 0).to_numpy()
     allowed &= ~(np.asarray(effects.X)[:, spared] <= threshold + 1e-12).any(axis=1)
     if max_dose is not None:
         if not max_dose > 0 or np.isnan(doses).all():
             raise ValueError(f"`max_dose={max_dose!r}` needs a positive number, and a screen with doses.")
         allowed &= doses <= max_dose * (1 + 1e-9)
     consistent = np.asarray(effects.layers["killed"]) & (np.asarray(effects.layers["consistency"]) <= max_consistency)
+    if len(apart := obs["perturbation"][consistent.any(axis=1) & np.isnan(doses) & obs["dose"].notna()].unique()):
+        warn(f"The doses of {listed(apart)} are in another unit than the rest, so they count as higher than any.")
     order = np.lexsort((obs.index.to_numpy(dtype=str), obs["time"].to_numpy(), doses))
     rows = order[(allowed & consistent.any(axis=1))[order]]
     kills, drugs = consistent[rows], obs["perturbation"].to_numpy(dtype=object)[rows]

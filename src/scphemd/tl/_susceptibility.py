@@ -105,9 +105,7 @@ def susceptibility(
     effect, spread = screen.susceptibility(wells, treated, baseline, min_replicates)
     total_loss = screen.susceptibility(wells, 0 * treated, baseline, min_replicates)[0]
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
-    # Counts of a rare subpopulation can agree between wells by chance, but are never surer than sampling allows.
-    n_cells = companion.cell_counts(specimens)
-    sampling = 0.0 if n_cells is None else wells.means(baseline * (1 - baseline) / n_cells[design.treated.index, None])
+    sampling = _sampling_variance(companion.cell_counts(specimens), design, wells, baseline)
     observed, best = (screen.drop_pvalues(wells, values, controls, sampling) for values in (treated, 0 * treated))
     layers |= _calls(
         effect <= threshold + 1e-12, ~np.isnan(effect), observed, np.where(total_loss < 0, best, np.nan), fdr
@@ -131,6 +129,18 @@ def susceptibility(
     }
     write_result(effects, "susceptibility", "susceptibility", record, {})
     return effects
+
+
+def _sampling_variance(
+    n_cells: np.ndarray | None, design: Design, wells: screen.Wells, baseline: np.ndarray
+) -> np.ndarray | float:
+    """Return the binomial variance in the smaller wells; rare counts can agree between wells by chance."""
+    if n_cells is None:
+        return 0.0
+    inverse = np.maximum(
+        1 / n_cells[design.treated.index, None], wells.baseline(1 / n_cells[design.controls.index, None])
+    )
+    return wells.means(baseline * (1 - baseline) * inverse)
 
 
 def _calls(
@@ -174,7 +184,7 @@ def _entropy_change(wells: screen.Wells, treated: np.ndarray, controls: np.ndarr
 
 def _control_table(design: Design, shares: np.ndarray) -> pd.DataFrame:
     controls = design.controls
-    pools, peers = controls["pool"].to_numpy(), codes_of(controls, ["cell_line", "control", "time"])
+    pools, peers = controls["pool"].to_numpy(), codes_of(controls, ["cell_line", "control", "time_unit", "time"])
     table = pd.DataFrame({name: _categories(controls[name].to_numpy()) for name in ("cell_line", "plate", "control")})
     table["well_distance"], table["unusual_well"] = screen.unusual_rows(shares, pools, peers)
     pool_peers = peers[first_rows(pools)]
