@@ -1,6 +1,6 @@
-"""Map a cohort of specimens, print a summary and write figures to `figures/`.
+"""Map a cohort of specimens, find a cocktail in a drug screen, print a summary and write figures to `figures/`.
 
-With no arguments it runs on simulated cells. `quickstart.py cells.h5ad specimen` runs on your own.
+With no arguments it runs on simulated data. `quickstart.py cells.h5ad specimen` maps your own cells, with no screen.
 """
 
 import argparse
@@ -42,4 +42,25 @@ save(ph.pl.specimen_map(specimens), "specimen_map")
 save(ph.pl.composition(specimens), "composition")
 save(ph.pl.emd_heatmap(specimens), "distances")
 save(ph.pl.cell_yield(specimens), "cell_yield")
+
+if not arguments.cells:
+    cells = ph.datasets.cell_line()
+    ph.pp.recipe_premnas(cells, batch_key="clone")
+    ph.tl.archetypes(cells)
+    ph.tl.subpopulations(cells)
+    ph.tl.signature(cells, "subpopulation")
+    wells = ph.tl.deconvolve(ph.datasets.screen(), cells)  # a real screen comes from ph.io.read_lincs
+    effects = ph.tl.susceptibility(wells)
+    cocktail = ph.tl.cocktail(effects)
+
+    print(f"Simulated screen: {wells.n_obs} wells, {effects.n_obs} conditions, {effects.n_vars} subpopulations")
+    for condition, killed in cocktail["kills"].items():
+        print(f"  {condition}: kills {', '.join(killed)}")
+    for status in ("resistant", "undetectable"):
+        print(f"  {status}: {', '.join(cocktail.attrs[status]) or 'none'}")
+
+    save(ph.pl.susceptibility(effects), "susceptibility")
+    save(ph.pl.dose_response(effects, cocktail["perturbation"].iloc[0]), "dose_response")
+    save(ph.pl.cocktail(effects, cocktail), "cocktail")
+
 print(f"Figures are in {arguments.out}/")

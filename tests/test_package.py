@@ -62,5 +62,8 @@ def test_progress_shows_where_someone_watches(monkeypatch, place):
 
 
 def test_quickstart(tmp_path):
-    assert "40,000 cells, 20 specimens" in run(ROOT / "notebooks" / "quickstart.py", cwd=tmp_path)
-    assert (tmp_path / "figures" / "specimen_map.png").stat().st_size > 10_000
+    summary = run(ROOT / "notebooks" / "quickstart.py", cwd=tmp_path)
+    for expected in ("40,000 cells, 20 specimens", "576 wells", ": kills P-", "resistant: P-3", "undetectable: P-6"):
+        assert expected in summary
+    for figure in ("specimen_map", "susceptibility", "dose_response", "cocktail"):
+        assert (tmp_path / "figures" / f"{figure}.png").stat().st_size > 10_000

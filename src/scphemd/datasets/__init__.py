@@ -2,5 +2,6 @@
 
 from ._branching import branching
 from ._cell_line import cell_line
+from ._screen import screen
 
-__all__ = ["branching", "cell_line"]
+__all__ = ["branching", "cell_line", "screen"]

@@ -94,16 +94,32 @@ def cell_line(n_cells: int = 3000, *, n_genes: int = 2000, rng: int | np.random.
     )
     var = pd.DataFrame(
         {"true_marker_of": pd.Categorical.from_codes(marker_of, list(_SUBPOPULATIONS))},
-        index=[*_NAMED_GENES, *(f"gene_{number + 1}" for number in range(n_genes - len(_NAMED_GENES)))],
+        index=_gene_names(n_genes),
     )
-    mean_profiles = np.einsum("c,p,cpag->ga", list(_CLONES.values()), list(_PHASES.values()), profiles)
     return AnnData(
         counts,
         obs=obs,
         var=var,
         obsm={"true_weights": weights},
-        varm={"true_profiles": 1e6 * mean_profiles},
+        varm={"true_profiles": _archetype_profiles(profiles)},
     )
+
+
+def subpopulation_profiles(n_genes: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Return genes × subpopulations of `cell_line`: the mean counts per million of their cells, admixtures included."""
+    check_count("n_genes", n_genes, _MIN_GENES)
+    archetypes = _archetype_profiles(_profiles(n_genes, rng)[0])
+    weights = [_weights(np.full(20_000, code), rng).mean(axis=0) for code in range(len(_SUBPOPULATIONS))]
+    return pd.DataFrame(archetypes @ np.transpose(weights), _gene_names(n_genes), list(_SUBPOPULATIONS))
+
+
+def _gene_names(n_genes: int) -> list[str]:
+    return [*_NAMED_GENES, *(f"gene_{number + 1}" for number in range(n_genes - len(_NAMED_GENES)))]
+
+
+def _archetype_profiles(profiles: np.ndarray) -> np.ndarray:
+    """Return genes × archetypes in counts per million, averaged over clones and phases."""
+    return 1e6 * np.einsum("c,p,cpag->ga", list(_CLONES.values()), list(_PHASES.values()), profiles)
 
 
 def _profiles(n_genes: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,111 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from screen_recovery import LOW_NOISE, deconvolve_file, learn, planted_names, score
+
+import scphemd as ph
+from scphemd.datasets._cell_line import subpopulation_profiles
+
+FLOOR = pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="deconvolution leaves a lost subpopulation more than 1/19 of its share"
+)
+NO_NOISE = dict.fromkeys(["composition_noise", "noise", "plate_effect", "platform_effect"], 0)
+
+
+@pytest.fixture(scope="module")
+def cells():
+    return learn(0)
+
+
+def recovery(cells, **options):
+    bulk = ph.datasets.screen(**options)
+    return score(ph.tl.susceptibility(deconvolve_file(bulk, cells)), bulk.uns, planted_names(cells))
+
+
+@pytest.fixture(scope="module")
+def scores(cells):
+    return recovery(cells)
+
+
+@FLOOR
+def test_planted_kills_are_found(scores):
+    assert scores["recall"] >= 0.9
+
+
+def test_few_calls_are_false(scores):
+    assert scores["called"] > 0 and scores["FDR"] <= 0.1
+
+
+def test_resistant_and_undetectable_are_told_apart(scores):
+    assert scores["resistant"] and scores["undetectable"]
+
+
+def test_cocktails_cover_the_rest(scores):
+    assert scores["covered"] and scores["exact"]
+
+
+def test_planted_kills_are_found_at_low_noise(cells):
+    scores = recovery(cells, **LOW_NOISE)
+    assert scores["recall"] >= 0.9 and scores["FDR"] <= 0.1
+
+
+@pytest.mark.parametrize(("noise", "plate_effect"), [(0.02, 0.01), pytest.param(0.05, 0.02, marks=FLOOR)])
+def test_complete_kills_of_a_small_subpopulation_are_found_with_the_planted_signature(noise, plate_effect):
+    found = []
+    for seed in range(5):
+        signature = subpopulation_profiles(2000, np.random.default_rng(seed))
+        bulk = ph.datasets.screen(noise=noise, plate_effect=plate_effect, platform_effect=0, rng=seed)
+        effects = ph.tl.susceptibility(ph.tl.deconvolve(bulk, signature))
+        found.append(score(effects, bulk.uns, {name: name for name in signature})["5% recall"])
+    assert np.mean(found) >= 0.9
+
+
+def test_wells_are_mixes_of_the_cells_as_they_are():
+    cells = ph.datasets.cell_line(4000, n_genes=300, rng=3)
+    bulk = ph.datasets.screen(4, n_genes=300, **NO_NOISE, rng=3)
+    weights = pd.DataFrame(cells.obsm["true_weights"]).groupby(cells.obs["true_subpopulation"].to_numpy()).mean()
+    expected = bulk.obsm["true_fractions"] @ weights.to_numpy() @ cells.varm["true_profiles"].T
+    assert bulk.var_names.equals(cells.var_names)
+    np.testing.assert_allclose(2**bulk.X, expected, rtol=0.05)
+
+
+def test_planted_kills_follow_the_formula():
+    bulk = ph.datasets.screen(**NO_NOISE)
+    shares = pd.DataFrame(bulk.obsm["true_fractions"], bulk.obs_names, bulk.uns["true_groups"])
+    control = shares[bulk.obs["perturbation"] == "DMSO"].mean()
+    change = (shares - control) / (shares + control)
+    np.testing.assert_allclose(bulk.obsm["true_susceptibility"], change, atol=1e-9)
+    conditions = [bulk.obs["perturbation"], bulk.obs["dose"]]
+    means = change.groupby(conditions, observed=True).mean().stack()
+    planted = bulk.uns["true_kills"].set_index(["perturbation", "dose", "subpopulation"]).index
+    assert set(planted) == set(means.index[means <= -0.9])
+    assert set(planted.get_level_values("subpopulation")) == {"S1", "S2", "S4", "S5"}
+    assert control["S5"] == pytest.approx(0.05)
+    assert (bulk.obs["plate"].groupby(conditions, observed=True).agg(["size", "nunique"]) == 3).all(axis=None)
+
+
+def test_gctx_gives_the_screen_back(tmp_path):
+    bulk = ph.datasets.screen(15)
+    ph.io.write_gctx(bulk, tmp_path / "screen.gctx")
+    back = ph.io.read_lincs(tmp_path / "screen.gctx", landmarks=True)
+    np.testing.assert_array_equal(back.X, bulk.X)
+    pd.testing.assert_frame_equal(back.obs, bulk.obs)
+    pd.testing.assert_frame_equal(back.var, bulk.var)
+    assert back.uns["scale"] == bulk.uns["scale"]
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_truth_survives_storage(tmp_path, kind):
+    bulk, path = ph.datasets.screen(2, n_genes=200), tmp_path / f"screen.{kind}"
+    getattr(bulk.copy(), f"write_{kind}")(path)
+    back = getattr(ad, f"read_{kind}")(path)
+    pd.testing.assert_frame_equal(back.uns.pop("true_kills"), bulk.uns.pop("true_kills"))
+    np.testing.assert_equal(dict(back.uns), dict(bulk.uns))
+    np.testing.assert_equal(dict(back.obsm), dict(bulk.obsm))
+
+
+@pytest.mark.parametrize(("name", "value"), [("n_drugs", 0), ("n_genes", 10), ("noise", -1), ("plate_effect", np.nan)])
+def test_bad_arguments_are_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        ph.datasets.screen(**{name: value})
