@@ -77,9 +77,10 @@ def loop(wells):
         treated, plates = shares.loc[groups[key]], obs.loc[groups[key], "plate"]
         control, n, pools = means.loc[plates].to_numpy(), len(treated), sizes.loc[plates]
         effects[key] = ((treated - control) / (treated + control)).mean()
-        change, freedom = treated - control, pools.sum() - len(pools) + n - 1
-        variance = (squares.loc[plates].sum() + (n - 1) * change.var()) / freedom
-        pvalues[key] = stats.t.cdf(change.mean() / np.sqrt(variance * (1 / n + (1 / pools).sum() / n**2)), freedom)
+        change, freedom = (treated - control).mean(), pools.sum() - len(pools) + n - 1
+        residuals = treated - control * (1 + change.to_numpy() / control.mean(axis=0))
+        variance = (squares.loc[plates].sum() + (residuals**2).sum()) / freedom
+        pvalues[key] = stats.t.cdf(change / np.sqrt(variance * (1 / n + (1 / pools).sum() / n**2)), freedom)
     table = pd.DataFrame(effects).T.rename_axis(["perturbation", "dose", "time"]).reset_index()
     for _, series in table.groupby("perturbation", sort=False):
         for row, dose, time in series[["dose", "time"]].itertuples():
