@@ -8,6 +8,8 @@ from scipy import sparse, special
 
 from .grouped import group_means, group_sums
 
+MAX_TRACE = 0.02
+
 
 @dataclass(frozen=True)
 class Wells:
@@ -42,6 +44,11 @@ def susceptibility(
     )
     mean = sums / np.where(counts >= minimum, counts, np.nan)
     return mean, np.sqrt((squares - sums * mean).clip(0) / np.where(counts > 1, counts - 1, np.nan))
+
+
+def without_traces(treated: np.ndarray, lower: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """Set to 0 the estimates that cannot be told from 0, and that are small in themselves and beside their controls."""
+    return np.where((lower <= 0) & (treated < np.minimum(MAX_TRACE, baseline / 4)), 0, treated)
 
 
 def drop_pvalues(

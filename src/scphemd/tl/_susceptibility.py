@@ -10,6 +10,7 @@ from .._core import screen
 from .._core.fdr import qvalues
 from .._storage import companion
 from .._storage.columns import first_rows
+from .._storage.matrix import dense
 from .._storage.messages import check_count
 from .._storage.results import plain, write_result
 from .._storage.screen import CONDITION, DRUG, Design, codes_of, condition_names, read_design
@@ -34,6 +35,9 @@ def susceptibility(
     Susceptibility is the mean over replicates of :math:`(T - C) / (T + C)`, where :math:`T` is the share in a treated
     well and :math:`C` the mean share in the controls of its plate. It is a change in share, not a count of living
     cells: a change of state looks the same.
+
+    Deconvolution leaves a trace of a subpopulation that is gone, which would hide its kill. So unless `fdr` is None,
+    :math:`T` counts as 0 where its interval reaches 0 and it is under both 2% and a quarter of :math:`C`.
 
     Parameters
     ----------
@@ -102,7 +106,10 @@ def susceptibility(
     baseline = wells.baseline(controls)
     conditions = design.treated.iloc[first_rows(wells.conditions)]
 
-    effect, spread = screen.susceptibility(wells, treated, baseline, min_replicates)
+    detected = treated
+    if fdr is not None and "deconvolution" in specimens.uns:
+        detected = screen.without_traces(treated, dense(specimens.layers["lower"])[design.treated.index], baseline)
+    effect, spread = screen.susceptibility(wells, detected, baseline, min_replicates)
     total_loss = screen.susceptibility(wells, 0 * treated, baseline, min_replicates)[0]
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
     sampling = _sampling_variance(companion.cell_counts(specimens), design, wells, baseline)
