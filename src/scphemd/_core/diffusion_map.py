@@ -81,3 +81,13 @@ def diffusion_map(distances: np.ndarray, n_components: int, n_neighbors: int) ->
     eigenvalues = np.where(values[leading] > 1e-10, values[leading], 0.0)
     coordinates = orient(vectors[:, leading] / constant[:, None]) * eigenvalues
     return DiffusionMap(coordinates, eigenvalues, bandwidths, densities)
+
+
+def extend(fitted: DiffusionMap, distances: np.ndarray, n_neighbors: int) -> np.ndarray:
+    """Place new points, given as rows of distances to the fitted ones, by Nyström's extension.
+
+    It takes one step of the same walk, so a fitted point comes back to its own place.
+    """
+    steps = local_kernel(distances, local_bandwidths(distances, n_neighbors), fitted.bandwidths) / fitted.densities
+    vectors = fitted.coordinates / np.where(fitted.eigenvalues > 0, fitted.eigenvalues, np.inf)
+    return steps @ vectors / steps.sum(axis=1, keepdims=True)
