@@ -45,7 +45,7 @@ def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
     kept, left_out = cohort.specimen_labels(adata, record)
     subtypes = cohort.subtype_labels(adata, record, key)
     table = composition_table(record, kept.names, subtypes.names)
-    _add_metadata(table, adata, kept, record["specimen_rows"], skip=cohort.subtype_slot(key)[1])
+    add_metadata(table, adata, kept, record["specimen_rows"], own=_OWN_COLUMNS, skip=cohort.subtype_slot(key)[1])
     table.obs["n_cells"] = record["n_cells"].copy()
     if (colors := label_colors(adata, cohort.subtype_slot(key)[1], subtypes.names)) is not None:
         table.var["color"] = colors
@@ -57,7 +57,7 @@ def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
         "n_cells": np.bincount(left_out.codes[left_out.codes >= 0]),
         "min_cells": int(record["params"]["min_cells"]),
     }
-    table.uns["reference"] = _reference(record)
+    table.uns["reference"] = _reference(record, subtypes.names)
     if "emd" in record:
         table.obsp["emd"] = record["emd"].copy()
         companion.record_distance_input(table)
@@ -87,27 +87,31 @@ def composition_table(record: Record, specimen_names: np.ndarray, subtype_names:
     return table
 
 
-def _add_metadata(table: AnnData, adata: AnnData, kept: Labels, rows: np.ndarray, *, skip: str) -> None:
+def add_metadata(
+    table: AnnData, adata: AnnData, kept: Labels, rows: np.ndarray, *, own: tuple[str, ...], skip: str | None = None
+) -> None:
+    """Copy the columns that are constant within each specimen, renaming any that the table will have of its `own`."""
     for name in constant_columns(adata, kept.codes):
         if name == skip:
             continue
         values = adata.obs[name]
         # All the cells' categories stay, so that a label has the same colour on cells and on specimens.
         values = as_categorical(values) if pd.api.types.is_string_dtype(values.dtype) else values.array
-        new_name = f"{name}_of_cells" if name in _OWN_COLUMNS else name
+        new_name = f"{name}_of_cells" if name in own else name
         table.obs[new_name] = values[rows]
         if f"{name}_colors" in adata.uns:
             table.uns[f"{new_name}_colors"] = deepcopy(adata.uns[f"{name}_colors"])
 
 
-def _reference(record: Record) -> Record:
+def _reference(record: Record, subtypes: np.ndarray) -> Record:
     """Collect what it takes to give new cells a subtype and a state without the old cells."""
     manifold = record["manifold"]
-    kept = ("representation", "points", "correction", "batches", "drawn_batches", "coordinates")
+    kept = ("representation", "loadings", "points", "correction", "batches", "drawn_batches", "coordinates")
     return deepcopy(
         {
             **{name: manifold.get(name) for name in kept},
             "params": record["params"],
+            "subtypes": subtypes,
             "drawn_subtypes": record["drawn_subtypes"],
             "state_centres": record["states"]["centres"]["expression"],
             "scaling": record["states"]["scaling"],

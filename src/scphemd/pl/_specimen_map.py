@@ -15,7 +15,7 @@ from ._layout import Panel, inches_from
 from ._legends import add_legends
 from ._point_labels import PointLabels
 
-_MAX_LABELLED = 30
+MAX_LABELLED = 30
 # In inches, by number of components.
 _PLOT_SIZES = {1: (4, 1.6), 2: (4, 3.6), 3: (4.8, 4.8)}
 _Z_LABEL_ROOM = 0.55
@@ -67,7 +67,7 @@ def specimen_map(
     """
     specimens = as_specimens(adata, key)
     coordinates = companion.map_coordinates(specimens)
-    components = _checked_components(components, coordinates.shape[1], ax)
+    components = checked_components(components, coordinates.shape[1], ax)
     coloring = _coloring(specimens, color)
     points = coordinates[:, np.array(components) - 1]
     solid = len(components) == 3
@@ -91,7 +91,7 @@ def specimen_map(
     else:
         ax.margins(0.1)
         ax.spines[["top", "right"]].set_visible(False)
-    if labels or (labels is None and specimens.n_obs <= _MAX_LABELLED):
+    if labels or (labels is None and specimens.n_obs <= MAX_LABELLED):
         ax.add_artist(PointLabels(ax, points, specimens.obs_names, np.sqrt(size) / 2))
     add_legends(ax, [coloring], marker="o", offset=_Z_LABEL_ROOM if solid else 0)
     return panel.fit()
@@ -106,7 +106,7 @@ def _leave_room_for_labels(ax: Axes3D) -> None:
         axis.labelpad = 9
 
 
-def _checked_components(components: Sequence[int] | None, n_stored: int, ax: Axes | None) -> list[int]:
+def checked_components(components: Sequence[int] | None, n_stored: int, ax: Axes | None) -> list[int]:
     chosen = [1, 2][:n_stored] if components is None else np.ravel(components).tolist()
     if not 1 <= len(chosen) <= 3 or not all(isinstance(number, int) and 1 <= number <= n_stored for number in chosen):
         raise ValueError(

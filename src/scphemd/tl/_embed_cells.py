@@ -25,7 +25,7 @@ from .._storage.results import (
     plain,
     write_result,
 )
-from ._representation import choose_representation
+from ._representation import choose_representation, pca_loadings
 
 N_DRAW = 12_000
 N_LANDMARKS = 1_000
@@ -63,7 +63,7 @@ def draw_cells(
     {20}
     """
     check_count("n_draw", n_draw)
-    specimens = _large_enough(labels(adata, specimen_key, "specimen_key"), specimen_key, min_cells)
+    specimens = large_enough(labels(adata, specimen_key, "specimen_key"), specimen_key, min_cells)
     drawn = np.zeros(adata.n_obs, bool)
     drawn[draw_equally(specimens.codes, n_draw, np.random.default_rng(rng))] = True
     return drawn
@@ -157,7 +157,7 @@ def fit_embedding(
     begin("drawing cells")
     all_specimens = labels(adata, specimen_key, "specimen_key")
     batches = _batches(adata, batch_key, specimen_key, all_specimens)
-    specimens = _large_enough(all_specimens, specimen_key, min_cells)
+    specimens = large_enough(all_specimens, specimen_key, min_cells)
     drawn = draw_equally(specimens.codes, n_draw, generator)
     if batch_key is not None:
         drawn = top_up(drawn, batches.codes, MIN_DRAWN_PER_BATCH, generator)
@@ -189,6 +189,7 @@ def fit_embedding(
         "specimens": specimens.names,
         "manifold": {
             "representation": representation.record(),
+            "loadings": pca_loadings(adata, representation, drawn),
             "drawn": drawn,
             "points": points,
             "correction": None if len(batches.names) == 1 else aligned - points,
@@ -202,14 +203,15 @@ def fit_embedding(
     }
 
 
-def _large_enough(specimens: Labels, specimen_key: str, min_cells: int) -> Labels:
+def large_enough(specimens: Labels, specimen_key: str, min_cells: int, minimum: int = 2) -> Labels:
     """Give the cells of small specimens code -1."""
     check_count("min_cells", min_cells)
     sizes = np.bincount(specimens.codes, minlength=len(specimens.names))
     kept = sizes >= min_cells
-    if kept.sum() < 2:
+    if kept.sum() < minimum:
         raise ValueError(
-            f"PhEMD compares at least two specimens, but `obs[{specimen_key!r}]` names {len(sizes):,}, of which "
+            f"This needs at least {'two specimens' if minimum > 1 else 'one specimen'}, but `obs[{specimen_key!r}]` "
+            f"names {len(sizes):,}, of which "
             f"{kept.sum()} with `min_cells={min_cells}` cells or more. Check `specimen_key`, or lower `min_cells`."
         )
     if not kept.all():

@@ -62,7 +62,9 @@ def emd(
     specimens = specimens.copy() if copy else specimens
     previous = specimens.obsp.get("emd")
     changed = not isinstance(previous, np.ndarray) or not np.allclose(previous, distances, rtol=1e-9, atol=0)
-    outdated = list(_DERIVED) if changed else []
+    # Projected and predicted specimens have their places on another map, which their own distances do not change.
+    on_own_map = "phemd_map" in specimens.uns or ground_distance is not None
+    outdated = [slot for slot in _DERIVED if on_own_map or slot != ("obsm", "X_phemd")] if changed else []
     if changed:
         specimens.obsp["emd"] = distances
     if ground_distance is not None:

@@ -50,7 +50,7 @@ def choose_representation(
     reduce = use_rep is None
     if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and "X_pca" in adata.obsm:
         if adata.X is not None:
-            _warn_if_untransformed(expression(adata).read(drawn[:: max(1, len(drawn) // 500)]), ".X")
+            warn_if_untransformed(expression(adata).read(drawn[:: max(1, len(drawn) // 500)]), ".X")
         return Representation(embedding(adata, "X_pca"), "X_pca", None)
 
     matrix = expression(adata, layer)
@@ -61,11 +61,28 @@ def choose_representation(
         if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):
             raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
     sample = matrix.read_finite(drawn)
-    _warn_if_untransformed(sample, matrix.source)
+    warn_if_untransformed(sample, matrix.source)
     if not reduce or len(matrix.features) <= N_PCS:
         return Representation(matrix, None, layer)
     with threadpool_limits(1):
         return Representation(matrix, None, layer, *principal_axes(sample, N_PCS))
+
+
+def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarray) -> Record | None:
+    """Return how to compute scanpy's PCA for new cells, if its loadings still give the cells' coordinates."""
+    if representation.use_rep != "X_pca" or "PCs" not in adata.varm or adata.X is None:
+        return None
+    rows, axes = drawn[:: max(1, len(drawn) // 200)], np.asarray(adata.varm["PCs"], dtype=np.float64)
+    used, points = axes.any(axis=1), representation.points(rows)
+    if axes.shape[1] != points.shape[1]:
+        return None
+    matrix = expression(adata).select(used)
+    offsets = matrix.read(rows) @ axes[used] - points
+    if not offsets.std(axis=0).max() < 1e-3 * points.std():
+        return None
+    return Representation(
+        matrix, None, None, np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0], axes[used]
+    ).record()
 
 
 def restore_representation(adata: AnnData, record: Record) -> Representation:
@@ -82,7 +99,7 @@ def restore_representation(adata: AnnData, record: Record) -> Representation:
     return Representation(matrix, use_rep, layer, record.get("mean"), record.get("axes"))
 
 
-def _warn_if_untransformed(sample: Block, source: str) -> None:
+def warn_if_untransformed(sample: Block, source: str) -> None:
     values = stored_values(sample)
     highest = float(values.max(initial=0))
     if highest > 1 and is_counts(sample):
