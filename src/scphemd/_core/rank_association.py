@@ -1,0 +1,29 @@
+"""How closely a coordinate follows a number or a grouping, by ranks."""
+
+from math import factorial
+
+import numpy as np
+
+
+def with_numbers(coordinate: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
+    """Return Spearman's correlation, its adjusted square and its p-value."""
+    from scipy.stats import spearmanr
+
+    result, n_points = spearmanr(coordinate, values), len(values)
+    # The t approximation gives 0 for a perfect order, which chance gives twice in n! times.
+    pvalue = max(result.pvalue, 2 / factorial(min(n_points, 170)))
+    return result.statistic, _adjusted(result.statistic**2, n_points, 1), pvalue
+
+
+def with_groups(coordinate: np.ndarray, codes: np.ndarray) -> tuple[float, float, float]:
+    """Return NaN for the direction, the adjusted share of rank variance between groups, and Kruskal and Wallis's p."""
+    from scipy.stats import kruskal
+
+    groups = [coordinate[codes == code] for code in np.unique(codes)]
+    result = kruskal(*groups)
+    return np.nan, _adjusted(result.statistic / (len(codes) - 1), len(codes), len(groups) - 1), result.pvalue
+
+
+def _adjusted(r2: float, n_points: int, n_terms: int) -> float:
+    """Remove what that many terms explain by chance, so that a column with many levels has no head start."""
+    return float(np.clip(1 - (1 - r2) * (n_points - 1) / (n_points - 1 - n_terms), 0, 1))

@@ -1,0 +1,161 @@
+"""Which subtypes rise or fall with a condition."""
+
+from collections.abc import Hashable, Iterator
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core import abundance
+from .._core.fdr import qvalues
+from .._storage import companion
+from .._storage.columns import as_categorical, column
+from .._storage.messages import listed, warn
+from .._storage.selection import is_known, is_number, matches
+
+
+def differential_abundance(
+    specimens: AnnData,
+    key: str,
+    *,
+    reference: Hashable | None = None,
+    paired_by: str | None = None,
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """Test each subtype's share against a condition, with specimens as the unit.
+
+    Levels are compared with the reference by Welch's or Student's t test, whichever has the wider 95% interval, and a
+    number gets a line with the HC2 variance. With `paired_by`, each block gives one difference or slope, and these
+    get a one-sample t test. Shares are not transformed, because the mean of a logarithm depends on cell yield. Where
+    cells were counted, no variance is taken to be below that of counting. Shares sum to 1, so one subtype's rise
+    lowers all others.
+
+    Parameters
+    ----------
+    specimens
+        Specimens × subtypes, from cells or from bulk. Samples whose deconvolution failed are left out.
+    key
+        A column of `obs`: labels, or numbers such as log dose.
+    reference
+        The level that the others are compared with; by default the first. If given, numbers are taken as levels.
+    paired_by
+        A column such as donor, within whose values the comparison is made.
+    confidence
+        The coverage of the intervals.
+
+    Returns
+    -------
+    A row for each `contrast` and `subtype`, largest rise first. `effect` is the change in share (per unit, for a
+    number), between `lower` and `upper`. `qvalue` adjusts `pvalue` over the whole table; both are NaN if replicates do
+    not vary at all. `baseline` is the reference's mean share (for a number, that of all), `log2_fold_change` the
+    ratio of mean shares (NaN for a number), and `n_specimens` the count used.
+
+    Examples
+    --------
+    >>> import anndata as ad, pandas as pd, scphemd as ph
+    >>> counts = pd.DataFrame({"stem": [80, 75, 85, 30, 35, 25], "late": [20, 25, 15, 70, 65, 75]}, list("abcdef"))
+    >>> specimens = ad.AnnData(counts)
+    >>> specimens.obs["arm"] = ["control"] * 3 + ["drug"] * 3
+    >>> ph.tl.differential_abundance(specimens, "arm")[["contrast", "subtype", "effect", "qvalue"]].round(3)
+              contrast subtype  effect  qvalue
+    0  drug vs control    late     0.5     0.0
+    1  drug vs control    stem    -0.5     0.0
+    """
+    if not isinstance(confidence, Real) or not 0 < confidence < 1:
+        raise ValueError(f"`confidence` must lie between 0 and 1, such as 0.95, not {confidence!r}.")
+    shares = companion.shares(specimens, allow_failed=True)
+    fitted = ~np.isnan(shares).all(axis=1)
+    if not fitted.all():
+        warn(f"Left out {listed(specimens.obs_names[~fitted])}, whose deconvolution failed.")
+        specimens, shares = specimens[fitted], shares[fitted]
+    n_cells = companion.cell_counts(specimens)
+    condition = _complete_column(specimens, key, "key")
+    if condition.nunique() < 2:
+        raise ValueError(f"`obs[{key!r}]` has fewer than two values, so there is nothing to compare. Choose another.")
+    blocks = None if paired_by is None else pd.factorize(_complete_column(specimens, paired_by, "paired_by"))[0]
+    continuous = is_number(condition) and reference is None
+
+    tables, untestable, unpaired = [], [], np.zeros(len(shares), bool)
+    for name, values in _contrasts(condition, reference, continuous=continuous):
+        rows = ~np.isnan(values)
+        if blocks is not None:
+            varies = pd.Series(values).groupby(blocks).transform("nunique").to_numpy() > 1
+            unpaired |= rows & ~varies
+            rows &= varies
+        used, values = shares[rows], values[rows]
+        estimate = _estimate(used, values, None if blocks is None else blocks[rows], continuous=continuous)
+        if estimate is None:
+            untestable.append(name)
+            continue
+        result = abundance.infer(estimate, used, None if n_cells is None else n_cells[rows], confidence)
+        baseline, fold = (used.mean(axis=0), np.nan) if continuous else _fold_change(used, estimate.weights)
+        rest = {"qvalue": np.nan, "baseline": baseline, "log2_fold_change": fold, "n_specimens": len(used)}
+        table = pd.DataFrame({"contrast": name, "subtype": specimens.var_names, **result, **rest})
+        tables.append(table.sort_values("effect", ascending=False, kind="stable"))
+
+    if untestable:
+        problem = f"Too few specimens to test {listed(untestable)}: {_needs(key, paired_by, continuous=continuous)}"
+        if not tables:
+            raise ValueError(problem)
+        warn(f"{problem} The other contrasts are reported.")
+    if unpaired.any():
+        warn(f"{listed(specimens.obs_names[unpaired])} were left out where they lack a partner in {paired_by!r}.")
+    table = pd.concat(tables, ignore_index=True)
+    table["qvalue"] = qvalues(table["pvalue"].to_numpy())
+    return table
+
+
+def _complete_column(specimens: AnnData, name: str, argument: str) -> pd.Series:
+    values = column(specimens, name, argument)
+    if not (known := is_known(values)).all():
+        raise ValueError(
+            f"`obs[{name!r}]` (`{argument}`) is missing or infinite for {listed(specimens.obs_names[~known])}. "
+            "Fill it in, or remove those specimens."
+        )
+    return values
+
+
+def _contrasts(condition: pd.Series, reference: object, *, continuous: bool) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each contrast's name and predictor, which is NaN for the specimens that take no part."""
+    if continuous:
+        yield f"per unit of {condition.name}", condition.to_numpy(dtype=float)
+        return
+    groups = as_categorical(condition).remove_unused_categories()
+    base = groups.codes == 0 if reference is None else matches(condition, reference)
+    if not base.any():
+        raise KeyError(
+            f"`reference={reference!r}` is not in `obs[{condition.name!r}]`. Choose from: {listed(groups.categories)}."
+        )
+    for code, level in enumerate(groups.categories):
+        if (rows := (groups.codes == code) & ~base).any():
+            yield f"{level} vs {groups[base.argmax()]}", np.select([base, rows], [0.0, 1.0], np.nan)
+
+
+def _estimate(
+    shares: np.ndarray, values: np.ndarray, blocks: np.ndarray | None, *, continuous: bool
+) -> abundance.Estimate | None:
+    """Fit the model that suits the design, or return None if it has no replication."""
+    if blocks is not None:
+        return abundance.within_blocks(shares, values, blocks) if len(np.unique(blocks)) > 1 else None
+    sizes = np.unique(values, return_counts=True)[1]
+    if len(sizes) == 2 and sizes.min() < 2:
+        return None
+    return abundance.slope(shares, values) if continuous else abundance.two_groups(shares, values == 1)
+
+
+def _fold_change(shares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    before, after = np.maximum(-weights, 0) @ shares, np.maximum(weights, 0) @ shares
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return before, np.log2(after / before)
+
+
+def _needs(key: str, paired_by: str | None, *, continuous: bool) -> str:
+    if paired_by is not None:
+        return (
+            f"{key!r} must vary within at least two values of {paired_by!r}, or the two are confounded. "
+            "Drop `paired_by`, or add paired specimens."
+        )
+    if continuous:
+        return "a slope needs three distinct values, or two specimens at each of two. Add specimens."
+    return "each level needs at least two. Add replicates, or merge levels."
