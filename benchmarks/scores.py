@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import pdist, squareform
-from scipy.stats import rankdata, spearmanr
+
+from scphemd._core.separation import separation as score
 
 DATA = Path(os.environ.get("SCPHEMD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 COHORTS = ("bcrxl", "wnv", "yeast", "tcell", "kidney", "covid")
@@ -17,12 +17,8 @@ COHORTS = ("bcrxl", "wnv", "yeast", "tcell", "kidney", "covid")
 
 def separation(distances: np.ndarray, labels: pd.Series) -> float:
     """ANOSIM's R for categories; for numbers, Spearman's correlation of distances with differences in dense rank."""
-    pairs = squareform(distances, checks=False)
-    if pd.api.types.is_numeric_dtype(labels):
-        return spearmanr(pairs, pdist(rankdata(labels, "dense")[:, None])).statistic
-    between = pdist(pd.factorize(labels)[0][:, None]) > 0
-    ranks = rankdata(pairs)
-    return (ranks[between].mean() - ranks[~between].mean()) / (len(pairs) / 2)
+    ordered = pd.api.types.is_numeric_dtype(labels) and not pd.api.types.is_bool_dtype(labels)
+    return score(distances, pd.factorize(labels, sort=ordered)[0], ordered=ordered)
 
 
 def markdown(table: pd.DataFrame, digits: int = 2) -> str:

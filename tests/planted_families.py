@@ -1,0 +1,47 @@
+"""Companions whose compositions vary in a known number of ways."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+
+
+def family(dimension, n_specimens, *, n_states=16, n_cells=None, seed=0):
+    """A bump of cells whose centre moves through a cube of states; with `n_cells`, sampled from it."""
+    rng = np.random.default_rng(seed)
+    states = rng.normal(size=(n_states, 3))
+    centres = np.pad(rng.uniform(-1, 1, (n_specimens, dimension)), ((0, 0), (0, 3 - dimension)))
+    masses = np.exp(-cdist(centres, states, "sqeuclidean") / 2)
+    masses /= masses.sum(axis=1, keepdims=True)
+    if n_cells is not None:
+        masses = rng.multinomial(n_cells, masses)
+    obs = pd.DataFrame({"position": centres[:, 0]}, index=[f"s{number}" for number in range(n_specimens)])
+    return ad.AnnData(masses, obs=obs, varp={"ground_distance": cdist(states, states)})
+
+
+def mixtures(dimension, n_specimens, *, seed=0):
+    """Uniform mixtures of one more pure subtype than `dimension`."""
+    shares = np.random.default_rng(seed).dirichlet(np.ones(dimension + 1), n_specimens)
+    return ad.AnnData(shares, varp={"ground_distance": 1 - np.eye(dimension + 1)})
+
+
+def with_states(n_specimens=6, seed=0):
+    """Three subtypes of two states each, and unequal numbers of cells."""
+    rng = np.random.default_rng(seed)
+    states = rng.normal(size=(6, 3))
+    counts = rng.multinomial(rng.integers(30, 300, n_specimens), rng.dirichlet(np.full(6, 3), n_specimens))
+    names, centres = np.array(["a/1", "b", "c"], dtype=object), states.reshape(3, 2, 3).mean(axis=1)
+    return ad.AnnData(
+        counts.reshape(-1, 3, 2).sum(axis=2) / counts.sum(axis=1, keepdims=True),
+        obs=pd.DataFrame({"n_cells": counts.sum(axis=1)}, index=[f"s{number}" for number in range(n_specimens)]),
+        var=pd.DataFrame({"fitted_name": names}, index=names),
+        varp={"ground_distance": cdist(centres, centres)},
+        obsm={"state_counts": counts},
+        uns={
+            "states": {
+                "subtype": names.repeat(2),
+                "ground_distance": cdist(states, states),
+                "subtype_distance": cdist(centres, centres),
+            }
+        },
+    )
