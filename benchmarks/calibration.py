@@ -72,8 +72,8 @@ def permanova(n_null=500, n_planted=100):
             return (np.array(calls) <= 0.05).mean(axis=0)
 
         name = f"{sizes[0]} + {sizes[1]}, {cells[0]} against {cells[1]} cells" + f", {extra}" * bool(extra)
-        rows[name] = [*rejected(0, n_null), planted, rejected(planted, n_planted)[0]]
-    return pd.DataFrame(rows, ["size", "size, dispersion", "size, not rarefied", "effect", "power"]).T
+        rows[name] = [*rejected(0, n_null), planted, *(rejected(times * planted, n_planted)[0] for times in (1, 2, 3))]
+    return pd.DataFrame(rows, ["size", "size, dispersion", "size, not rarefied", "effect", "power", "at 2×", "at 3×"]).T
 
 
 def screen(n_runs=10):
