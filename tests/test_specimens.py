@@ -150,3 +150,16 @@ def test_planted_groups_are_found(method, n_groups):
     assert adjusted_rand_score(truth, specimens.obs["phemd_group"]) == 1
     ph.tl.specimen_groups(specimens, method=method, n_groups=7)
     assert specimens.obs["phemd_group"].nunique() == 7
+
+
+def test_new_distances_remove_whatever_came_from_the_old():
+    specimens = ad.AnnData(np.random.default_rng(0).integers(5, 50, (12, 3)))
+    ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
+    bare = slots(specimens)
+    ph.tl.specimen_map(specimens)
+    ph.tl.sampling_noise(specimens)
+    ph.tl.pseudotime(specimens, "0")
+    ph.tl.intrinsic_dimension(specimens)
+    ph.tl.landmarks(specimens)
+    ph.tl.emd(specimens, ground_distance=[[0, 1, 2], [1, 0, 1], [2, 1, 0]])
+    assert slots(specimens) == bare

@@ -26,7 +26,7 @@ def pairwise_emd(histograms: np.ndarray, ground_distance: np.ndarray) -> np.ndar
 
     def solve(tile: tuple[slice, slice]) -> np.ndarray:
         rows, columns = tile
-        return _emd_tile(masses[rows], masses[columns], ground, above_diagonal=rows == columns)
+        return emd_tile(masses[rows], masses[columns], ground, above_diagonal=rows == columns)
 
     distances = np.zeros((len(masses), len(masses)))
     for values, (rows, columns) in zip(map_blocks(solve, tiles, "EMD"), tiles, strict=True):
@@ -47,7 +47,7 @@ def cross_emd(histograms_a: np.ndarray, histograms_b: np.ndarray, ground_distanc
 
     def solve(tile: tuple[slice, slice]) -> np.ndarray:
         rows, columns = tile
-        return _emd_tile(masses_a[rows], masses_b[columns], ground, above_diagonal=False)
+        return emd_tile(masses_a[rows], masses_b[columns], ground, above_diagonal=False)
 
     distances = np.zeros((len(masses_a), len(masses_b)))
     for values, tile in zip(map_blocks(solve, tiles, "EMD"), tiles, strict=True):
@@ -65,7 +65,8 @@ def _tile_side(n_bins: int) -> int:
     return int(np.clip(3072 // max(n_bins, 1), 2, 128))
 
 
-def _emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_diagonal: bool) -> np.ndarray:
+def emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_diagonal: bool) -> np.ndarray:
+    """Return the distances between two sets of histograms that sum to 1, on one thread."""
     n_bins = len(ground.distance)
     # The kernel does not check bounds.
     if not rows.shape[1] == columns.shape[1] == n_bins:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .blocks import map_blocks
 from .diffusion_map import choose_n_neighbors, diffusion_map
-from .emd import _emd_tile
+from .emd import emd_tile
 from .feature_distance import feature_distances, pair_ranks, standardize, unit_length
 from .imputation import diffusion_weights, neighbor_weights
 from .network_simplex import prepare_ground
@@ -50,7 +50,7 @@ def composition_errors(
         predictor = fit_predictor(fitted, neighbors, rest, histograms[kept], described[kept], settings)
         _, predicted = predictor.predict(ranks[orders[:, [fold]], np.delete(orders, fold, axis=1)])
         guesses = np.vstack([predicted, nearest[fold] @ histograms[described]])
-        return _emd_tile(guesses, histograms[~kept], ground, above_diagonal=False)[:, 0]
+        return emd_tile(guesses, histograms[~kept], ground, above_diagonal=False)[:, 0]
 
     errors = np.column_stack(list(map_blocks(hold_out, folds, "leave-one-out")))
     return errors[:-1], errors[-1]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -33,3 +33,11 @@ def check_choice(argument: str, value: object, choices: Collection[str | None]) 
     """Require one of a few options."""
     if not isinstance(value, str | None) or value not in choices:
         raise ValueError(f"`{argument}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_positive(argument: str, value: object, *, optional: bool = False) -> None:
+    """Require a finite number above 0."""
+    if optional and value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"`{argument}` must be a number above 0{', or None' if optional else ''}, not {value!r}.")

@@ -1,7 +1,7 @@
 """Writing results: a record in `uns` that knows its format, its slots and the cells it was made from."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -133,6 +133,14 @@ def write_result(adata: AnnData, key: str, kind: str, record: Record, values: Ma
     for (attribute, name), value in values.items():
         if value is not None:
             getattr(adata, attribute)[name] = value
+
+
+def drop_results(adata: AnnData, kinds: Collection[str]) -> None:
+    """Remove every result of some kinds, with its slots."""
+    for key, kind in [(key, kind) for key in adata.uns for kind in kinds if is_record(adata, key, kind)]:
+        for attribute, name in _owned(adata, key, kind):
+            if name in getattr(adata, attribute):
+                del getattr(adata, attribute)[name]
 
 
 def update_record(adata: AnnData, key: str, record: Record) -> None:

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from .._core.emd import pairwise_emd
 from .._storage import companion
+from .._storage.results import drop_results
 
 # What is computed from the distances, and so goes when they change.
 _DERIVED = (
@@ -15,6 +16,7 @@ _DERIVED = (
     ("uns", "phemd_groups"),
     ("uns", "phemd_group_colors"),
 )
+_DERIVED_KINDS = ("sampling_noise", "pseudotime", "landmarks", "intrinsic_dimension")
 
 
 def emd(
@@ -38,8 +40,8 @@ def emd(
 
     Returns
     -------
-    None, or a copy if `copy` is set. Writes `obsp["emd"]`. If the distances change, the map and the groups are
-    removed.
+    None, or a copy if `copy` is set. Writes `obsp["emd"]`. If the distances change, the map, the groups and
+    whatever else was computed from them are removed.
 
     Examples
     --------
@@ -67,6 +69,7 @@ def emd(
     outdated = [slot for slot in _DERIVED if on_own_map or slot != ("obsm", "X_phemd")] if changed else []
     if changed:
         specimens.obsp["emd"] = distances
+        drop_results(specimens, _DERIVED_KINDS)
     if ground_distance is not None:
         specimens.varp["ground_distance"] = ground
         outdated += [("obsm", "state_counts"), ("uns", "states")]

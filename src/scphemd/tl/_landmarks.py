@@ -6,9 +6,8 @@ from anndata import AnnData
 from .._core.icpqr import embed, icpqr, median_bandwidth, profiles, stationary_distribution, widest_gap
 from .._storage import companion
 from .._storage.geometry import LANDMARKS
-from .._storage.messages import check_count, warn
+from .._storage.messages import check_count, check_positive, warn
 from .._storage.results import check_free, fingerprint, plain, write_result
-from ._positive import check_positive
 
 
 def landmarks(

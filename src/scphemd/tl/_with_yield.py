@@ -8,10 +8,9 @@ from anndata import AnnData
 
 from .._storage import companion
 from .._storage.columns import column, text_array
-from .._storage.messages import listed
+from .._storage.messages import check_positive, listed
 from .._storage.results import FORMAT_VERSION, is_record, plain, write_result
 from ._emd import emd
-from ._positive import check_positive
 from ._specimen_groups import specimen_groups
 from ._specimen_map import specimen_map
 
