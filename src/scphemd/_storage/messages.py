@@ -1,5 +1,6 @@
 """Checks of plain arguments, and the wording that errors and warnings share."""
 
+import math
 import warnings
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real

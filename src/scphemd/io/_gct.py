@@ -11,7 +11,7 @@ import pandas as pd
 
 from . import _metadata
 from ._files import open_text
-from ._memory import block_rows
+from ._allocate import block_rows
 
 type Lines = Iterator[tuple[int, str]]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from . import _metadata
-from ._memory import block_rows
+from ._allocate import block_rows
 
 MATRIX, SAMPLES, GENES = "0/DATA/0/matrix", "0/META/COL", "0/META/ROW"
 

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .._storage.messages import listed, warn
 from ._files import PathLike
-from ._memory import allocate
+from ._allocate import allocate
 from ._source import Names, made_unique, open_matrix, requested
 
 

@@ -10,7 +10,7 @@ from ._files import PathLike
 from ._lincs_genes import choose_genes
 from ._lincs_join import Info
 from ._lincs_wells import choose_wells
-from ._memory import allocate, block_rows
+from ._allocate import allocate, block_rows
 from ._metadata import MISSING
 from ._source import Names, open_matrix
 
