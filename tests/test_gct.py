@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import scphemd as ph
-from scphemd.io import _memory
+from scphemd.io import _allocate
 
 GCT = (
     "#1.3\n3\t2\t1\t3\n"
@@ -84,7 +84,7 @@ def test_repeated_genes_are_kept(tmp_path):
 
 @pytest.mark.parametrize("kind", ["gct", "gctx", "chunked"])
 def test_selection_across_blocks(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(_memory, "_BLOCK_VALUES", 100)
+    monkeypatch.setattr(_allocate, "_BLOCK_VALUES", 100)
     whole, path = numbered(60, 9), tmp_path / "file"
     if kind == "gct":
         path.write_text("#1.3\n9\t60\t0\t0\n" + whole.to_df().T.to_csv(sep="\t", index_label="id"))
@@ -106,7 +106,7 @@ def test_selection_across_blocks(tmp_path, monkeypatch, kind):
 
 
 def test_memory_follows_the_selection(tmp_path, monkeypatch):
-    monkeypatch.setattr(_memory, "_BLOCK_VALUES", 50_000)
+    monkeypatch.setattr(_allocate, "_BLOCK_VALUES", 50_000)
     whole, path = numbered(2000, 2000), tmp_path / "file.gctx"
     ph.io.write_gctx(whole, path)
     for samples, share in [(["1999", "0", "700"], 0.1), (None, 1.2)]:
@@ -115,7 +115,7 @@ def test_memory_follows_the_selection(tmp_path, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < share * whole.X.nbytes
-    monkeypatch.setattr(_memory, "available_bytes", lambda: 1e6)
+    monkeypatch.setattr(_allocate, "available_bytes", lambda: 1e6)
     with pytest.raises(ValueError, match="file.gctx.*0.016 GB.*`samples=`"):
         ph.io.read_gct(path)
 

@@ -1,11 +1,10 @@
 """Allocating a matrix only if it fits."""
 
-import os
-import re
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+
+from .._storage.memory import available_bytes
 
 _BLOCK_VALUES = 2**21
 
@@ -13,18 +12,6 @@ _BLOCK_VALUES = 2**21
 def block_rows(width: int) -> int:
     """Return the number of rows to move at a time."""
     return max(1, _BLOCK_VALUES // max(width, 1))
-
-
-def available_bytes() -> float:
-    """Return the tightest limit that the system reports, or infinity."""
-    limits = [np.inf]
-    with suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError):
-        limits += [1024 * int(kb) for kb in re.findall(rb"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_bytes())]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
-    return min(limits)
 
 
 def allocate(path: Path, shape: tuple[int, int], remedy: str) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from . import _metadata
-from ._files import open_text
 from ._allocate import block_rows
+from ._files import open_text
 
 type Lines = Iterator[tuple[int, str]]
 

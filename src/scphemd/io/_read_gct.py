@@ -7,8 +7,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._storage.messages import listed, warn
-from ._files import PathLike
 from ._allocate import allocate
+from ._files import PathLike
 from ._source import Names, made_unique, open_matrix, requested
 
 

@@ -6,11 +6,11 @@ import numpy as np
 from anndata import AnnData
 
 from .._storage.messages import warn
+from ._allocate import allocate, block_rows
 from ._files import PathLike
 from ._lincs_genes import choose_genes
 from ._lincs_join import Info
 from ._lincs_wells import choose_wells
-from ._allocate import allocate, block_rows
 from ._metadata import MISSING
 from ._source import Names, open_matrix
 

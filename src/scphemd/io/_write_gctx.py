@@ -7,9 +7,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._storage.messages import listed
+from ._allocate import block_rows
 from ._files import PathLike, replacing
 from ._gctx import GENES, MATRIX, SAMPLES
-from ._allocate import block_rows
 from ._metadata import MISSING
 
 
