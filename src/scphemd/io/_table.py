@@ -37,7 +37,7 @@ def read_table(path: Path, keys: Collection[str]) -> pd.DataFrame:
             raise ValueError(f"{path} has a header but no rows. Download or export it again.")
         if len(first[1]) == len(header) + 1 and first[1][-1].strip():
             header = ["", *header]  # R leaves the column of row names out of the header.
-        rows = _checked(path, chain([first], numbered), header)
+        rows = checked_rows(path, chain([first], numbered), header)
         blocks = [_tidy(block, decimal_comma=separator == ";") for block in batched(rows, _BLOCK_ROWS)]
     table = pd.DataFrame(np.concatenate(blocks), columns=header, dtype=object, copy=False)
     return table.loc[:, [bool(name or table.iloc[:, i].any()) for i, name in enumerate(header)]]
@@ -56,7 +56,8 @@ def _find_header(path: Path, lines: list[str], keys: Collection[str]) -> tuple[i
     )
 
 
-def _checked(path: Path, rows: Iterable[tuple[int, list[str]]], header: list[str]) -> Iterator[list[str]]:
+def checked_rows(path: Path, rows: Iterable[tuple[int, list[str]]], header: list[str]) -> Iterator[list[str]]:
+    """Refuse numbered rows that do not fit the header, and even out empty fields at their ends."""
     width = len(header)
     named = max(i for i, name in enumerate(header) if name) + 1
     for number, row in rows:

@@ -1,0 +1,88 @@
+"""Finding the separator and the header of a table of numbers, whose column names are not known beforehand."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+
+from ._metadata import NOT_A_NUMBER
+
+# Any spelling of a number. Whether it can be read is decided later.
+NUMBER_LIKE = re.compile(r"[+\-\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][+-]?\d+)?%?")
+_CORNER = re.compile(r"^$|gene|symbol|name|sample|specimen|mixture|probe|feature|ensembl|entrez|(\b|_)id(\b|_)", re.I)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a table is laid out."""
+
+    separator: str
+    start: int  # lines before the first row, the header included
+    names: list[str]  # one for each field of a row
+    rows: list[list[str]]  # the first few
+
+
+def find_layout(path: Path, lines: list[str], *, row_names: bool) -> Layout:
+    """Work out the layout from the first lines."""
+    splits = {sep: [_fields(line, sep) for line in lines] for sep in "\t;, "}
+    separator = max(splits, key=lambda sep: len(_body(splits[sep])))
+    if not _body(splits[separator]) and not row_names:
+        separator = ","  # a single column
+    rows = splits[separator]
+    body = _body(rows) or [row for row in rows if len(row) == 1 and not row_names and NUMBER_LIKE.fullmatch(row[0])]
+    if not body:
+        raise ValueError(
+            f"{path} has no rows of numbers; it starts with {''.join(lines).strip()[:120]!r}. Check that it is the "
+            "right table and complete, and that tabs, commas or semicolons separate its columns."
+        )
+    columns = list(zip(*body[len(body) // 2 :], strict=True))
+    first = next(i for i, cells in enumerate(columns) if any(cells))
+    numeric = [i for i, cells in enumerate(columns) if any(map(NUMBER_LIKE.fullmatch, cells))]
+    numeric = [i for i in numeric if i > first or not row_names] or numeric
+
+    def aligned(row: list[str]) -> list[str]:
+        # R leaves the column of row names out of the header.
+        short = len(row) == len(columns) - 1 and (any(columns[-1]) or not row[-1:] or not row[-1])
+        return ([""] * short + row + [""] * len(columns))[: max(len(columns), len(row))]
+
+    def named(row: list[str]) -> int:
+        return sum(bool(row[i]) for i in numeric)
+
+    def is_data(row: list[str]) -> bool:
+        return all(NUMBER_LIKE.fullmatch(row[i]) or row[i].casefold() in NOT_A_NUMBER for i in numeric)
+
+    # Of the lines above the numbers, the header is the first of the fullest; titles and comments have fewer fields.
+    above: list[tuple[int, list[str]]] = []
+    for number, row in enumerate(map(aligned, rows)):
+        if 2 * named(row) >= len(numeric) and is_data(row):
+            wide = any(2 * named(other) >= len(numeric) for _, other in above)
+            if row_names and _CORNER.search(row[first]) and not (wide and any(r[first] for _, r in above[-1:])):
+                above = above if wide and row[first] else [(number, row)]
+            break
+        if named(row):
+            above.append((number, row))
+    if not above:
+        raise ValueError(
+            f"{path} has no header above its numbers; it starts with {''.join(lines).strip()[:60]!r}. Add a line that "
+            "names the columns" + (", and call the first one 'gene' or 'sample'." if row_names else ".")
+        )
+    number, names = max(above, key=lambda pair: (named(pair[1]), bool(pair[1][first])))
+    names = [name for name, _ in zip_longest(names, columns, fillvalue="")]
+    return Layout(separator, number + 1, names, [row for row in rows[number + 1 :] if any(row)])
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error:  # With the wrong separator, a long line is one field that is too large.
+        return []
+
+
+def _body(rows: list[list[str]]) -> list[list[str]]:
+    """Return the rows with numbers that have the usual number of fields."""
+    rows = [row for row in rows if len(row) > 1 and any(map(NUMBER_LIKE.fullmatch, row))]
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda n: (widths[n], n), default=0)
+    return [row for row in rows if len(row) == width]
