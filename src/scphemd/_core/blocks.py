@@ -1,8 +1,11 @@
-"""Map a function of one block over many blocks."""
+"""Map a function of one block over many blocks, on threads or on a Dask cluster."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import numba
 from threadpoolctl import threadpool_limits
@@ -24,15 +27,59 @@ def map_blocks[Block, Result](
     threads, so that results do not depend on it.
     """
     n_threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    pending: deque[Future[Result]] = deque()
-    with (
-        threadpool_limits(1),
-        ThreadPoolExecutor(n_threads) as pool,
-        progress_bar(description, len(blocks)) as bar,
-    ):
-        # A short queue bounds both the memory held in results and the wait after an interrupt.
-        for position, block in enumerate(blocks, start=1):
-            pending.append(pool.submit(function, block))
-            while len(pending) > (2 * n_threads if position < len(blocks) else 0):
-                yield pending.popleft().result()
-                bar.update()
+    with threadpool_limits(1), ThreadPoolExecutor(n_threads) as pool:
+        yield from _in_order(lambda block: pool.submit(function, block), blocks, 2 * n_threads, description)
+
+
+def distribute[Block, Result](
+    function: Callable[..., Result], cut: Callable[[Block], tuple], blocks: Sequence[Block], description: str
+) -> Iterator[Result]:
+    """Yield `function(*cut(block))` in order, on the workers of the current Dask client if there is one.
+
+    `cut` runs here, and takes out what one block needs. `function` is sent once, so it must not hold all the data.
+    """
+    client = _current_client() if len(blocks) > 1 else None
+    if client is None:
+        yield from map_blocks(lambda block: function(*cut(block)), blocks, description)
+        return
+    import dask
+
+    def submit(task: Callable, *arguments: object) -> Any:
+        # Data go inside the tasks, which the scheduler can run again if a worker dies. Scattered data would be lost.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+            return client.submit(task, *arguments, pure=False)
+
+    shared = submit(lambda: function)
+    n_threads = max(sum(client.nthreads().values()), 2)
+    yield from _in_order(lambda block: submit(partial(_run, cut(block)), shared), blocks, 3 * n_threads, description)
+
+
+def _run[Result](arguments: tuple, function: Callable[..., Result]) -> Result:
+    return function(*arguments)
+
+
+def _current_client() -> Any:
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        client = sys.modules["distributed"].Client.current()
+    except ValueError:
+        return None
+    return client if client.status == "running" and not client.asynchronous else None
+
+
+def _in_order[Block](
+    submit: Callable[[Block], Any], blocks: Sequence[Block], window: int, description: str
+) -> Iterator[Any]:
+    """Keep a short queue, which bounds both the memory held in results and the wait after an interrupt."""
+    pending: deque[Any] = deque()
+    try:
+        with progress_bar(description, len(blocks)) as bar:
+            for position, block in enumerate(blocks, start=1):
+                pending.append(submit(block))
+                while len(pending) > (window if position < len(blocks) else 0):
+                    yield pending.popleft().result()
+                    bar.update()
+    finally:
+        for future in pending:
+            future.cancel()

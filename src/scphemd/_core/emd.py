@@ -1,10 +1,12 @@
 """Exact earth mover's distances between many histograms over the same bins."""
 
 import warnings
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from .blocks import map_blocks, row_blocks
+from .blocks import distribute, row_blocks
 from .network_simplex import Ground, new_workspace, prepare_ground, solve_tile
 
 MAX_PIVOTS_PER_BIN = 1000  # hard problems take about ten
@@ -24,12 +26,8 @@ def pairwise_emd(histograms: np.ndarray, ground_distance: np.ndarray) -> np.ndar
     blocks = row_blocks(len(masses), _tile_side(masses.shape[1]))
     tiles = [(rows, columns) for k, rows in enumerate(blocks) for columns in blocks[k:]]
 
-    def solve(tile: tuple[slice, slice]) -> np.ndarray:
-        rows, columns = tile
-        return emd_tile(masses[rows], masses[columns], ground, above_diagonal=rows == columns)
-
     distances = np.zeros((len(masses), len(masses)))
-    for values, (rows, columns) in zip(map_blocks(solve, tiles, "EMD"), tiles, strict=True):
+    for values, (rows, columns) in zip(_solve_tiles(masses, masses, tiles, ground), tiles, strict=True):
         distances[rows, columns] = values
         distances[columns, rows] += values.T
     return distances
@@ -45,14 +43,23 @@ def cross_emd(histograms_a: np.ndarray, histograms_b: np.ndarray, ground_distanc
     side = _tile_side(masses_a.shape[1])
     tiles = [(rows, columns) for rows in row_blocks(len(masses_a), side) for columns in row_blocks(len(masses_b), side)]
 
-    def solve(tile: tuple[slice, slice]) -> np.ndarray:
-        rows, columns = tile
-        return emd_tile(masses_a[rows], masses_b[columns], ground, above_diagonal=False)
-
     distances = np.zeros((len(masses_a), len(masses_b)))
-    for values, tile in zip(map_blocks(solve, tiles, "EMD"), tiles, strict=True):
+    for values, tile in zip(_solve_tiles(masses_a, masses_b, tiles, ground), tiles, strict=True):
         distances[tile] = values
     return distances
+
+
+def _solve_tiles(
+    left: np.ndarray, right: np.ndarray, tiles: list[tuple[slice, slice]], ground: Ground
+) -> Iterator[np.ndarray]:
+    """Yield each tile. If both sides are one array, a tile on the diagonal holds only the pairs above it."""
+
+    def cut(tile: tuple[slice, slice]) -> tuple:
+        return left[tile[0]], right[tile[1]], left is right and tile[0] == tile[1]
+
+    for distances, shortest_move in distribute(partial(_solve, ground), cut, tiles, "EMD"):
+        _warn_if_imprecise(ground, shortest_move)
+        yield distances
 
 
 def _unit_rows(histograms: np.ndarray) -> np.ndarray:
@@ -67,6 +74,12 @@ def _tile_side(n_bins: int) -> int:
 
 def emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_diagonal: bool) -> np.ndarray:
     """Return the distances between two sets of histograms that sum to 1, on one thread."""
+    distances, shortest_move = _solve(ground, rows, columns, above_diagonal)
+    _warn_if_imprecise(ground, shortest_move)
+    return distances
+
+
+def _solve(ground: Ground, rows: np.ndarray, columns: np.ndarray, above_diagonal: bool) -> tuple[np.ndarray, float]:
     n_bins = len(ground.distance)
     # The kernel does not check bounds.
     if not rows.shape[1] == columns.shape[1] == n_bins:
@@ -78,6 +91,10 @@ def emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_dia
     shortest_move = solve_tile(rows, columns, above_diagonal, ground, new_workspace(n_bins), max_pivots, distances)
     if np.isnan(distances).any():
         raise RuntimeError(f"The earth mover's distance did not reach its optimum within {max_pivots} pivots.")
+    return distances, shortest_move
+
+
+def _warn_if_imprecise(ground: Ground, shortest_move: float) -> None:
     if ground.resolution > TOLERATED_ERROR * shortest_move:
         warnings.warn(
             f"Some earth mover's distances may be too high: the largest ground distance, {ground.distance.max():.3g}, "
@@ -85,4 +102,3 @@ def emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_dia
             RuntimeWarning,
             stacklevel=1,
         )
-    return distances

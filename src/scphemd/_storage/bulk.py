@@ -1,6 +1,6 @@
 """Reading bulk profiles on a linear scale, without guessing at the scale they are on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,10 @@ class Profiles:
     names: np.ndarray
     scale: str | None
     summing: sparse.csr_array  # shared genes × the bulk's genes
+
+    def part(self, rows: slice) -> "Profiles":
+        """Return some samples in a form that can be sent to a worker."""
+        return replace(self, matrix=self.matrix.part(rows), names=self.names[rows])
 
     def read(self, rows: slice | np.ndarray) -> np.ndarray:
         """Read some samples. NaN stays NaN."""

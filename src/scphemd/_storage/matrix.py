@@ -9,6 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .columns import text_array
+from .lazy import is_dask
 from .messages import listed
 
 type Block = np.ndarray | sparse.csr_array
@@ -37,10 +38,27 @@ class Matrix:
         return replace(self, features=self.features[keep], columns=columns[keep])
 
     def read(self, rows: slice | np.ndarray) -> Block:
-        """Read a slice, or increasing positions, as a dense array or as CSR."""
+        """Read a slice, or positions, as a dense array or as CSR."""
+        if isinstance(rows, np.ndarray) and not (isinstance(self.data, np.ndarray) or sparse.issparse(self.data)):
+            return self._gather(rows)
         block = self.data[rows]
+        # On this thread, since blocks are already spread over threads or workers.
+        block = block.compute(scheduler="synchronous") if is_dask(block) else block
         block = sparse.csr_array(block) if sparse.issparse(block) else np.asarray(block)
         return block if self.columns is None else block[:, self.columns]
+
+    def _gather(self, rows: np.ndarray) -> Block:
+        """Read positions from disk as a few slices, which every format serves quickly."""
+        wanted, order = np.unique(rows, return_inverse=True)
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted // self.block_size)) + 1)
+        parts = [self.read(slice(run[0], run[-1] + 1))[run - run[0]] for run in runs if len(run)] or [
+            self.read(slice(0))
+        ]
+        return (sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts))[order]
+
+    def part(self, rows: slice) -> "Matrix":
+        """Return some rows in a form that can be sent to a worker, which reads those of a Dask array itself."""
+        return replace(self, data=self.data[rows])
 
     def read_finite(self, rows: slice | np.ndarray) -> Block:
         """Read rows, and refuse NaN and infinity."""
@@ -141,4 +159,9 @@ def _matrix(data: Any, source: str, features: object) -> Matrix:
     if data.dtype.kind not in "fiub" or data.shape[1] == 0:
         raise ValueError(f"`{source}` must hold numbers, but has {data.shape[1]} columns of type {data.dtype}.")
     # Rows of CSC cost a pass over the whole matrix each.
+    if not sparse.issparse(data) and getattr(getattr(data, "_meta", data), "format", None) == "csc":
+        raise ValueError(
+            f"`{source}` is stored by column (CSC), so cells cannot be read from disk a block at a time. Load it with "
+            "`.to_memory()`, or save it again as CSR."
+        )
     return Matrix(data.tocsr() if sparse.issparse(data) else data, source, text_array(features))

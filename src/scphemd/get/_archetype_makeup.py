@@ -5,9 +5,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.grouped import group_means
+from .._storage.cells import takes_cells
 from .._storage.groups import Groups, read_groups
 
 
+@takes_cells
 def archetype_makeup(adata: AnnData, key: str = "subpopulation") -> pd.DataFrame:
     """Return the mean weight of each archetype in each subpopulation, over all its cells.
 

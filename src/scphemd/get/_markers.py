@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._storage.cells import takes_cells
 from .._storage.groups import Groups, read_groups
 from .._storage.messages import check_count, listed
 
 
+@takes_cells
 def markers(
     adata: AnnData, key: str = "subpopulation", *, n_genes: int | None = 50, gene_symbols: str | None = None
 ) -> pd.DataFrame:

@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._storage.cells import takes_cells
 from .._storage.effects import read_effects, require_one_line, statuses
 from .._storage.messages import listed
 from ._archetype_makeup import archetype_makeup
 from ._markers import markers
 
 
+@takes_cells
 def resistance(
     effects: AnnData, reference: AnnData | None = None, *, key: str = "subpopulation", n_genes: int = 10
 ) -> pd.DataFrame:

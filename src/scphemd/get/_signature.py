@@ -3,10 +3,12 @@
 import pandas as pd
 from anndata import AnnData
 
+from .._storage.cells import takes_cells
 from .._storage.messages import check_choice
 from .._storage.signature import STATISTICS, read_signature
 
 
+@takes_cells
 def signature(adata: AnnData, statistic: str = "mean", *, key: str = "signature") -> pd.DataFrame:
     """Return the signature of cells as genes × groups, under the groups' present names.
 

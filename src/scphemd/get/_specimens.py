@@ -7,12 +7,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .._storage import cohort, companion
+from .._storage.cells import takes_cells
 from .._storage.columns import Labels, as_categorical, constant_columns, label_colors, text_array
 from .._storage.results import FORMAT_VERSION, Record
 
 _OWN_COLUMNS = ("n_cells", "phemd_group")
 
 
+@takes_cells
 def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
     """Return the specimens of a PhEMD result as an AnnData of their own, for `sc.pl` and the other tools.
 
@@ -112,6 +114,7 @@ def _reference(record: Record, subtypes: np.ndarray) -> Record:
             **{name: manifold.get(name) for name in kept},
             "params": record["params"],
             "subtypes": subtypes,
+            "mudata": record.get("mudata"),
             "drawn_subtypes": record["drawn_subtypes"],
             "state_centres": record["states"]["centres"]["expression"],
             "scaling": record["states"]["scaling"],

@@ -4,6 +4,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .. import get
+from .._storage.cells import takes_cells
 from ..get._archetype_makeup import with_archetypes
 from ._colors import by_group
 from ._layout import Panel, length_for
@@ -12,6 +13,7 @@ from ._marks import stacked_bars
 from ._text import name_ticks
 
 
+@takes_cells
 def archetype_makeup(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
     """Draw the mean weight of each archetype as stacked bars, one for each subpopulation.
 

@@ -4,6 +4,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._storage.cells import takes_cells
 from ..get._archetype_makeup import with_archetypes
 from ._colors import by_group
 from ._layout import Panel, length_for
@@ -11,6 +12,7 @@ from ._legends import add_legends
 from ._text import name_ticks
 
 
+@takes_cells
 def confidence(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
     """Draw the archetype confidence of each subpopulation's cells as a violin, with its median.
 

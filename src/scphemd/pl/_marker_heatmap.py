@@ -4,6 +4,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._storage.cells import takes_cells
 from .._storage.groups import read_groups
 from ..get._markers import top_genes
 from ._colors import by_group
@@ -15,6 +16,7 @@ from ._means import draw_means
 _MAX_MARKERS = 60
 
 
+@takes_cells
 def marker_heatmap(
     adata: AnnData,
     key: str = "subpopulation",

@@ -4,6 +4,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._storage.cells import takes_cells
 from .._storage.groups import read_groups
 from ..get._markers import top_genes
 from ._colors import Coloring, by_group
@@ -13,6 +14,7 @@ from ._marks import heatmap, left_strip, top_strip
 from ._text import name_ticks, small_font
 
 
+@takes_cells
 def marker_overlap(adata: AnnData, key: str = "subpopulation", *, n_genes: int = 50, ax: Axes | None = None) -> Axes:
     """Draw the overlap between the top markers of every two subpopulations or archetypes.
 

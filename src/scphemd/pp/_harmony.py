@@ -9,12 +9,14 @@ from .._core.draw import seed_from
 from .._core.harmony import harmonize
 from .._core.progress import steps
 from .._storage.batches import batch_labels
+from .._storage.cells import takes_cells
 from .._storage.matrix import dense, embedding
 from .._storage.results import check_free, plain, write_result
 
 MAX_DIMENSIONS = 500
 
 
+@takes_cells
 def harmony(
     adata: AnnData,
     batch_key: str | Sequence[str],

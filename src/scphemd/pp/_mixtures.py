@@ -8,6 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.grouped import group_sums
+from .._storage.cells import takes_cells
 from .._storage.columns import Labels, text_array
 from .._storage.fractions import fraction_table
 from .._storage.messages import check_count, listed
@@ -15,6 +16,7 @@ from .._storage.results import plain
 from ._pseudobulk import add_cells, grouped_counts
 
 
+@takes_cells
 def mixtures(
     adata: AnnData,
     groupby: str,

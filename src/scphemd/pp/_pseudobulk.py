@@ -5,10 +5,12 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.blocks import map_blocks, row_blocks
+from .._storage.cells import takes_cells
 from .._storage.columns import Labels, constant_columns, first_rows, labels
 from .._storage.matrix import Matrix, dense, expression, raw_counts
 
 
+@takes_cells
 def pseudobulk(adata: AnnData, groupby: str, *, layer: str | None = None) -> AnnData:
     """Add up the counts of each group of cells.
 

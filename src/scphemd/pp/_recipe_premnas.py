@@ -14,6 +14,7 @@ from .._core.expression import fit_reduction, log_normalise
 from .._core.harmony import harmonize
 from .._core.progress import logger, steps
 from .._storage.batches import batch_labels
+from .._storage.cells import changes_modality
 from .._storage.columns import text_array
 from .._storage.matrix import Block, dense, raw_counts
 from .._storage.messages import check_count, warn
@@ -25,6 +26,7 @@ MIN_CELLS = 30
 MAX_FITTED_CELLS = 20_000
 
 
+@changes_modality
 def recipe_premnas(
     adata: AnnData,
     *,

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from .._core.multilevel import cell_weights, fit_archetypes
 from .._core.progress import steps
+from .._storage.cells import takes_cells
 from .._storage.columns import first_rows, text_array
 from .._storage.matrix import dense, embedding
 from .._storage.messages import check_count, warn
@@ -27,6 +28,7 @@ MAX_DIMENSIONS = 500
 MAX_FITTED_CELLS = 50_000
 
 
+@takes_cells
 def archetypes(
     adata: AnnData,
     *,

@@ -14,6 +14,7 @@ from .._core.expression import COUNTS_PER_CELL, Reduction, fit_reduction, log_no
 from .._core.multilevel import cell_weights, level_shares
 from .._core.nearest import build_index
 from .._core.signal import distance_to_hull
+from .._storage.cells import takes_cells
 from .._storage.columns import text_array
 from .._storage.genes import best_names, closest_names, comparable, numbered
 from .._storage.groups import read_groups
@@ -30,6 +31,7 @@ FIT_QUANTILE = 0.99
 type Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
+@takes_cells
 def assign(
     adata: AnnData,
     reference: AnnData,

@@ -9,6 +9,7 @@ from .._core.blocks import map_blocks, row_blocks
 from .._core.grouped import group_sums
 from .._core.separation import orders_within, separation_test
 from .._storage import cohort, companion
+from .._storage.cells import takes_cells
 from .._storage.columns import column
 from .._storage.messages import check_count, listed
 from ._representation import restore_representation
@@ -17,6 +18,7 @@ PSEUDOCOUNT = 0.5
 CELLS_IF_UNKNOWN = 500  # for bulk, so that 0.1% is added to each share
 
 
+@takes_cells
 def compare_methods(
     adata: AnnData,
     label_key: str,

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
-from .._core.blocks import map_blocks, row_blocks
+from .._core.blocks import distribute, row_blocks
 from .._core.draw import members
 from .._core.grouped import cross_count
 from .._core.nearest import build_index, nearest_in_batch
@@ -44,15 +44,18 @@ def count_new_cells(
         indexes = [(rows, build_index(points[rows])) for rows in drawn]
     limits = np.array([novelty_limit(points[rows]) for rows in drawn])
 
-    def place(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        new = representation.points(rows)
-        nearest = nearest_in_batch(new, batches[rows], indexes)
-        subtypes = model["drawn_subtypes"][nearest] if given is None else given[rows]
+    def cut(rows: slice) -> tuple:
+        return representation.part(rows), batches[rows], None if given is None else given[rows]
+
+    def place(part: Representation, codes: np.ndarray, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        new = part.points()
+        nearest = nearest_in_batch(new, codes, indexes)
+        subtypes = model["drawn_subtypes"][nearest] if known is None else known
         aligned = (new if correction is None else new + correction[nearest]) @ model["scaling"]
-        novel = np.linalg.norm(new - points[nearest], axis=1) > limits[batches[rows]]
+        novel = np.linalg.norm(new - points[nearest], axis=1) > limits[codes]
         return assign_states(aligned, subtypes, model["state_centres"], state_subtypes), novel
 
-    placed = map_blocks(place, row_blocks(cells.n_obs, representation.matrix.block_size), "cells")
+    placed = distribute(place, cut, row_blocks(cells.n_obs, representation.matrix.block_size), "cells")
     states, novel = (np.concatenate(parts) for parts in zip(*placed, strict=True))
     shape = len(specimens.names), len(state_subtypes)
     counts, novel_counts = (cross_count(specimens.codes[rows], states[rows], shape) for rows in (slice(None), novel))

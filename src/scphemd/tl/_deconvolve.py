@@ -1,8 +1,8 @@
 """The composition of bulk profiles."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -10,11 +10,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy.spatial.distance import cdist
 
-from .._core.blocks import map_blocks, row_blocks
+from .._core.blocks import distribute, map_blocks, row_blocks
 from .._core.combat import Moments
 from .._core.deconvolution import Model, b_mode, deconvolve_block, estimate_shares, rebuilt_moments, s_mode
 from .._core.markers import inseparable_pairs, specific_markers
 from .._storage.bulk import Profiles, as_bulk, read_profiles
+from .._storage.cells import takes_cells
 from .._storage.columns import text_array
 from .._storage.genes import SharedGenes, closest_names, share_genes
 from .._storage.messages import check_choice, check_count, listed, warn
@@ -29,6 +30,7 @@ MIN_FIT_R = 0.5
 MAX_UNEXPLAINED = 0.005
 
 
+@takes_cells
 def deconvolve(
     bulk: AnnData | pd.DataFrame,
     reference: AnnData | pd.DataFrame,
@@ -116,11 +118,10 @@ def deconvolve(
     profiles = read_profiles(bulk, layer, scale, genes.other)
     divisor = content if content is not None and share == "cell" else np.ones(len(signature.names))
     model = build_model(signature, genes, method, markers, n_markers, divisor)
-    blocks = row_blocks(bulk.n_obs, BLOCK_SIZE)
     if correction is not None:
-        model = _corrected(model, correction, profiles, blocks, signature, genes, generator)
+        model = _corrected(model, correction, profiles, signature, genes, generator)
 
-    parts = list(map_blocks(lambda rows: deconvolve_block(model, profiles.read(rows)), blocks, "profiles"))
+    parts = list(_over_profiles(partial(deconvolve_block, model), profiles, "profiles"))
     results = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
@@ -177,20 +178,30 @@ def _shared_genes(bulk: AnnData, signature: Signature) -> SharedGenes:
         raise
 
 
+def _over_profiles[Result](
+    function: Callable[[np.ndarray], Result], profiles: Profiles, description: str
+) -> Iterator[Result]:
+    """Map over blocks that are small enough to share out a small cohort, and large enough to read a big one quickly."""
+    n_samples = len(profiles.names)
+    blocks = row_blocks(n_samples, int(np.clip(n_samples // 32, BLOCK_SIZE, profiles.matrix.block_size)))
+    return distribute(
+        lambda part: function(part.read(slice(None))), lambda rows: (profiles.part(rows),), blocks, description
+    )
+
+
 def _corrected(
     model: Model,
     correction: str,
     profiles: Profiles,
-    blocks: list[slice],
     signature: Signature,
     genes: SharedGenes,
     rng: np.random.Generator,
 ) -> Model:
-    real = reduce(add, map_blocks(lambda rows: Moments.of(model.marker_logs(profiles.read(rows))), blocks, "platform"))
+    real = reduce(add, _over_profiles(lambda values: Moments.of(model.marker_logs(values)), profiles, "platform"))
     if real.count.max() < 3:
         raise ValueError(f"`correction={correction!r}` learns from the samples, and needs 3 or more. Leave it out.")
     if correction == "b_mode":
-        rebuilt = map_blocks(lambda rows: rebuilt_moments(model, profiles.read(rows)), blocks, "first fit")
+        rebuilt = _over_profiles(partial(rebuilt_moments, model), profiles, "first fit")
         return b_mode(model, real, reduce(add, rebuilt))
     variances = signature.statistics.get("variance", 0 * signature.statistics["mean"])
     return s_mode(model, real, (genes.reference @ variances)[model.markers].T, rng)
@@ -230,7 +241,7 @@ def _companion(bulk: AnnData, signature: Signature, model: Model, results: dict[
     profiles = signature.statistics["mean"]
     logs = np.log1p(profiles[specific_markers(profiles, N_SPECIFIC) > 0] / 100).T
     specimens.varp["ground_distance"] = cdist(logs, logs)
-    specimens.obsm.update({name: bulk.obsm[name].copy() for name in _TRUTH if name in bulk.obsm})
+    specimens.obsm.update({name: np.array(bulk.obsm[name]) for name in _TRUTH if name in bulk.obsm})
     kept = ["true_groups", *(f"{name}_colors" for name in bulk.obs.columns)]
     specimens.uns.update({name: deepcopy(bulk.uns[name]) for name in kept if name in bulk.uns})
     entropy(specimens)

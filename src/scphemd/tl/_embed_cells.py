@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
-from .._core.blocks import map_blocks, row_blocks
+from .._core.blocks import distribute, row_blocks
 from .._core.draw import draw_equally, members, seed_from, top_up
 from .._core.harmony import harmonize
 from .._core.manifold import fit_manifold
@@ -14,6 +14,7 @@ from .._core.nearest import build_index, nearest_in_batch
 from .._core.progress import steps
 from .._storage import cohort
 from .._storage.batches import batch_labels
+from .._storage.cells import takes_cells
 from .._storage.columns import Labels, first_rows, labels
 from .._storage.messages import check_count, listed, warn
 from .._storage.results import (
@@ -32,6 +33,7 @@ N_LANDMARKS = 1_000
 MIN_DRAWN_PER_BATCH = 200
 
 
+@takes_cells
 def draw_cells(
     adata: AnnData, specimen_key: str, *, n_draw: int = N_DRAW, min_cells: int = 20, rng: int | np.random.Generator = 0
 ) -> np.ndarray:
@@ -69,6 +71,7 @@ def draw_cells(
     return drawn
 
 
+@takes_cells
 def embed_cells(
     adata: AnnData,
     specimen_key: str,
@@ -170,8 +173,11 @@ def fit_embedding(
     # Before PHATE, so that a bad value anywhere is reported at once.
     begin("finding each cell's nearest drawn cell")
     blocks = row_blocks(adata.n_obs, representation.matrix.block_size)
-    found = map_blocks(
-        lambda rows: nearest_in_batch(representation.points(rows), batches.codes[rows], indexes), blocks, "cells"
+    found = distribute(
+        lambda cells, codes: nearest_in_batch(cells.points(), codes, indexes),
+        lambda rows: (representation.part(rows), batches.codes[rows]),
+        blocks,
+        "cells",
     )
     nearest = np.concatenate(list(found))
 

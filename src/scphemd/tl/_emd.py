@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from .._core.emd import pairwise_emd
 from .._storage import companion
+from .._storage.memory import require_room_for_pairs
 from .._storage.results import drop_results
 
 # What is computed from the distances, and so goes when they change.
@@ -54,6 +55,7 @@ def emd(
            [1., 0.]])
     """
     companion.require_two(specimens)
+    require_room_for_pairs(specimens.n_obs)
     if ground_distance is None:
         bins = companion.bins(specimens)
         distances = pairwise_emd(bins.shares, bins.ground_distance)

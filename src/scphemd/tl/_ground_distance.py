@@ -8,6 +8,7 @@ from anndata import AnnData
 from scipy.spatial.distance import cdist
 
 from .._storage import cohort
+from .._storage.cells import takes_cells
 from .._storage.columns import labels
 from .._storage.companion import distance_matrix
 from .._storage.messages import check_choice, warn
@@ -16,6 +17,7 @@ from .._storage.results import Record, update_record
 type Ground = Literal["expression", "phate"] | pd.DataFrame | np.ndarray
 
 
+@takes_cells
 def ground_distance(
     adata: AnnData, *, ground: Ground = "expression", key: str = "phemd", copy: bool = False
 ) -> AnnData | None:

@@ -1,24 +1,28 @@
 """Count each specimen's cells in each subtype and state."""
 
+from dataclasses import replace
+
 import numpy as np
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
-from .._core.blocks import map_blocks, row_blocks
+from .._core.blocks import distribute, row_blocks
 from .._core.draw import top_up
 from .._core.grouped import cross_count, group_means, group_sums
 from .._core.states import assign_states, specimen_scaling, split_into_states
 from .._storage import cohort
+from .._storage.cells import takes_cells
 from .._storage.columns import Labels
-from .._storage.matrix import expression
+from .._storage.matrix import Matrix, expression
 from .._storage.messages import check_count
 from .._storage.results import Record, plain, update_record
-from ._representation import restore_representation
+from ._representation import Representation, restore_representation
 
 N_STATES = 64
 MIN_CELLS_PER_CENTRE = 20
 
 
+@takes_cells
 def histograms(
     adata: AnnData,
     *,
@@ -77,28 +81,35 @@ def add_histograms(
     specimens, _ = cohort.specimen_labels(adata, record)
     scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold["points"].shape[1])
 
-    def aligned(rows: slice | np.ndarray) -> np.ndarray:
-        points = representation.points(rows)
-        return (points if correction is None else points + correction[nearest[rows]]) @ scaling
+    def aligned(points: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        return (points if correction is None else points + correction[matches]) @ scaling
 
     # A rare label of the user's may have few drawn cells or none.
     fitted = top_up(manifold["drawn"], subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
     n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
     with threadpool_limits(1):
-        points = aligned(fitted)
+        points = aligned(representation.points(fitted), nearest[fitted])
     centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes, generator)
     fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
 
     layer = record["params"].get("layer")
     measured = None if layer is None and adata.X is None else expression(adata, layer)
 
-    def summarise(rows: slice) -> tuple[np.ndarray, np.ndarray | float]:
-        states = assign_states(aligned(rows), subtypes.codes[rows], centres, state_subtypes)
-        return states, 0.0 if measured is None else group_sums(measured.read(rows), subtypes.codes[rows], n_subtypes)
+    def cut(rows: slice) -> tuple:
+        cells = representation.part(rows)
+        if measured is not None and measured.source == cells.matrix.source:  # read once
+            return cells, replace(measured, data=cells.matrix.data), nearest[rows], subtypes.codes[rows]
+        return cells, None if measured is None else measured.part(rows), nearest[rows], subtypes.codes[rows]
+
+    def summarise(
+        cells: Representation, values: Matrix | None, matches: np.ndarray, codes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | float]:
+        states = assign_states(aligned(cells.points(), matches), codes, centres, state_subtypes)
+        return states, 0.0 if values is None else group_sums(values.read(slice(None)), codes, n_subtypes)
 
     states, sums = np.empty(adata.n_obs, np.int32), np.zeros((n_subtypes, 0 if measured is None else adata.n_vars))
     blocks = row_blocks(adata.n_obs, (measured or representation.matrix).block_size)
-    for position, (block_states, block_sums) in enumerate(map_blocks(summarise, blocks, "cells")):
+    for position, (block_states, block_sums) in enumerate(distribute(summarise, cut, blocks, "cells")):
         states[blocks[position]] = block_states
         sums += block_sums
 

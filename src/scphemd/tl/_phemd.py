@@ -5,7 +5,9 @@ from anndata import AnnData
 
 from .._core.progress import steps
 from .._storage import cohort
-from .._storage.columns import text_array
+from .._storage.cells import takes_cells
+from .._storage.columns import labels, text_array
+from .._storage.memory import require_room_for_pairs
 from .._storage.messages import check_count
 from .._storage.results import check_free, check_not_annotated, write_result
 from ..get._specimens import composition_table
@@ -18,6 +20,7 @@ from ._specimen_map import specimen_map
 from ._subtypes import add_subtypes, given_subtypes, subtype_slots
 
 
+@takes_cells
 def phemd(
     adata: AnnData,
     specimen_key: str,
@@ -49,17 +52,18 @@ def phemd(
     Parameters
     ----------
     adata
-        Cells, with transformed values: arcsinh for cytometry, log-normalised for RNA.
+        Cells, with transformed values: arcsinh for cytometry, log-normalised for RNA. They may be on disk, or a MuData.
     specimen_key
         The column of `obs` that names each cell's specimen.
     use_rep
         An embedding in `obsm` to work in, or "X" for all features as they are. By default, data with more than 50
         features use `obsm["X_pca"]` if it exists, and otherwise 50 principal components of the drawn cells, on the
-        genes in `var["highly_variable"]` if that exists.
+        genes in `var["highly_variable"]` if that exists. For a MuData: a modality, "mod:key", or a joint embedding.
     layer
         A layer to use in place of `X`.
     mask_var
-        The features to use: a boolean column of `var`, or a boolean array.
+        The features to use: a boolean column of `var`, or a boolean array. By default `var["analysed"]`, if a
+        reader has written it.
     batch_key
         Technical batches, which Harmony aligns on the drawn cells. Other cells are matched within their own batch.
     subtype_key
@@ -110,8 +114,11 @@ def phemd(
     check_free(adata, key_added, cohort.KIND, [cohort.phate_slot(key_added), cohort.subtype_slot(key_added)])
     check_not_annotated(adata, key_added, cohort.KIND, adopted=subtype_key)
     check_count("n_states", n_states, optional=True)
+    check_count("min_cells", min_cells)
     given = given_subtypes(adata, n_subtypes, subtype_key)
     check_ground(ground, None if given is None else given.names)
+
+    require_room_for_pairs(int((np.bincount(labels(adata, specimen_key, "specimen_key").codes) >= min_cells).sum()))
 
     with steps("phemd", 7) as begin:
         record = fit_embedding(

@@ -9,6 +9,7 @@ from anndata import AnnData
 from .._core.diffusion_map import DiffusionMap, extend
 from .._core.emd import cross_emd
 from .._storage import companion
+from .._storage.cells import takes_cells
 from .._storage.columns import text_array
 from .._storage.fitted_map import read_map
 from .._storage.matrix import dense
@@ -20,6 +21,7 @@ from ._count_new_cells import PROJECTED_COLUMNS, count_new_cells
 MAX_NOVELTY = 0.2
 
 
+@takes_cells
 def project(
     new: AnnData,
     reference: AnnData,

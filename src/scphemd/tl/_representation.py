@@ -1,6 +1,6 @@
 """The space in which cells are compared: markers, principal components or the user's embedding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from .._storage.matrix import Block, Matrix, dense, embedding, expression, is_co
 from .._storage.messages import listed, warn
 from .._storage.results import Record
 
+ALL = slice(None)
 N_PCS = 50  # scanpy's default, and the width above which it reduces
 
 
@@ -26,7 +27,11 @@ class Representation:
     mean: np.ndarray | None = None
     axes: np.ndarray | None = None
 
-    def points(self, rows: slice | np.ndarray) -> np.ndarray:
+    def part(self, rows: slice) -> "Representation":
+        """Return some cells in a form that can be sent to a worker."""
+        return replace(self, matrix=self.matrix.part(rows))
+
+    def points(self, rows: slice | np.ndarray = ALL) -> np.ndarray:
         """Read cells as dense coordinates."""
         block = self.matrix.read_finite(rows)
         return dense(block) if self.axes is None else block @ self.axes - self.mean @ self.axes
@@ -56,6 +61,8 @@ def choose_representation(
     matrix = expression(adata, layer)
     if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
         mask_var = "highly_variable"
+    if mask_var is None and "analysed" in adata.var.columns and adata.var["analysed"].dtype == bool:
+        mask_var = "analysed"  # the readers mark instrument channels there
     if mask_var is not None:
         matrix = matrix.select(mask(adata.var, mask_var, "mask_var"))
         if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):

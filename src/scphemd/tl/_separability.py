@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from .._core.blocks import map_blocks, row_blocks
 from .._core.deconvolution import estimate_shares
+from .._storage.cells import takes_cells
 from .._storage.columns import text_array
 from .._storage.genes import share_genes
 from .._storage.messages import check_count
@@ -18,6 +19,7 @@ from ._markers import Markers, build_model
 MIN_R = 0.8
 
 
+@takes_cells
 def separability(
     reference: AnnData | pd.DataFrame,
     genes: AnnData | Sequence[str] | None = None,

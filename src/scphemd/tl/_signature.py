@@ -9,6 +9,7 @@ from scipy import sparse
 
 from .._core.blocks import map_blocks, row_blocks
 from .._core.signature import Sums, block_sums, per_million, rna_content, summarise, wilcoxon_scores
+from .._storage.cells import takes_cells
 from .._storage.columns import first_rows, labels, mask
 from .._storage.matrix import Matrix, expression, is_counts
 from .._storage.messages import check_choice, listed, warn
@@ -21,6 +22,7 @@ MAX_RANKED_CELLS = 10_000
 MIN_CELLS = 10
 
 
+@takes_cells
 def signature(
     adata: AnnData,
     groupby: str,
@@ -104,7 +106,7 @@ def signature(
         sample.append(result[1])
         return result[0]
 
-    sums = reduce(add, map(keep_sample, map_blocks(add_up, row_blocks(len(cells), 8 * matrix.block_size), "cells")))
+    sums = reduce(add, map(keep_sample, map_blocks(add_up, row_blocks(len(cells), 2 * matrix.block_size), "cells")))
     if (empty := sums.n_cells.sum(axis=0) == 0).any():
         raise ValueError(f"The cells of {listed(groups.names[empty])} have no counts. Leave them out with `mask_obs`.")
     scaled, totals = per_million(sparse.vstack(sample, format="csr"))

@@ -8,6 +8,7 @@ from .._core.draw import seed_from
 from .._core.multilevel import cell_weights, fit_archetypes, level_shares
 from .._core.progress import steps
 from .._core.subpopulations import best_overlaps, find_subpopulations
+from .._storage.cells import takes_cells
 from .._storage.groups import read_groups
 from .._storage.messages import check_count
 from ._archetypes import MAX_FITTED_CELLS, fitted_points
@@ -15,6 +16,7 @@ from ._archetypes import MAX_FITTED_CELLS, fitted_points
 STABLE_OVERLAP = 0.75
 
 
+@takes_cells
 def stability(
     adata: AnnData, key: str = "subpopulation", *, n_resamples: int = 10, rng: int | np.random.Generator = 0
 ) -> pd.DataFrame:

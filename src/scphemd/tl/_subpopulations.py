@@ -10,6 +10,7 @@ from .._core.multilevel import level_shares
 from .._core.progress import logger, steps
 from .._core.signal import Signal
 from .._core.subpopulations import find_subpopulations
+from .._storage.cells import takes_cells
 from .._storage.columns import first_rows, text_array
 from .._storage.groups import read_groups
 from .._storage.messages import listed, warn
@@ -26,6 +27,7 @@ from ._archetypes import fitted_points
 from ._gene_profiles import gene_profiles, gene_slots, profile_source
 
 
+@takes_cells
 def subpopulations(
     adata: AnnData,
     *,

@@ -6,6 +6,7 @@ from anndata import AnnData
 from .._core.kmeans import count_distinct
 from .._core.subtypes import choose_n_subtypes, find_subtypes
 from .._storage import cohort
+from .._storage.cells import takes_cells
 from .._storage.columns import Labels, first_rows, label_colors, labels, text_array
 from .._storage.messages import check_count
 from .._storage.results import Record, Slot, check_not_annotated, partition_fingerprint, plain, write_result
@@ -13,6 +14,7 @@ from .._storage.results import Record, Slot, check_not_annotated, partition_fing
 MAX_SUBTYPES = 2_000
 
 
+@takes_cells
 def subtypes(
     adata: AnnData,
     *,

@@ -1,0 +1,104 @@
+import anndata as ad
+import mudata
+import numpy as np
+import pytest
+import scanpy as sc
+from cohorts import blobs, fitted
+from sklearn.metrics import adjusted_rand_score
+
+import scphemd as ph
+
+# mudata and muon use what pandas and scanpy are phasing out.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture
+def mdata():
+    """Protein in another order than RNA, and without its first ten cells; only the RNA knows the specimens."""
+    rna, protein = blobs(), blobs(seed=1, n_features=4)[:9:-1].copy()
+    protein.var_names, protein.obs = list("wxyz"), protein.obs[[]]
+    return mudata.MuData({"rna": rna, "prot": protein})
+
+
+def test_one_modality_gives_what_its_anndata_gives(mdata, tmp_path):
+    alone = mdata["prot"].copy()
+    alone.obs["specimen"] = mdata["rna"].obs["specimen"]
+    expected = fitted(alone)
+    with pytest.warns(UserWarning, match="10 of 240 cells are not in 'prot'"):
+        ph.tl.phemd(mdata, "rna:specimen", use_rep="prot", n_subtypes=3)
+    assert mdata.obs["phemd_subtype"].isna().sum() == 10
+    assert mdata.obs["phemd_subtype"][alone.obs_names].equals(alone.obs["phemd_subtype"])
+    assert "phemd_subtype" not in mdata["prot"].obs
+    mdata.write(tmp_path / "saved.h5mu")
+    mdata = mudata.read(tmp_path / "saved.h5mu")
+    np.testing.assert_array_equal(ph.get.specimens(mdata).obsp["emd"], expected.obsp["emd"])
+    with pytest.warns(UserWarning, match="10 of 240"):
+        np.testing.assert_array_equal(ph.tl.project(mdata, mdata).X, expected.X)
+    assert len(ph.pl.composition(mdata).get_xticklabels()) == 4
+    ph.tl.subtypes(mdata, n_subtypes=2)
+    assert mdata.obs["phemd_subtype"].nunique() == 2
+
+
+def test_copies_and_failures_leave_the_mudata_alone(mdata):
+    assert "phemd" in ph.tl.phemd(mdata, "specimen", n_subtypes=3, copy=True).uns
+    with pytest.raises(KeyError, match="'rna:specimen'"):
+        ph.tl.phemd(mdata, "prot:specimen")
+    assert "phemd" not in mdata.uns and "phemd_subtype" not in mdata.obs
+    mdata.obs["phemd_subtype"] = "mine"
+    with pytest.raises(ValueError, match="will not be overwritten"):
+        ph.tl.phemd(mdata, "specimen")
+    with pytest.raises(ValueError, match="Name what to use"):
+        ph.tl.phemd(mudata.MuData({"a": mdata["rna"], "b": mdata["prot"]}), "a:specimen")
+
+
+def test_muon_workflow_on_rna_and_protein(tmp_path):
+    import muon as mu
+
+    rna, rng = ph.datasets.cell_line(400, n_genes=400), np.random.default_rng(0)
+    kind = rna.obs["true_subpopulation"].cat.codes.to_numpy()
+    rna.obs["sample"] = [
+        f"s{number}" for number in 3 * (kind == 0) * (rng.random(400) < 0.9) + rng.integers(3, size=400)
+    ]
+    protein = ad.AnnData(rng.poisson(10 + 80 * np.eye(8)[kind]).astype(float), obs=rna.obs[[]])[::-1].copy()
+    protein.var_names = [f"CD{number}" for number in range(8)]
+    mdata = mu.MuData({"rna": rna, "prot": protein})
+    sc.pp.normalize_total(rna)
+    sc.pp.log1p(rna)
+    mu.prot.pp.clr(protein)
+    mu.tl.mofa(mdata, use_var=None, n_factors=6, n_iterations=30, outfile=str(tmp_path / "mofa.h5"), quiet=True)
+
+    ph.tl.phemd(mdata, "rna:sample", use_rep="X_mofa", n_subtypes=6)
+    from sklearn.cluster import KMeans
+
+    print(
+        "KM",
+        adjusted_rand_score(kind, KMeans(6).fit_predict(mdata.obsm["X_mofa"])),
+        mdata.obsm["X_mofa"].std(0),
+        list(mdata.obs_names[:3]),
+        adjusted_rand_score(kind[np.argsort(rna.obs_names)], KMeans(6).fit_predict(mdata.obsm["X_mofa"])),
+    )
+    assert adjusted_rand_score(rna.obs["true_subpopulation"], mdata.obs["phemd_subtype"][rna.obs_names]) > 0.6
+    assert ph.get.specimens(mdata).obs["phemd_group"].cat.codes.diff().abs().sum() == 1
+    ax = mu.pl.embedding(mdata, "phemd_phate", color="phemd_subtype", show=False)
+    assert len(ax.collections[0].get_offsets()) == 400
+
+
+@pytest.mark.filterwarnings("ignore:.*fit poorly")
+def test_premnas_runs_on_the_rna():
+    rna = ph.datasets.cell_line(300, n_genes=500)
+    alone, mdata = rna.copy(), mudata.MuData({"prot": ad.AnnData(np.ones((300, 2)))[::-1].copy(), "rna": rna})
+    mdata.obs["clone"] = rna.obs.pop("clone")
+    bulk = ph.pp.mixtures(alone, "true_subpopulation", n_mixtures=3)
+    for cells in (alone, mdata):
+        ph.pp.recipe_premnas(cells, batch_key="clone")
+        ph.tl.archetypes(cells, k_max=6) if cells is alone else pytest.warns(
+            UserWarning, ph.tl.archetypes, cells, k_max=6
+        )
+        ph.tl.subpopulations(cells)
+    assert mdata.obs["subpopulation"][alone.obs_names].equals(alone.obs["subpopulation"])
+    assert ph.get.markers(mdata).equals(ph.get.markers(alone))
+    assert mdata.obsp["subpopulation_connectivities"].nnz == alone.obsp["subpopulation_connectivities"].nnz
+    ph.tl.signature(alone, "subpopulation", mask_obs="representative")
+    with pytest.warns(UserWarning, match="6 of 300 cells are not in 'rna'"):
+        ph.tl.signature(mdata, "subpopulation", mask_obs="representative")
+    np.testing.assert_array_equal(ph.tl.deconvolve(bulk, mdata).X, ph.tl.deconvolve(bulk, alone).X)
