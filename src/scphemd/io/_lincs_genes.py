@@ -1,7 +1,5 @@
 """Choosing and naming the genes of a LINCS matrix."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -10,10 +8,9 @@ from ._lincs_columns import GENE_IDS, gene_columns
 from ._lincs_join import Info, aligned, keyed_table, origin
 from ._metadata import labels
 from ._source import Source, made_unique
+from ._spreadsheet import report_dates
 
 _N_LANDMARKS = 978
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-_DATE = re.compile(rf"\d\d?-{_MONTH}(-\d+)?|{_MONTH}-\d\d|\d+([-/.]\d+){{2}}", re.IGNORECASE)
 
 
 def choose_genes(source: Source, gene_info: Info | None, landmarks: bool) -> tuple[np.ndarray, pd.DataFrame]:
@@ -65,8 +62,7 @@ def _report_overlap(source: Source, table: pd.DataFrame, keys: pd.Index, where: 
 def _names(var: pd.DataFrame, ids: pd.Index) -> pd.Index:
     names = ids.to_numpy(object)
     if "gene_symbol" in var:
-        if dates := [symbol for symbol in var["gene_symbol"].cat.categories if _DATE.fullmatch(symbol)]:
-            warn(f"A spreadsheet turned gene symbols into dates: {listed(dates)}. Use the table as it was downloaded.")
+        report_dates(var["gene_symbol"].cat.categories.tolist(), "the table of genes")
         names = np.where(var["gene_symbol"].isna(), names, var["gene_symbol"].astype(object))
     # Of genes that share a symbol, a measured one keeps it.
     order = np.argsort(~var["landmark"].to_numpy(), kind="stable") if "landmark" in var else np.arange(len(var))

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
 import pandas as pd
 
 from ._metadata import NOT_A_NUMBER
@@ -19,6 +18,7 @@ from ._workbook import open_table
 _TOP_LINES = 120
 _MISSING = sorted({spelling for word in NOT_A_NUMBER for spelling in (word, word.upper(), word.title())} | {"NaN"})
 _FRACTION = {mark: re.compile(rf"[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?") for mark in ".,"}
+_GROUPED = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?"
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -28,12 +28,12 @@ def read_numbers(
     row_names: bool,
     decimal: str | None = None,
     sheet: str | None = None,
-    is_label: Callable[[str], bool] = lambda name: False,
+    text_columns: Callable[[list[str]], list[str]] = lambda names: [],
 ) -> pd.DataFrame:
     """Read CSV, TSV, either of them gzipped, or xlsx.
 
-    A column is float64, with NaN for empty cells and NA, unless it holds no number or `is_label` accepts its name:
-    then it is stripped text. Text among numbers is an error. Repeated column names stay as they are.
+    A column is float64, with NaN for empty cells and NA, unless it is mostly text or `text_columns` picks it from
+    the header: then it is stripped text. Text among numbers is an error. Repeated column names stay as they are.
 
     With `row_names`, the first column is the index, as text. Without, a first column that has no name holds the row
     names that R and pandas write, and is dropped.
@@ -43,20 +43,21 @@ def read_numbers(
         names = layout.names
         first = next(i for i, name in enumerate(names) if name or any(any(row[i : i + 1]) for row in layout.rows))
         has_index = row_names or not names[first]
-        labels = [i for i, name in enumerate(names) if (has_index and i == first) or is_label(name)]
+        texts = set(text_columns(names))
+        labels = [i for i, name in enumerate(names) if (has_index and i == first) or name in texts]
         top = [cell for row in layout.rows[:20] for i, cell in enumerate(row[:200]) if i not in labels]
         mark = decimal or ("," if _shows_mark(top, ",") else ".")
         table = _parse(path, file, layout, labels, mark)
         if decimal is None and mark == ".":
-            texts = (table[i].dropna().astype(str).str.strip() for i in _not_parsed(table) if i not in labels)
-            if any(_shows_mark(cells.tolist(), ",") for cells in texts):
+            others = (table[i].dropna().astype(str).str.strip() for i in _not_parsed(table) if i not in labels)
+            if any(_shows_mark(cells.tolist(), ",") for cells in others):
                 mark = ","
                 table = _parse(path, file, layout, labels, mark)
             elif layout.separator == ";":
                 _refuse_points_for_thousands(path, file, layout, labels)
     for i in _not_parsed(table):
         cells = table[i].fillna("").astype(str).str.strip()
-        table[i] = cells if i in labels else _numbers(path, cells, names[i], mark)
+        table[i] = cells if i in labels else _numbers(path, cells, names[i], mark, grouped=decimal is not None)
     filled = table.notna() & table.ne("") if len(_not_parsed(table)) else table.notna()
     kept = [i for i, used in enumerate(filled.any()) if (used or names[i]) and not (has_index and i == first)]
     if unnamed := [i for i in kept if not names[i] and table[i].dtype.kind in "iuf"]:
@@ -138,17 +139,20 @@ def _refuse_points_for_thousands(path: Path, file: TextIO, layout: Layout, label
         raise ValueError(f"{path}, line {doubtful[0]:,}: {doubtful[1]!r} {_AMBIGUOUS}")
 
 
-def _numbers(path: Path, cells: pd.Series, name: str, mark: str) -> pd.Series:
+def _numbers(path: Path, cells: pd.Series, name: str, mark: str, *, grouped: bool) -> pd.Series:
     """Convert a column that the parser left as text, unless it is text."""
     missing = cells.str.casefold().isin(NOT_A_NUMBER)
     spelled = cells.str.replace("\u2212", "-")
     if mark == ",":
         spelled = spelled.str.translate(str.maketrans(",.", ".,"))
+    if grouped:
+        spelled = spelled.mask(spelled.str.fullmatch(_GROUPED), spelled.str.replace(",", ""))
     numbers = pd.to_numeric(spelled.mask(missing), errors="coerce").astype(float)
     wrong = cells[numbers.isna() & ~missing]
     if wrong.empty:
         return numbers
-    if not any(map(NUMBER_LIKE.fullmatch, cells)):
+    distinct = cells[~missing].unique()
+    if 2 * sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in distinct) < len(distinct):
         return cells
     line, value = next(wrong.items())
     if not NUMBER_LIKE.fullmatch(value):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._storage.messages import listed
-from ._files import open_text
+from ._workbook import open_table
 
 _HEADER_WITHIN = 50
 _BLOCK_ROWS = 10_000
@@ -22,14 +22,15 @@ def plain(name: object) -> str:
     return re.sub(r"[\s_.-]+", "_", str(name).strip().casefold())
 
 
-def read_table(path: Path, keys: Collection[str]) -> pd.DataFrame:
-    """Read a table with tabs, commas or semicolons, every cell as stripped text.
+def read_table(path: Path, keys: Collection[str], *, ids: Collection[str] = ()) -> pd.DataFrame:
+    """Read a table with tabs, commas or semicolons, or an xlsx file, every cell as stripped text.
 
-    The header is the first line that has one of the `plain` column names in `keys`.
+    The header is the first line that has one of the `plain` column names in `keys`. Given the `ids` that rows may
+    have, a header needs none of them.
     """
-    with open_text(path) as file:
+    with open_table(path) as file:
         top = list(islice(file, _HEADER_WITHIN))
-        start, separator, header = _find_header(path, top, keys)
+        start, separator, header = _find_header(path, top, keys, ids)
         reader = csv.reader(chain(top[start + 1 :], file), delimiter=separator, skipinitialspace=True)
         numbered = ((start + 1 + reader.line_num, row) for row in reader if any(map(str.strip, row)))
         first = next(numbered, None)
@@ -43,17 +44,32 @@ def read_table(path: Path, keys: Collection[str]) -> pd.DataFrame:
     return table.loc[:, [bool(name or table.iloc[:, i].any()) for i, name in enumerate(header)]]
 
 
-def _find_header(path: Path, lines: list[str], keys: Collection[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, lines: list[str], keys: Collection[str], ids: Collection[str]
+) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines):
         splits = {sep: next(csv.reader([line], delimiter=sep, skipinitialspace=True)) for sep in "\t,;"}
         for separator, names in splits.items():
             if any(plain(name) in keys for name in names):
                 return number, separator, [name.strip() for name in names]
-    start = "".join(lines).strip()[:120]
+        for separator, cells in splits.items():
+            if len(cells) > 1 and any(cell.strip() in ids for cell in cells):
+                for start, text in enumerate(lines[:number]):
+                    names = [name.strip() for name in next(csv.reader([text], delimiter=separator))]
+                    if _is_header(names, cells, text):
+                        return start, separator, names
+    beginning = "".join(lines).strip()[:120]
     raise ValueError(
-        f"{path} has no header with one of the columns {listed(keys)}; it starts with {start!r}. "
+        f"{path} has no header with one of the columns {listed(keys)}; it starts with {beginning!r}. "
         "Check that it is the right table, and that tabs, commas or semicolons separate its columns."
     )
+
+
+def _is_header(names: list[str], row: list[str], line: str) -> bool:
+    """Tell a header, which names all columns but perhaps the first, from a title."""
+    if not any(names[1:]):
+        return len(row) == 2 and line.startswith('"') and len(names) == 1  # R's, for a single column
+    return sum(map(bool, names)) >= sum(bool(cell.strip()) for cell in row) - 1
 
 
 def checked_rows(path: Path, rows: Iterable[tuple[int, list[str]]], header: list[str]) -> Iterator[list[str]]:

@@ -11,7 +11,7 @@ from ._metadata import NOT_A_NUMBER
 
 # Any spelling of a number. Whether it can be read is decided later.
 NUMBER_LIKE = re.compile(r"[+\-\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][+-]?\d+)?%?")
-_CORNER = re.compile(r"^$|gene|symbol|name|sample|specimen|mixture|probe|feature|ensembl|entrez|(\b|_)id(\b|_)", re.I)
+_CORNER = re.compile(r"(\D*[\W_])?(gene|symbol|name|sample|specimen|mixture|probe|feature|ensembl|entrez|id)\D*", re.I)
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,17 @@ def find_layout(path: Path, lines: list[str], *, row_names: bool) -> Layout:
     above: list[tuple[int, list[str]]] = []
     for number, row in enumerate(map(aligned, rows)):
         if 2 * named(row) >= len(numeric) and is_data(row):
-            wide = any(2 * named(other) >= len(numeric) for _, other in above)
-            if row_names and _CORNER.search(row[first]) and not (wide and any(r[first] for _, r in above[-1:])):
-                above = above if wide and row[first] else [(number, row)]
+            # Samples may be called 1, 2, 3, so a line of numbers is the header if it starts like one.
+            wide = [other for _, other in above if 2 * named(other) >= len(numeric)]
+            if row[first]:
+                has_header = any(other[first] and other[numeric[-1]] for other in wide)
+                is_header = not has_header and bool(
+                    _CORNER.fullmatch(row[first]) or any(re.match(r"0\d", row[i]) for i in numeric)
+                )
+            else:
+                is_header = not wide
+            if row_names and is_header:
+                above = [(number, row)]
             break
         if named(row):
             above.append((number, row))
@@ -68,7 +76,7 @@ def find_layout(path: Path, lines: list[str], *, row_names: bool) -> Layout:
             f"{path} has no header above its numbers; it starts with {''.join(lines).strip()[:60]!r}. Add a line that "
             "names the columns" + (", and call the first one 'gene' or 'sample'." if row_names else ".")
         )
-    number, names = max(above, key=lambda pair: (named(pair[1]), bool(pair[1][first])))
+    number, names = max(above, key=lambda pair: (named(pair[1]), len(numeric) == 1 and bool(pair[1][first])))
     names = [name for name, _ in zip_longest(names, columns, fillvalue="")]
     return Layout(separator, number + 1, names, [row for row in rows[number + 1 :] if any(row)])
 

@@ -1,18 +1,21 @@
-"""Reading a sheet of a workbook as text, so that one parser serves every format."""
+"""Workbooks. A sheet is read as text, so that one parser serves every format."""
 
 import csv
 import datetime
 import io
+import math
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from .._storage.messages import listed
 from ._files import open_text
+
+_MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
 @contextmanager
@@ -64,3 +67,40 @@ def _spelled(cell: object) -> str:
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ").removesuffix(" 00:00:00")
     return "" if cell is None else str(cell).replace("\n", " ")
+
+
+def check_sheet_size(rows: int, columns: int) -> None:
+    """Refuse what a spreadsheet could not open."""
+    if rows > _MAX_ROWS or columns > _MAX_COLUMNS:
+        raise ValueError(
+            f"A sheet holds {_MAX_ROWS:,} rows × {_MAX_COLUMNS:,} columns, and the table has {rows:,} × {columns:,}. "
+            "Write a .csv or .tsv file."
+        )
+
+
+def write_sheet(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Write a workbook of one sheet, in which no text is a formula."""
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    page = book.create_sheet()
+
+    def stored(value: object) -> object:
+        if isinstance(value, float) and math.isinf(value):
+            value = str(value)
+        if not isinstance(value, str):
+            return value
+        if len(value) > _MAX_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(value):
+            raise ValueError(
+                f"A cell of a sheet cannot hold {value[:40]!r}: it has control characters or is longer than "
+                f"{_MAX_CHARACTERS:,}. Write a .csv or .tsv file."
+            )
+        cell = WriteOnlyCell(page, value)
+        cell.data_type, cell.number_format = "s", "@"  # The format keeps it text when someone edits it.
+        return cell
+
+    with closing(page):
+        for row in rows:
+            page.append(list(map(stored, row)))
+    book.save(path)
