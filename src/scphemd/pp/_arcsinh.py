@@ -9,6 +9,9 @@ from anndata import AnnData
 from .._storage.matrix import expression
 from .._storage.messages import listed
 
+# The values of `var["kind"]` that are not the intensity of a stain.
+_NOT_STAINS = ("time", "event length", "scatter", "instrument", "annotation")
+
 
 def arcsinh(
     adata: AnnData,
@@ -25,7 +28,8 @@ def arcsinh(
         Cells with raw intensities. Sparse values stay sparse.
     cofactor
         5 suits mass cytometry; flow cytometry needs 150 or more. With a cofactor for each channel, by name, the
-        channels not named stay as they are.
+        channels not named stay as they are. A single number leaves alone the channels whose `var["kind"]` is time,
+        event length, scatter, instrument or annotation, unless `var["analysed"]` includes them.
     layer
         A layer to transform in place of `X`.
     copy
@@ -49,6 +53,8 @@ def arcsinh(
     matrix = expression(adata, layer)
     cofactors = _per_channel(cofactor, adata.var_names)
     chosen = ~np.isnan(cofactors)
+    if not isinstance(cofactor, Mapping | pd.Series) and {"kind", "analysed"} <= set(adata.var.columns):
+        chosen &= ~adata.var["kind"].isin(_NOT_STAINS).to_numpy() | adata.var["analysed"].to_numpy(bool)
     note = "arcsinh_cofactor" if layer is None else f"arcsinh_cofactor_{layer}"
     earlier = adata.var[note].to_numpy(float) if note in adata.var.columns else np.full(adata.n_vars, np.nan)
     if (again := chosen & ~np.isnan(earlier)).any():
