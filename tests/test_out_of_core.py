@@ -56,7 +56,7 @@ def on_disk(adata, path, form):
     if form == "backed":
         adata.write_h5ad(path)
         return ad.read_h5ad(path, backed="r")
-    adata.write_zarr(path, chunks=(300, adata.n_vars))
+    adata.write_zarr(path, chunks=(150, adata.n_vars))
     return ad.experimental.read_lazy(path)
 
 
@@ -82,7 +82,8 @@ def test_results_from_disk_are_those_from_memory(expected, line, tmp_path, form,
 
 
 @pytest.mark.parametrize("form", ["backed", "lazy"])
-def test_the_matrix_is_never_loaded(expected, tmp_path, form):
+def test_the_matrix_is_never_loaded(expected, tmp_path, monkeypatch, form):
+    monkeypatch.setattr(matrix.Matrix, "block_size", 150)
     cells = blobs(MIXES, n_cells=100, n_features=1600)
     cells.var["analysed"] = np.arange(1600) < 5
     size, cells = cells.X.nbytes, on_disk(cells, tmp_path / "wide", form)
