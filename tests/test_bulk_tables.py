@@ -53,6 +53,7 @@ FORMS = {
     "R": CLEAN.removeprefix("gene,"),
     "pandas": CLEAN.removeprefix("gene"),
     "row numbers": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "total": CLEAN + "Total,8.75,33,18.125\n__no_feature,1,1,1\n",
     "no last newline": CLEAN.strip(),
 }
 
@@ -83,6 +84,8 @@ def test_one_sample(saved, top):
         ('g,a,b\nA,15,2\nB,"1,234",3\n', "line 3, column 'a': '1,234'.*decimal="),
         ("g,a,b\nA,1,2\n\nB,1 234,3\n", "line 4.*'1 234'.*thousands"),
         (",a,b\nA,n.d.,2\nB,4,3\nC,5,6\n", "line 2, column 'a': 'n.d.' is not a number"),
+        ("g\ta\nA\t15\nB\t1.234\n", "line 3: '1.234'.*decimal="),
+        ("a,b\n1.5,2\n2.5,3\n", "'1.5', '2.5' for genes"),
         ("g,a,a\nA,1,2\n", "repeats the sample names 'a'"),
         ("g,a,,c\nA,1,2,3\n", "column 3 has no name"),
         ("ESR1,1,2\nTFF1,3,4\n", "no header"),
@@ -126,6 +129,11 @@ def test_annotations_are_not_samples(saved, tmp_path):
     var = ad.read_h5ad(tmp_path / "bulk.h5ad").var
     assert var.loc["ENSG1", ["Length", "Entrez ID", "my_label"]].tolist() == [1735, "2099", "ESR1"]
     assert list(ph.io.read_bulk(saved("gene,Start,End\nA,1,2\n")).obs_names) == ["Start", "End"]
+
+
+def test_genes_in_the_last_column_and_three_decimals(saved):
+    bulk = ph.io.read_bulk(saved("a\tb\tGene\n1.125\t2.000\tESR1\n3.500\t4.250\tTFF1\n"))
+    assert bulk.to_df().to_dict() == {"ESR1": {"a": 1.125, "b": 2}, "TFF1": {"a": 3.5, "b": 4.25}}
 
 
 def test_samples_in_rows(saved):

@@ -20,6 +20,10 @@ _MISSING = sorted({spelling for word in NOT_A_NUMBER for spelling in (word, word
 _FRACTION = {mark: re.compile(rf"[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?") for mark in ".,"}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?"
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = (
+    "has either a thousands separator or three decimals. Say which is the decimal mark, with `decimal='.'` or "
+    "`decimal=','`, or save the table without thousands separators."
+)
 
 
 def read_numbers(
@@ -35,13 +39,12 @@ def read_numbers(
     A column is float64, with NaN for empty cells and NA, unless it is mostly text or `text_columns` picks it from
     the header: then it is stripped text. Text among numbers is an error. Repeated column names stay as they are.
 
-    With `row_names`, the first column is the index, as text. Without, a first column that has no name holds the row
-    names that R and pandas write, and is dropped.
+    With `row_names`, the index is the first column, as text; where that is of numbers, a later one called gene or
+    sample. Without, a first column that has no name holds the row names that R and pandas write, and is dropped.
     """
     with open_table(path, sheet) as file:
         layout = find_layout(path, list(islice(file, _TOP_LINES)), row_names=row_names)
-        names = layout.names
-        first = next(i for i, name in enumerate(names) if name or any(any(row[i : i + 1]) for row in layout.rows))
+        names, first = layout.names, layout.first
         has_index = row_names or not names[first]
         texts = set(text_columns(names))
         labels = [i for i, name in enumerate(names) if (has_index and i == first) or name in texts]
@@ -53,7 +56,7 @@ def read_numbers(
             if any(_shows_mark(cells.tolist(), ",") for cells in others):
                 mark = ","
                 table = _parse(path, file, layout, labels, mark)
-            elif layout.separator == ";":
+            elif layout.separator != "," and any((table[i] % 1).any() for i in table.select_dtypes(float)):
                 _refuse_points_for_thousands(path, file, layout, labels)
     for i in _not_parsed(table):
         cells = table[i].fillna("").astype(str).str.strip()
@@ -128,14 +131,17 @@ def _parse(path: Path, file: TextIO, layout: Layout, labels: list[int], mark: st
 
 
 def _refuse_points_for_thousands(path: Path, file: TextIO, layout: Layout, labels: list[int]) -> None:
-    """Where semicolons separate the fields, counts may be written 1.234."""
-    doubtful = None
+    """Refuse what may be counts written as 1.234: no other kind of fraction, and semicolons or whole numbers."""
+    doubtful, suspect = None, layout.separator == ";"
     for line, row in _numbered_rows(file, layout):
-        cells = [cell.strip() for i, cell in enumerate(row) if "." in cell and i not in labels]
+        cells = [cell.strip() for i, cell in enumerate(row) if i not in labels]
         if _shows_mark(cells, "."):
             return
+        suspect = suspect or any(cell.isdigit() and cell != "0" for cell in cells)
         doubtful = doubtful or next(((line, cell) for cell in cells if _THOUSANDS.fullmatch(cell)), None)
-    if doubtful:
+        if not suspect and line > _TOP_LINES:  # plainly three decimals throughout
+            return
+    if doubtful and suspect:
         raise ValueError(f"{path}, line {doubtful[0]:,}: {doubtful[1]!r} {_AMBIGUOUS}")
 
 
@@ -164,9 +170,3 @@ def _numbers(path: Path, cells: pd.Series, name: str, mark: str, *, grouped: boo
     else:
         fault = "is a formatted number. Save the table with plain numbers: no thousands separators or percent signs."
     raise ValueError(f"{path}, line {line:,}, column {name!r}: {value!r} {fault}")
-
-
-_AMBIGUOUS = (
-    "has either a thousands separator or three decimals. Save the table without thousands separators and with "
-    "decimal points between commas or tabs, or give the decimal mark as `decimal=` in `io.read_bulk`."
-)

@@ -26,6 +26,12 @@ _ANNOTATION = re.compile(
 )
 # Only beside a chromosome: otherwise Start and End may be samples.
 _POSITION = re.compile(r"(gene_?)?(start|end|stop)(_position)?|width")
+# Rows that a spreadsheet, HTSeq or STAR adds.
+_SUMMARY = (
+    r"(?i:(?:grand )?total|sum)"
+    r"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+    r"|N_(?:unmapped|multimapping|noFeature|ambiguous)"
+)
 
 
 def read_bulk(
@@ -73,12 +79,15 @@ def read_bulk(
     check_choice("decimal", decimal, (None, ".", ","))
     file = existing(path, "path")
     table = read_numbers(file, row_names=True, decimal=decimal, sheet=sheet, text_columns=_annotations)
+    table = table.loc[~table.index.str.fullmatch(_SUMMARY)]
     is_number = (table.dtypes == np.float64).to_numpy()
     if not is_number.any():
         raise ValueError(f"{file} has no column of expression values, only {listed(table.columns)}. Check the file.")
     numbers, fields = table.loc[:, is_number], table.loc[:, ~is_number]
     if _numbers_the_rows(table.index) and not is_number[0]:
         fields = fields.iloc[:, 1:].set_axis(pd.Index(fields.iloc[:, 0]))
+    if samples == "columns" and (fractions := fields.index.str.fullmatch(r"\d+[.,]\d*[1-9]\d*")).mean() > 0.5:
+        raise ValueError(f"{file} has {listed(fields.index[fractions], 3)} for genes. Put their names in column 1.")
     row_names, column_names = (_metadata.ids(map(unescaped, names)) for names in (fields.index, numbers.columns))
     row_names = _metadata.ids(_metadata.without_point(row_names.to_series())) if samples == "columns" else row_names
     rows = _metadata.frame(fields.items(), row_names, np.arange(len(fields)))

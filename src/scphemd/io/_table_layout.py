@@ -20,6 +20,7 @@ class Layout:
 
     separator: str
     start: int  # lines before the first row, the header included
+    first: int  # the column that names the rows, if one does
     names: list[str]  # one for each field of a row
     rows: list[list[str]]  # the first few
 
@@ -40,6 +41,7 @@ def find_layout(path: Path, lines: list[str], *, row_names: bool) -> Layout:
     columns = list(zip(*body[len(body) // 2 :], strict=True))
     first = next(i for i, cells in enumerate(columns) if any(cells))
     numeric = [i for i, cells in enumerate(columns) if any(map(NUMBER_LIKE.fullmatch, cells))]
+    starts_with_numbers = first in numeric
     numeric = [i for i in numeric if i > first or not row_names] or numeric
 
     def aligned(row: list[str]) -> list[str]:
@@ -78,7 +80,11 @@ def find_layout(path: Path, lines: list[str], *, row_names: bool) -> Layout:
         )
     number, names = max(above, key=lambda pair: (named(pair[1]), len(numeric) == 1 and bool(pair[1][first])))
     names = [name for name, _ in zip_longest(names, columns, fillvalue="")]
-    return Layout(separator, number + 1, names, [row for row in rows[number + 1 :] if any(row)])
+    rows = [row for row in rows[number + 1 :] if any(row)]
+    first = next(i for i, name in enumerate(names) if name or any(any(row[i : i + 1]) for row in rows))
+    if row_names and starts_with_numbers and names[first] and not _CORNER.fullmatch(names[first]):
+        first = next((i for i, name in enumerate(names) if i not in numeric and _CORNER.fullmatch(name)), first)
+    return Layout(separator, number + 1, first, names, rows)
 
 
 def _fields(line: str, separator: str) -> list[str]:
