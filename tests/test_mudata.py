@@ -97,3 +97,10 @@ def test_premnas_runs_on_the_rna():
     with pytest.warns(UserWarning, match="6 of 300 cells are not in 'rna'"):
         ph.tl.signature(mdata, "subpopulation", mask_obs="representative")
     np.testing.assert_array_equal(ph.tl.deconvolve(bulk, mdata).X, ph.tl.deconvolve(bulk, alone).X)
+
+
+def test_a_transform_needs_its_modality_named(mdata):
+    with pytest.raises(ValueError, match=r"as `mdata\[name\]`"):
+        ph.pp.arcsinh(mdata)
+    changed = ph.pp.arcsinh(mdata, layer="prot", copy=True)
+    np.testing.assert_allclose(changed["prot"].X, np.arcsinh(mdata["prot"].X / 5))

@@ -84,6 +84,7 @@ def changes_modality[**Arguments, Result](function: Callable[Arguments, Result])
         copied = arguments.pop("copy", False)
         mdata, modality = mdata.copy() if copied else mdata, default_modality(mdata)
         if "layer" in inspect.signature(function).parameters:
+            # No default, because the RNA is not what anyone means to transform.
             modality, arguments["layer"] = split(mdata, arguments.get("layer"))
         if modality is None:
             raise ValueError(f"Pass the modality to change, as `mdata[name]`. The MuData has {listed(mdata.mod)}.")

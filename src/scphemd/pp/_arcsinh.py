@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._storage.cells import changes_modality
 from .._storage.matrix import expression
 from .._storage.messages import listed
 
@@ -13,6 +14,7 @@ from .._storage.messages import listed
 _NOT_STAINS = ("time", "event length", "scatter", "instrument", "annotation")
 
 
+@changes_modality
 def arcsinh(
     adata: AnnData,
     cofactor: float | Mapping[str, float] | pd.Series = 5.0,
