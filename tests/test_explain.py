@@ -70,14 +70,14 @@ def test_transport_reports_what_is_wrong(horseshoe, monkeypatch):
         ph.tl.transport(horseshoe, "0", "15")
 
 
-@pytest.mark.parametrize("paired_by", [None, "donor"])
-def test_abundance_in_bulk_matches_scipy(paired_by):
+@pytest.mark.parametrize("strata", [None, "donor"])
+def test_abundance_in_bulk_matches_scipy(strata):
     shares = np.random.default_rng(0).dirichlet(np.ones(4), 12)
     specimens = table_of([*shares, [np.nan] * 4], arm=list("aaaaaabbbbbbb"), donor=[*range(6), *range(7)])
     with pytest.warns(UserWarning, match="'12', whose deconvolution failed"):
-        table = ph.tl.differential_abundance(specimens, "arm", reference="b", paired_by=paired_by)
+        table = ph.tl.differential_abundance(specimens, "arm", control="b", strata=strata)
     a, b = shares[:6], shares[6:]
-    oracle = stats.ttest_rel(a, b) if paired_by else stats.ttest_ind(a, b, equal_var=False)
+    oracle = stats.ttest_rel(a, b) if strata else stats.ttest_ind(a, b, equal_var=False)
     expected = [oracle.pvalue, *oracle.confidence_interval(), np.log2(a.mean(axis=0) / b.mean(axis=0))]
     np.testing.assert_allclose(
         table.sort_values("subtype")[["pvalue", "lower", "upper", "log2_fold_change"]].T, expected
@@ -120,7 +120,7 @@ def test_tenfold_yield_is_not_taken_for_an_effect(sizes, share, cells):
 def test_salmonella_raises_enterocytes(real_data):
     specimens = ad.AnnData(pd.read_csv(real_data / "gut_counts.csv", index_col=0))
     specimens.obs["infection"] = specimens.obs_names.str.rsplit("_", n=1).str[0]
-    table = ph.tl.differential_abundance(specimens, "infection", reference="Control")
+    table = ph.tl.differential_abundance(specimens, "infection", control="Control")
     top = table[table["contrast"] == "Salm vs Control"].iloc[0]
     assert top["subtype"] == "Enterocyte" and top["lower"] > 0
 
@@ -131,9 +131,9 @@ def test_abundance_names_faults_of_the_design():
     for key, options, error, text in [
         ("gap", {}, ValueError, "missing or infinite for '4'"),
         ("one", {}, ValueError, "fewer than two"),
-        ("arm", {"reference": "d"}, KeyError, "Choose from: 'a'"),
-        ("arm", {"reference": "c"}, ValueError, "Too few"),
-        ("arm", {"paired_by": "arm"}, ValueError, "confounded"),
+        ("arm", {"control": "d"}, KeyError, "Choose from: 'a'"),
+        ("arm", {"control": "c"}, ValueError, "Too few"),
+        ("arm", {"strata": "arm"}, ValueError, "confounded"),
     ]:
         with pytest.raises(error, match=text):
             ph.tl.differential_abundance(specimens, key, **options)
@@ -141,7 +141,7 @@ def test_abundance_names_faults_of_the_design():
         assert set(ph.tl.differential_abundance(specimens, "arm")["contrast"]) == {"b vs a"}
     specimens.obs["arm"] = list("aabbb")
     with pytest.warns(UserWarning, match="'4' were left out"):
-        assert set(ph.tl.differential_abundance(specimens, "arm", paired_by="donor")["n_specimens"]) == {4}
+        assert set(ph.tl.differential_abundance(specimens, "arm", strata="donor")["n_specimens"]) == {4}
 
 
 def test_identical_specimens():
@@ -166,7 +166,7 @@ def test_associations_find_what_was_planted(horseshoe):
     assert table.index[table["qvalue"] < 0.01].tolist() == ["time", "half"]
     assert not {"name", "pseudotime"} & set(table.index)
     with pytest.warns(UserWarning, match="Left out 'name'"):
-        ph.tl.map_associations(horseshoe, keys="name")
+        ph.tl.map_associations(horseshoe, key="name")
 
 
 def test_pseudotime_follows_a_curve(horseshoe):
@@ -196,7 +196,7 @@ def test_pseudotime_is_saved_and_never_stale(horseshoe, tmp_path):
     with pytest.raises(ValueError, match="stale"):
         ph.pl.pseudotime(horseshoe[:20])
     ph.tl.emd(horseshoe, ground_distance=1 - np.eye(16))
-    with pytest.raises(ValueError, match="stale"):
+    with pytest.raises(KeyError, match="Run that first"):
         ph.pl.pseudotime(horseshoe)
 
 

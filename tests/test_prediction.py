@@ -13,6 +13,7 @@ from scphemd._core.diffusion_map import DiffusionMap, extend
 from scphemd._core.emd import cross_emd
 from scphemd._core.feature_distance import feature_distances
 from scphemd._core.pls import fit_pls
+from scphemd._core.separation import orders_within
 from scphemd._storage.fitted_map import read_map
 
 TARGETS = ["composition", "features"]
@@ -34,7 +35,10 @@ def screen(n, seed=0, noise=0.5):
     specimens = ad.AnnData(pd.DataFrame(counts.reshape(n, 4, 3).sum(axis=2) / 500, names, ["a/b", "c", "d", "e"]))
     specimens.varp["ground_distance"] = cdist(centres[::3], centres[::3])
     specimens.obsm["state_counts"] = counts
-    specimens.uns["states"] = {"subtype": np.repeat(specimens.var_names, 3), "ground_distance": cdist(centres, centres)}
+    specimens.uns["states"] = {
+        "subtype": np.repeat([*specimens.var_names], 3),
+        "ground_distance": cdist(centres, centres),
+    }
     return mapped(specimens), pd.DataFrame(
         activity @ rng.normal(size=(2, 12)) + noise * rng.normal(size=(n, 12)), names
     )
@@ -93,7 +97,7 @@ def test_validation_equals_predicting_without_the_specimen(small, arguments):
     forward, reverse = (
         ph.tl.validate_prediction(specimens, features, target=name, n_permutations=1) for name in TARGETS
     )
-    order = np.random.default_rng(0).permuted(np.arange(8)[None], axis=1)[0]
+    order = orders_within(np.zeros(8), 1, np.random.default_rng(0))[0]
     shuffled = features.iloc[order].set_axis(features.index)
     for name in features.index[::3]:
         rest = mapped(specimens[specimens.obs_names != name], **arguments)

@@ -121,11 +121,11 @@ def test_pseudobulk_is_the_mean_of_the_cells():
     cells = blobs(np.random.default_rng(0).dirichlet([5, 5, 5], 8), n_cells=30)
     cells.obs["dose"] = cells.obs["specimen"].str[1:].astype(int)
     specimens = fitted(cells, subtype_key="population", n_states=6)
-    table = ph.tl.compare_methods(cells, "dose")
+    table = ph.tl.compare_methods(cells, "dose", rarefy=False)
     means = cells.to_df().groupby(cells.obs["specimen"]).mean().loc[specimens.obs_names]
     expected = separation(squareform(pdist(means)), specimens.obs["dose"])
     assert table.loc["pseudobulk", "separation"] == pytest.approx(expected)
-    without_cells = ph.tl.compare_methods(specimens, "dose")
+    without_cells = ph.tl.compare_methods(specimens, "dose", rarefy=False)
     pd.testing.assert_frame_equal(table.drop("pseudobulk"), without_cells.drop("pseudobulk of subtype means"))
     assert [bar.get_width() for bar in ph.pl.method_comparison(table).patches] == table["separation"].tolist()
     with pytest.raises(ValueError, match="differs between cells"):

@@ -7,7 +7,7 @@ import numpy as np
 
 from .emd import cross_emd, pairwise_emd
 from .permanova import Outcome, TermTest, gower
-from .rarefy import rarefied
+from .rarefy import Cells
 
 _QUIET = 0.1  # contrasts with a larger p-value lend their permutations to the others
 
@@ -35,7 +35,7 @@ def stored_outcomes(contrasts: Sequence[Contrast], distances: np.ndarray) -> Ite
 
 
 def rarefied_outcomes(
-    contrasts: Sequence[Contrast], depths: np.ndarray, counts: np.ndarray, ground: np.ndarray, rng: np.random.Generator
+    contrasts: Sequence[Contrast], depths: np.ndarray, cells: Cells, rng: np.random.Generator
 ) -> list[Outcome]:
     """Test each contrast on one draw of cells at its own depth."""
     sharing: dict[tuple[int, bytes], list[int]] = {}
@@ -43,11 +43,11 @@ def rarefied_outcomes(
         sharing.setdefault((depth, contrast.controls.tobytes()), []).append(position)
     outcomes = {}
     for (depth, _), positions in sharing.items():
-        controls = rarefied(counts[contrasts[positions[0]].controls], depth, rng)
-        among_controls = pairwise_emd(controls, ground)
+        controls = cells.draw(contrasts[positions[0]].controls, depth, rng)
+        among_controls = pairwise_emd(controls, cells.ground)
         for position in positions:
-            treated = rarefied(counts[contrasts[position].treated], depth, rng)
-            to_all = cross_emd(treated, np.vstack([treated, controls]), ground)
+            treated = cells.draw(contrasts[position].treated, depth, rng)
+            to_all = cross_emd(treated, np.vstack([treated, controls]), cells.ground)
             distances = np.vstack([to_all, np.hstack([to_all[:, len(treated) :].T, among_controls])])
             outcomes[position] = contrasts[position].test.location(gower(distances))
     return [outcomes[position] for position in range(len(contrasts))]

@@ -67,7 +67,9 @@ def feature_errors(
     diffused, nearest = np.zeros_like(emd), np.zeros_like(emd)
     for row in range(len(emd)):
         kept = np.arange(len(emd)) != row
-        diffused[row, kept] = diffusion_weights(emd[[row]][:, kept], emd[kept][:, kept], settings.k, settings.t)[0]
+        diffused[row, kept] = diffusion_weights(
+            emd[[row]][:, kept], emd[kept][:, kept], settings.n_neighbors, settings.t
+        )[0]
         nearest[row, kept] = neighbor_weights(emd[[row]][:, kept], 1)[0]
 
     def error(weights: csr_array, truth: np.ndarray) -> np.ndarray:

@@ -44,6 +44,16 @@ def _residual(products: np.ndarray, model: np.ndarray) -> np.ndarray:
     return products - (products @ model) @ model.T
 
 
+def _spread(products: np.ndarray, centres: np.ndarray, least: float) -> np.ndarray:
+    """Return each specimen's studentised distance to its centre, for bases of columns × arrangements × specimens."""
+    pulled = (centres.reshape(-1, len(products)) @ products).reshape(centres.shape).swapaxes(0, 1)
+    centres = centres.swapaxes(0, 1)
+    fitted = (pulled @ centres.swapaxes(1, 2)) @ centres
+    free = 1 - (centres**2).sum(axis=1)
+    squares = (np.diag(products) + ((fitted - 2 * pulled) * centres).sum(axis=1)) / np.maximum(free, _ROUNDING)
+    return np.sqrt(np.where((squares > least) & (free > _ROUNDING), squares, 0))
+
+
 class TermTest:
     """The test of one term, adjusted for the strata and the other terms, ready for any number of distance matrices."""
 
@@ -54,7 +64,7 @@ class TermTest:
         nuisance = basis(others, between)
         own = basis(term, between, nuisance)
         design = np.hstack([term, others])
-        self.df = own.shape[1]
+        self.df, self._between = own.shape[1], between
         self._reduced, self._moving = np.hstack([between, nuisance]), np.hstack([own, nuisance])
         self.df_residual = len(strata) - self._reduced.shape[1] - self.df
         # Without the strata, since the two members of a pair always lie equally far from their own centre.
@@ -74,6 +84,25 @@ class TermTest:
         if not left > _ROUNDING * total:
             return Outcome(0.0, np.zeros(self.n_arrangements), 1.0)
         own, modelled = self._sums_of_squares(residual)
+        return self._outcome(own, modelled, left, total)
+
+    def dispersion(self, products: np.ndarray) -> Outcome:
+        """Test whether the term changes how far specimens lie from their fitted centres (Anderson 2006).
+
+        The centres are fitted anew in every arrangement. Specimens that share a centre have correlated distances to
+        it, so permuting those distances would reject too often.
+        """
+        residual, least = _residual(products, self._centres), _ROUNDING * np.trace(products)
+        explained, left = np.empty((self.n_arrangements, self._moving.shape[1])), np.empty(self.n_arrangements)
+        for block in row_blocks(self.n_arrangements, max(1, 2**20 // self._centres.size)):
+            spread = _spread(residual, self._centres.T[:, self._orders[block]], least)
+            centred = spread - (spread @ self._between) @ self._between.T
+            centred *= np.ptp(centred, axis=1, keepdims=True) > _ROUNDING * spread.max(axis=1, keepdims=True)
+            explained[block] = np.einsum("kic,ki->kc", self._moving[self._orders[block]], centred) ** 2
+            left[block] = (centred**2).sum(axis=1)
+        return self._outcome(explained[:, : self.df].sum(axis=1), explained.sum(axis=1), left, left[0] or 1.0)
+
+    def _outcome(self, own: np.ndarray, modelled: np.ndarray, left: np.ndarray | float, total: float) -> Outcome:
         # EMD is not Euclidean, so a near-perfect fit can leave less than nothing.
         error = left - modelled
         statistics = np.full(len(own), np.inf)
@@ -81,14 +110,6 @@ class TermTest:
         statistics[(error <= _ROUNDING * left) & (own <= _ROUNDING * left)] = 0
         reached = (statistics >= statistics[0]) | np.isclose(statistics, statistics[0], rtol=1e-7, atol=_ROUNDING)
         return Outcome(float(own[0] / total), statistics, float(reached.mean()))
-
-    def dispersion(self, products: np.ndarray) -> Outcome:
-        """Test whether the term changes how far specimens lie from their fitted centres (Anderson 2006)."""
-        leverage = (self._centres**2).sum(axis=1)
-        squares = np.diag(_residual(products, self._centres)) / np.maximum(1 - leverage, _ROUNDING)
-        spread = np.sqrt(np.where((squares > _ROUNDING * np.trace(products)) & (leverage < 1 - _ROUNDING), squares, 0))
-        centred = (spread - spread.mean()) * (np.ptp(spread) > _ROUNDING * spread.max())
-        return self.location(np.outer(centred, centred))
 
     def _sums_of_squares(self, products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return what the term explains in each arrangement, and what all terms do."""

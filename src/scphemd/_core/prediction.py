@@ -16,7 +16,7 @@ class Settings:
 
     metric: str
     n_components: int
-    k: int
+    n_neighbors: int
     t: int
 
 
@@ -64,6 +64,6 @@ def fit_predictor(
         n_neighbors,
         described,
         np.sort(pairs(among_described)),
-        diffusion_weights(emd[~described][:, described], among_described, settings.k, settings.t),
+        diffusion_weights(emd[~described][:, described], among_described, settings.n_neighbors, settings.t),
         fit_pls(fitted.coordinates, histograms, settings.n_components),
     )

@@ -1,6 +1,34 @@
 """Bring specimens to a common number of cells."""
 
+from dataclasses import dataclass
+
 import numpy as np
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The cells seen in each bin. A `missing` share was not sampled: it is fixed, and is the last bin of `ground`."""
+
+    counts: np.ndarray
+    ground: np.ndarray
+    missing: np.ndarray | None = None
+
+    @property
+    def totals(self) -> np.ndarray:
+        """Each specimen's number of cells."""
+        return self.counts.sum(axis=1)
+
+    def histograms(self, counts: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """Turn cells drawn from the specimens in `rows` into shares of the bins of `ground`."""
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        if self.missing is None:
+            return shares
+        missing = self.missing[rows, None]
+        return np.hstack([shares * (1 - missing), missing])
+
+    def draw(self, rows: np.ndarray | slice, depths: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
+        """Return the histograms of these specimens, rarefied."""
+        return self.histograms(rarefied(self.counts[rows], depths, rng), rows)
 
 
 def whole_counts(shares: np.ndarray, n_cells: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from .emd import cross_emd
+from .rarefy import Cells
 
 
 @dataclass(frozen=True)
@@ -19,23 +20,25 @@ class Noise:
 
 
 def sampling_noise(
-    counts: np.ndarray,
-    ground: np.ndarray,
+    cells: Cells,
     distances: np.ndarray,
     n_resamples: int,
     confidence: float,
     rng: np.random.Generator,
 ) -> Noise:
     """Resample each specimen alone, and combine the two specimens of each pair by a formula."""
-    n_cells, sources = counts.sum(axis=1), _smoothed(counts, ground)
+    counts, n_cells, ground = cells.counts, cells.totals, cells.ground
+    among_seen = ground[: counts.shape[1], : counts.shape[1]]
+    sources = _smoothed(counts, among_seen)
     tail = (1 + confidence) / 2
     side = int(np.ceil(n_resamples / 2))
     # Distances from draws to their source and between draws, each as a mean and as an upper quantile.
     to_source, between = np.empty((2, 2, len(counts)))
     for row, (size, source) in enumerate(zip(n_cells, sources, strict=True)):
-        draws = rng.multinomial(size, source, 2 * side)
+        drawn = np.vstack([source, rng.multinomial(size, source, 2 * side)])
+        origin, draws = np.split(cells.histograms(drawn, np.full(len(drawn), row)), [1])
         for summary, apart in [
-            (to_source, cross_emd(source[None], draws, ground)),
+            (to_source, cross_emd(origin, draws, ground)),
             (between, cross_emd(draws[:side], draws[side:], ground)),
         ]:
             summary[:, row] = apart.mean(), np.quantile(apart, tail)
@@ -43,7 +46,9 @@ def sampling_noise(
 
     # By the triangle inequality, noise adds at most its own length to a distance. By duality, it takes away at most
     # the error in the mean of one 1-Lipschitz function, whose variance is at most half the mean squared distance.
-    error = np.sqrt(((sources @ ground**2) * sources).sum(axis=1) / (2 * n_cells))
+    error = np.sqrt(((sources @ among_seen**2) * sources).sum(axis=1) / (2 * n_cells))
+    if cells.missing is not None:
+        error *= 1 - cells.missing
     upper = distances + ndtri(tail) * np.hypot(error[:, None], error)
     np.fill_diagonal(upper, 0)
     return Noise(between[0], floor, np.maximum(distances - extreme, 0), upper)

@@ -89,6 +89,18 @@ def fitted_names(specimens: AnnData) -> pd.Index:
     return pd.Index(text_array(specimens.var.get("fitted_name", specimens.var_names)))
 
 
+def state_slot(specimens: AnnData) -> str:
+    """Name the entry of `obsm` with the states: counts of cells, or shares that say nothing of their number."""
+    return (
+        "state_shares" if "state_shares" in specimens.obsm and "state_counts" not in specimens.obsm else "state_counts"
+    )
+
+
+def kept_states(specimens: AnnData) -> np.ndarray:
+    """Mark the states whose subtypes are present."""
+    return pd.Index(text_array(specimens.uns["states"]["subtype"])).isin(fitted_names(specimens))
+
+
 def bins(specimens: AnnData) -> Bins:
     """Return the histograms and ground distance of the subtypes that are present."""
     subtype_shares, between_subtypes = shares(specimens), subtype_distance(specimens)
@@ -99,18 +111,19 @@ def bins(specimens: AnnData) -> Bins:
         "Fetch it again with `ph.get.specimens`, or compare subtypes alone with "
         "`ph.tl.emd(specimens, ground_distance=...)`."
     )
-    if "state_counts" not in specimens.obsm or "states" not in specimens.uns:
-        raise ValueError(f"Only one of `.obsm['state_counts']` and `.uns['states']` is present. {remedy}")
+    slot = state_slot(specimens)
+    if slot not in specimens.obsm or "states" not in specimens.uns:
+        raise ValueError(f"Only one of `.obsm[{slot!r}]` and `.uns['states']` is present. {remedy}")
     states = specimens.uns["states"]
     state_subtypes = text_array(states["subtype"])
     names = fitted_names(specimens)
     subtypes = names.get_indexer(state_subtypes)
     kept = subtypes >= 0
-    counts = np.asarray(specimens.obsm["state_counts"], dtype=np.float64)[:, kept]
+    counts = np.asarray(specimens.obsm[slot], dtype=np.float64)[:, kept]
     state_shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     summed = state_shares @ (subtypes[kept, None] == np.arange(specimens.n_vars))
     if (counts < 0).any() or not np.allclose(summed, subtype_shares, rtol=0, atol=1e-6):
-        raise ValueError(f"`.X` no longer agrees with `.obsm['state_counts']`, which distances use. {remedy}")
+        raise ValueError(f"`.X` no longer agrees with `.obsm[{slot!r}]`, which distances use. {remedy}")
     if "subtype_distance" in states:
         positions = pd.Index(pd.unique(state_subtypes)).get_indexer(names)
         if not np.allclose(states["subtype_distance"][np.ix_(positions, positions)], between_subtypes, atol=0):
@@ -193,6 +206,13 @@ def linkage(specimens: AnnData) -> np.ndarray:
     return np.asarray(record["linkage"])
 
 
+def metadata(specimens: AnnData) -> pd.DataFrame:
+    """Return `obs` for a new companion, without the columns of results whose records stay behind."""
+    records = [specimens.uns[key] for key in specimens.uns if key != "deconvolution" and is_record(specimens, key)]
+    computed = [slot.removeprefix("obs:") for record in records for slot in record["slots"] if slot.startswith("obs:")]
+    return specimens.obs.drop(columns=["phemd_group", *computed], errors="ignore").copy()
+
+
 def is_rna_share(specimens: AnnData) -> bool:
     """Say whether `X` holds shares of RNA rather than of cells."""
     return specimens.uns.get("deconvolution", {}).get("share") == "rna"
@@ -203,14 +223,11 @@ def cell_counts(specimens: AnnData) -> np.ndarray | None:
     if "deconvolution" in specimens.uns:
         return None
     if "state_counts" in specimens.obsm and "states" in specimens.uns:
-        kept = pd.Index(text_array(specimens.uns["states"]["subtype"])).isin(fitted_names(specimens))
-        return np.asarray(specimens.obsm["state_counts"], dtype=np.float64)[:, kept].sum(axis=1)
+        return np.asarray(specimens.obsm["state_counts"], dtype=np.float64)[:, kept_states(specimens)].sum(axis=1)
     masses = dense(expression(specimens).read(slice(None)))
     totals = masses.sum(axis=1)
-    if is_counts(np.nan_to_num(masses)) and np.nanmax(totals) > 1:
-        return totals
     if "n_cells" not in specimens.obs.columns:
-        return None
+        return totals if is_counts(np.nan_to_num(masses)) and np.nanmax(totals) > 1 else None
     n_cells = pd.to_numeric(specimens.obs["n_cells"], errors="coerce").to_numpy(dtype=float)
     if (invalid := ~(n_cells >= 1)).any():
         raise ValueError(

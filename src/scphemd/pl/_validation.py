@@ -54,5 +54,7 @@ def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(-0.5, len(labels) - 0.5), ylabel=f"Leave-one-out error\n({table['measure'].iloc[0]})")
     ax.set_ylim(bottom=0)
     ax.tick_params(labelsize="small")
-    ax.set_title(f"Against shuffled features: p = {table['pvalue'].iloc[0]:.2g}", fontsize="medium")
+    pvalue = table["pvalue"].iloc[0]
+    title = "No test: features follow yield" if np.isnan(pvalue) else f"Against shuffled features: p = {pvalue:.2g}"
+    ax.set_title(title, fontsize="medium")
     return panel.fit()

@@ -6,13 +6,17 @@ from anndata import AnnData
 
 from .. import get
 from .._core.blocks import map_blocks, row_blocks
+from .._core.draw import members
+from .._core.emd import pairwise_emd
 from .._core.grouped import group_sums
+from .._core.rarefy import median_pvalue
 from .._core.separation import orders_within, separation_test
 from .._storage import cohort, companion
 from .._storage.cells import takes_cells
 from .._storage.columns import column
 from .._storage.messages import check_count, listed
 from ._representation import restore_representation
+from ._yields import cells_to_rarefy, lowest_yields, seen_cells
 
 PSEUDOCOUNT = 0.5
 CELLS_IF_UNKNOWN = 500  # for bulk, so that 0.1% is added to each share
@@ -25,6 +29,8 @@ def compare_methods(
     *,
     strata: str | None = None,
     n_permutations: int = 999,
+    rarefy: bool = True,
+    n_draws: int = 11,
     key: str = "phemd",
     rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
@@ -45,9 +51,14 @@ def compare_methods(
     label_key
         A column of `obs` with one value for each specimen. Make it categorical if its numbers are only names.
     strata
-        A column, such as the donor, within which labels are permuted. It changes the p-values, not the scores.
+        A column, such as the donor, within which labels are permuted.
     n_permutations
         Random permutations of the specimens' labels, the same for all methods.
+    rarefy
+        Where yields differ, give every method as many cells of each specimen as the smallest of its stratum has, since
+        few cells would otherwise pass for a difference. Bulk has no cells, and is used as it is.
+    n_draws
+        How often to rarefy. The table holds medians over the draws.
     key
         Where the result is stored, if `adata` holds cells.
     rng
@@ -55,8 +66,8 @@ def compare_methods(
 
     Returns
     -------
-    A row for each method, with its `separation` and `pvalue`. The p-value tests a method against chance, not against
-    another method.
+    A row for each method, with its `separation`, its `pvalue` and `rarefied_to`, the lowest depth, or NaN. The p-value
+    tests a method against chance, not against another method.
 
     Examples
     --------
@@ -70,6 +81,7 @@ def compare_methods(
     from scipy.spatial.distance import pdist, squareform
 
     check_count("n_permutations", n_permutations)
+    check_count("n_draws", n_draws)
     holds_cells = isinstance(adata, AnnData) and any(companion.is_cells(adata, stored) for stored in adata.uns)
     specimens = get.specimens(adata, key) if holds_cells else adata
     distances = companion.distances(specimens)
@@ -83,17 +95,34 @@ def compare_methods(
                 "nothing to permute. Leave out `strata`."
             )
 
+    generator = np.random.default_rng(rng)
+    orders = orders_within(blocks, n_permutations, generator)
+    cells, n_cells = cells_to_rarefy(specimens, rarefy, blocks), companion.cell_counts(specimens)
+    if cells is None or n_cells is None:
+        depths, emds, shares = None, [distances], [companion.shares(specimens)]
+    else:
+        membership = np.eye(specimens.n_vars)[seen_cells(specimens, n_cells)[1]]
+        depths = n_cells = lowest_yields(cells.totals, blocks, specimens.obs_names)
+        draws = [cells.draw(slice(None), depths, generator) for _ in range(n_draws)]
+        emds, shares = [pairwise_emd(draw, cells.ground) for draw in draws], [draw @ membership for draw in draws]
+
     profiles = {}
     if holds_cells:
-        profiles["pseudobulk"] = _mean_cells(adata, key)
+        profiles["pseudobulk"] = _mean_cells(adata, key, depths, n_draws, generator)
     elif "mean_expression" in specimens.varm:
         means = np.asarray(specimens.varm["mean_expression"])
-        profiles["pseudobulk of subtype means"] = companion.shares(specimens) @ means[:, np.isfinite(means).all(axis=0)]
-    profiles["centred log-ratio"] = _centred_log_ratios(specimens)
-    matrices = [distances, *(squareform(pdist(values)) for values in profiles.values())]
-    orders = orders_within(blocks, n_permutations, np.random.default_rng(rng))
-    scores, pvalues = separation_test(matrices, labels, orders, ordered=ordered)
-    return pd.DataFrame({"separation": scores, "pvalue": pvalues}, index=pd.Index(["PhEMD", *profiles], name="method"))
+        profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]
+    profiles["centred log-ratio"] = [_centred_log_ratios(draw, n_cells) for draw in shares]
+    matrices = [*emds, *(squareform(pdist(draw)) for method in profiles.values() for draw in method)]
+    scores, pvalues = (
+        part.reshape(-1, len(emds)) for part in separation_test(matrices, labels, orders, ordered=ordered)
+    )
+    columns = {
+        "separation": np.median(scores, axis=1),
+        "pvalue": [median_pvalue(row) for row in pvalues],
+        "rarefied_to": np.nan if depths is None else float(depths.min()),
+    }
+    return pd.DataFrame(columns, index=pd.Index(["PhEMD", *profiles], name="method"))
 
 
 def _specimen_column(adata: AnnData, specimens: AnnData, name: str, argument: str) -> pd.Series:
@@ -125,27 +154,38 @@ def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
     return codes, ordered
 
 
-def _centred_log_ratios(specimens: AnnData) -> np.ndarray:
-    n_cells = companion.cell_counts(specimens)
-    logs = np.log(
-        companion.shares(specimens) * (CELLS_IF_UNKNOWN if n_cells is None else n_cells[:, None]) + PSEUDOCOUNT
-    )
+def _centred_log_ratios(shares: np.ndarray, n_cells: np.ndarray | None) -> np.ndarray:
+    logs = np.log(shares * (CELLS_IF_UNKNOWN if n_cells is None else n_cells[:, None]) + PSEUDOCOUNT)
     return logs - logs.mean(axis=1, keepdims=True)
 
 
-def _mean_cells(adata: AnnData, key: str) -> np.ndarray:
+def _mean_cells(
+    adata: AnnData, key: str, depths: np.ndarray | None, n_draws: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Return the specimens' mean cells in each draw of `depths` cells, or once for all cells."""
     record = cohort.read_cohort(adata, key, "ground_distance")
     manifold, (kept, _) = record["manifold"], cohort.specimen_labels(adata, record)
     representation, correction = restore_representation(adata, manifold["representation"]), manifold.get("correction")
     if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
         raise ValueError(f"`{representation.matrix.source}` changed after `ph.tl.phemd`. Run that again.")
 
+    draws = []
+    if depths is not None:
+        own = members(kept.codes + 1, len(kept.names) + 1)[1:]
+        for _ in range(n_draws):
+            chosen = [rng.choice(rows, depth, replace=False) for rows, depth in zip(own, depths, strict=True)]
+            draws.append(np.sort(np.concatenate(chosen)))
+
     def add_up(rows: slice) -> np.ndarray:
         points = representation.points(rows)
         if correction is not None:
             points = points + correction[manifold["nearest"][rows]]
         # The first group takes the cells of specimens that were left out.
-        return group_sums(points, kept.codes[rows] + 1, len(kept.names) + 1)[1:]
+        codes = kept.codes[rows] + 1
+        parts = [draw[slice(*np.searchsorted(draw, [rows.start, rows.stop]))] - rows.start for draw in draws]
+        return np.array(
+            [group_sums(points[part], codes[part], len(kept.names) + 1)[1:] for part in parts or [slice(None)]]
+        )
 
     blocks = row_blocks(adata.n_obs, representation.matrix.block_size)
-    return sum(map_blocks(add_up, blocks, "cells")) / record["n_cells"][:, None]
+    return list(sum(map_blocks(add_up, blocks, "cells")) / (record["n_cells"] if depths is None else depths)[:, None])

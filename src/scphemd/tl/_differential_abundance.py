@@ -19,14 +19,14 @@ def differential_abundance(
     specimens: AnnData,
     key: str,
     *,
-    reference: Hashable | None = None,
-    paired_by: str | None = None,
+    control: Hashable | None = None,
+    strata: str | None = None,
     confidence: float = 0.95,
 ) -> pd.DataFrame:
     """Test each subtype's share against a condition, with specimens as the unit.
 
-    Levels are compared with the reference by Welch's or Student's t test, whichever has the wider 95% interval, and a
-    number gets a line with the HC2 variance. With `paired_by`, each block gives one difference or slope, and these
+    Levels are compared with the control by Welch's or Student's t test, whichever has the wider 95% interval, and a
+    number gets a line with the HC2 variance. With `strata`, each block gives one difference or slope, and these
     get a one-sample t test. Shares are not transformed, because the mean of a logarithm depends on cell yield. Where
     cells were counted, no variance is taken to be below that of counting. Shares sum to 1, so one subtype's rise
     lowers all others.
@@ -37,9 +37,9 @@ def differential_abundance(
         Specimens × subtypes, from cells or from bulk. Samples whose deconvolution failed are left out.
     key
         A column of `obs`: labels, or numbers such as log dose.
-    reference
+    control
         The level that the others are compared with; by default the first. If given, numbers are taken as levels.
-    paired_by
+    strata
         A column such as donor, within whose values the comparison is made.
     confidence
         The coverage of the intervals.
@@ -48,7 +48,7 @@ def differential_abundance(
     -------
     A row for each `contrast` and `subtype`, largest rise first. `effect` is the change in share (per unit, for a
     number), between `lower` and `upper`. `qvalue` adjusts `pvalue` over the whole table; both are NaN if replicates do
-    not vary at all. `baseline` is the reference's mean share (for a number, that of all), `log2_fold_change` the
+    not vary at all. `baseline` is the control's mean share (for a number, that of all), `log2_fold_change` the
     ratio of mean shares (NaN for a number), and `n_specimens` the count used.
 
     Examples
@@ -73,11 +73,11 @@ def differential_abundance(
     condition = _complete_column(specimens, key, "key")
     if condition.nunique() < 2:
         raise ValueError(f"`obs[{key!r}]` has fewer than two values, so there is nothing to compare. Choose another.")
-    blocks = None if paired_by is None else pd.factorize(_complete_column(specimens, paired_by, "paired_by"))[0]
-    continuous = is_number(condition) and reference is None
+    blocks = None if strata is None else pd.factorize(_complete_column(specimens, strata, "strata"))[0]
+    continuous = is_number(condition) and control is None
 
     tables, untestable, unpaired = [], [], np.zeros(len(shares), bool)
-    for name, values in _contrasts(condition, reference, continuous=continuous):
+    for name, values in _contrasts(condition, control, continuous=continuous):
         rows = ~np.isnan(values)
         if blocks is not None:
             varies = pd.Series(values).groupby(blocks).transform("nunique").to_numpy() > 1
@@ -95,12 +95,12 @@ def differential_abundance(
         tables.append(table.sort_values("effect", ascending=False, kind="stable"))
 
     if untestable:
-        problem = f"Too few specimens to test {listed(untestable)}: {_needs(key, paired_by, continuous=continuous)}"
+        problem = f"Too few specimens to test {listed(untestable)}: {_needs(key, strata, continuous=continuous)}"
         if not tables:
             raise ValueError(problem)
         warn(f"{problem} The other contrasts are reported.")
     if unpaired.any():
-        warn(f"{listed(specimens.obs_names[unpaired])} were left out where they lack a partner in {paired_by!r}.")
+        warn(f"{listed(specimens.obs_names[unpaired])} were left out where they lack a partner in {strata!r}.")
     table = pd.concat(tables, ignore_index=True)
     table["qvalue"] = qvalues(table["pvalue"].to_numpy())
     return table
@@ -116,16 +116,16 @@ def _complete_column(specimens: AnnData, name: str, argument: str) -> pd.Series:
     return values
 
 
-def _contrasts(condition: pd.Series, reference: object, *, continuous: bool) -> Iterator[tuple[str, np.ndarray]]:
+def _contrasts(condition: pd.Series, control: object, *, continuous: bool) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each contrast's name and predictor, which is NaN for the specimens that take no part."""
     if continuous:
         yield f"per unit of {condition.name}", condition.to_numpy(dtype=float)
         return
     groups = as_categorical(condition).remove_unused_categories()
-    base = groups.codes == 0 if reference is None else matches(condition, reference)
+    base = groups.codes == 0 if control is None else matches(condition, control)
     if not base.any():
         raise KeyError(
-            f"`reference={reference!r}` is not in `obs[{condition.name!r}]`. Choose from: {listed(groups.categories)}."
+            f"`control={control!r}` is not in `obs[{condition.name!r}]`. Choose from: {listed(groups.categories)}."
         )
     for code, level in enumerate(groups.categories):
         if (rows := (groups.codes == code) & ~base).any():
@@ -150,11 +150,11 @@ def _fold_change(shares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, n
         return before, np.log2(after / before)
 
 
-def _needs(key: str, paired_by: str | None, *, continuous: bool) -> str:
-    if paired_by is not None:
+def _needs(key: str, strata: str | None, *, continuous: bool) -> str:
+    if strata is not None:
         return (
-            f"{key!r} must vary within at least two values of {paired_by!r}, or the two are confounded. "
-            "Drop `paired_by`, or add paired specimens."
+            f"{key!r} must vary within at least two values of {strata!r}, or the two are confounded. "
+            "Drop `strata`, or add paired specimens."
         )
     if continuous:
         return "a slope needs three distinct values, or two specimens at each of two. Add specimens."

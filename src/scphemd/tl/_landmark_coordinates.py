@@ -9,6 +9,8 @@ from .._core.icpqr import ROUNDING, embed, profiles
 from .._storage import companion
 from .._storage.geometry import LANDMARKS, read_current
 from .._storage.messages import listed
+from .._storage.missing_cells import require_same_scale
+from ._stored_emd import require_emd
 
 _REMEDY = "Pass what `ph.tl.project(new, reference)` returns."
 
@@ -47,6 +49,7 @@ def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landma
     [False, True]
     """
     record = read_current(reference, key, LANDMARKS)
+    require_emd(reference, "placing new specimens", ", then `ph.tl.landmarks`")
     fitted = companion.bins(reference)
     distances = cross_emd(_histograms(new, reference, fitted), fitted.shares, fitted.ground_distance)
     mu, bandwidth = record["params"]["mu"], record["params"]["bandwidth"]
@@ -64,6 +67,7 @@ def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landma
 def _histograms(new: AnnData, reference: AnnData, fitted: companion.Bins) -> np.ndarray:
     """Return the new specimens' shares of the reference's bins."""
     shares = companion.shares(new)
+    require_same_scale(new, reference)
     names, wanted = companion.fitted_names(new), companion.fitted_names(reference)
     if set(names) != set(wanted):
         names, wanted = new.var_names, reference.var_names

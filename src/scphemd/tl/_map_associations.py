@@ -7,30 +7,33 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.fdr import qvalues
-from .._core.rank_association import with_groups, with_numbers
+from .._core.rank_association import stratified_pvalue, with_groups, with_numbers
 from .._storage import companion
 from .._storage.columns import column, text_array
 from .._storage.messages import check_count, listed, warn
 from .._storage.results import is_record
 from .._storage.selection import as_list, is_known, is_number
+from ._yields import similar_yields, varies_within
 
 _MIN_SPECIMENS = 4
 _COLUMNS = ["component", "feature", "kind", "correlation", "r2", "pvalue", "n_specimens"]
 
 
 def map_associations(
-    specimens: AnnData, *, keys: str | Sequence[str] | None = None, n_components: int = 3
+    specimens: AnnData, *, key: str | Sequence[str] | None = None, n_components: int = 3
 ) -> pd.DataFrame:
     """Find the subtypes and metadata that follow each axis of the map.
 
     Shares and numbers get Spearman's correlation, and labels the test of Kruskal and Wallis. Subtypes get no p-value,
     since the map was made from them. The p-values take specimens as independent; :func:`permanova` handles designs.
+    Few cells alone can set specimens apart on a map, so the p-values compare only specimens of similar yield. A column
+    that does not vary among those gets none, with a warning.
 
     Parameters
     ----------
     specimens
         Specimens with a map.
-    keys
+    key
         Columns of `obs`. By default, all but the groups, pseudotimes and landmarks, which come from the distances.
         Columns that are constant, or give each specimen its own label, are left out.
     n_components
@@ -62,25 +65,39 @@ def map_associations(
     # Rounding, so that ranks do not turn the last bits of equal numbers into an order.
     coordinates = (coordinates / (np.abs(coordinates).max() or 1.0)).round(10)
     features = [(name, "subtype", share) for name, share in zip(specimens.var_names, shares.round(12).T, strict=True)]
-    names = _own_columns(specimens) if keys is None else list(dict.fromkeys(as_list(keys)))
-    features += [(name, *_numbers(column(specimens, name, "keys"))) for name in names]
+    names = _own_columns(specimens) if key is None else list(dict.fromkeys(as_list(key)))
+    features += [(name, *_numbers(column(specimens, name, "key"))) for name in names]
 
-    rows = []
+    strata = similar_yields(specimens)
+    rows, confounded = [], []
     for name, kind, values in features:
         known = ~np.isnan(values)
         n_known, n_levels = known.sum(), len(np.unique(values[known]))
         if n_known < _MIN_SPECIMENS or n_levels < 2 or (kind == "categorical" and n_levels == n_known):
             continue
         measure = with_groups if kind == "categorical" else with_numbers
+        # The yield itself is tested as it is, to show which axes follow it.
+        stratified = kind != "subtype" and name != "n_cells" and np.ptp(strata[known]) > 0
+        if follows_yield := stratified and not varies_within(values[known], strata[known]):
+            confounded.append(name)
         for component, coordinate in enumerate(coordinates[known].T, start=1):
             if np.ptp(coordinate) > 0:
                 correlation, r2, pvalue = measure(coordinate, values[known])
-                rows.append((component, name, kind, correlation, r2, np.nan if kind == "subtype" else pvalue, n_known))
+                if kind == "subtype" or follows_yield:
+                    pvalue = np.nan
+                elif stratified:
+                    pvalue = stratified_pvalue(coordinate, values[known], strata[known], groups=kind == "categorical")
+                rows.append((component, name, kind, correlation, r2, pvalue, n_known))
     if not rows:
         raise ValueError("The specimens are identical or share one place on the map, so its axes follow nothing.")
     described = {name for _, name, kind, *_ in rows if kind != "subtype"}
-    if keys is not None and (skipped := [name for name in names if name not in described]):
+    if key is not None and (skipped := [name for name in names if name not in described]):
         warn(f"Left out {listed(skipped)}: constant, a label for each specimen, or under {_MIN_SPECIMENS} values.")
+    if confounded:
+        warn(
+            f"No p-value for {listed(confounded)}: constant among specimens of similar yield, and so not to be told "
+            "from the number of cells. Use `ph.tl.permanova`, which rarefies."
+        )
     table = pd.DataFrame(rows, columns=_COLUMNS)
     table.insert(_COLUMNS.index("pvalue") + 1, "qvalue", qvalues(table["pvalue"].to_numpy()))
     return table.sort_values(["component", "r2"], ascending=[True, False], ignore_index=True)

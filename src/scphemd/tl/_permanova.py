@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from .._core.emd import pairwise_emd
 from .._core.permanova import Outcome, TermTest, basis, gower, indicators
-from .._core.rarefy import median_pvalue, rarefied
+from .._core.rarefy import median_pvalue
 from .._storage import companion, model_terms
-from .._storage.messages import check_count, listed, warn
-from ._yields import counts_to_rarefy
+from .._storage.messages import check_count, listed
+from ._yields import cells_to_rarefy, lowest_yields
 
 
 def permanova(
@@ -75,15 +75,15 @@ def permanova(
     _check_design(terms, blocks, strata)
     if not distances.any():
         raise ValueError("All specimens have the same composition, so there is nothing to test. Check `.X`.")
-    cells = counts_to_rarefy(specimens, rarefy)
-    depths = None if cells is None else _depths(cells[0].sum(axis=1), blocks, specimens.obs_names)
+    cells = cells_to_rarefy(specimens, rarefy, blocks)
+    depths = None if cells is None else lowest_yields(cells.totals, blocks, specimens.obs_names)
     generator = np.random.default_rng(rng)
 
     def matrices() -> Iterator[np.ndarray]:
         if cells is None or depths is None:
             yield distances
         else:
-            yield from (pairwise_emd(rarefied(cells[0], depths, generator), cells[1]) for _ in range(n_draws))
+            yield from (pairwise_emd(cells.draw(slice(None), depths, generator), cells.ground) for _ in range(n_draws))
 
     with threadpool_limits(1):
         tests = {name: TermTest(terms[name], _others(terms, name), blocks, n_permutations, generator) for name in terms}
@@ -143,19 +143,6 @@ def _check_design(terms: dict[str, np.ndarray], blocks: np.ndarray, strata: str 
             f"{len(blocks)} specimens are too few to test {listed(terms)}: no replicates are left to measure the "
             "variation. Add specimens, or use fewer terms, levels or strata."
         )
-
-
-def _depths(n_cells: np.ndarray, blocks: np.ndarray, names: pd.Index) -> np.ndarray | None:
-    """Return the lowest yield in each specimen's stratum, or None if no cell need go."""
-    by_stratum = pd.Series(n_cells).groupby(blocks)
-    depths = by_stratum.transform("min").to_numpy()
-    small = 10 * n_cells < by_stratum.transform("quantile", 0.1, interpolation="higher").to_numpy()
-    if small.any():
-        warn(
-            f"The specimens {listed(names[small])} have under a tenth of the cells of the rest, which are rarefied "
-            f"to as few as {depths.min():,} to match. Remove them for a more powerful test."
-        )
-    return None if np.array_equal(depths, n_cells) else depths
 
 
 def _row(test: TermTest, location: list[Outcome], dispersion: list[Outcome]) -> dict[str, object]:

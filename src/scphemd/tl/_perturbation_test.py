@@ -14,7 +14,7 @@ from .._core.rarefy import median_pvalue
 from .._storage import companion, model_terms
 from .._storage.columns import Labels
 from .._storage.messages import check_count, listed, warn
-from ._yields import counts_to_rarefy
+from ._yields import cells_to_rarefy
 
 
 def perturbation_test(
@@ -76,7 +76,7 @@ def perturbation_test(
     groups = model_terms.grouping(specimens, perturbation_key, "perturbation_key")
     plates = model_terms.grouping(specimens, plate_key, "plate_key")
     is_control = _controls(specimens.obs[perturbation_key], control)
-    cells = counts_to_rarefy(specimens, rarefy)
+    cells = cells_to_rarefy(specimens, rarefy)
     generator = np.random.default_rng(rng)
 
     with threadpool_limits(1):
@@ -86,9 +86,9 @@ def perturbation_test(
             depths = np.zeros(len(contrasts), int)
             draws = [list(stored_outcomes(contrasts, distances))]
         else:
-            n_cells = cells[0].sum(axis=1)
+            n_cells = cells.totals
             depths = np.array([common_depth(n_cells[each.treated], n_cells[each.controls]) for each in contrasts])
-            draws = [rarefied_outcomes(contrasts, depths, *cells, generator) for _ in range(n_draws)]
+            draws = [rarefied_outcomes(contrasts, depths, cells, generator) for _ in range(n_draws)]
     pvalues = [pooled_pvalues(contrasts, draw, depths) if pool else [each.pvalue for each in draw] for draw in draws]
 
     def distance(contrast: Contrast) -> float:

@@ -9,11 +9,13 @@ from .._storage.messages import check_count
 from .._storage.side_features import read_features
 
 
-def predict_features(specimens: AnnData, features: pd.DataFrame | pd.Series, *, k: int = 3, t: int = 2) -> pd.DataFrame:
+def predict_features(
+    specimens: AnnData, features: pd.DataFrame | pd.Series, *, n_neighbors: int = 3, t: int = 2
+) -> pd.DataFrame:
     """Predict the side features of the specimens that lack them, by diffusion from similar specimens.
 
-    A random walk starts at the specimen and takes `t` steps, each to one of the `k` nearest specimens with features,
-    by EMD. The prediction is the mean of the features where it ends (Chen et al. 2020). Check it with
+    A random walk starts at the specimen and takes `t` steps, each to one of the `n_neighbors` nearest specimens with
+    features, by EMD. The prediction is the mean of the features where it ends (Chen et al. 2020). Check it with
     :func:`validate_prediction` and `target="features"`.
 
     Parameters
@@ -22,7 +24,7 @@ def predict_features(specimens: AnnData, features: pd.DataFrame | pd.Series, *, 
         A companion on which :func:`emd` has run.
     features
         Some of these specimens × numeric features. A row that is all NaN counts as absent.
-    k
+    n_neighbors
         Neighbours at each step. A specimen with features is its own first neighbour.
     t
         Steps. More give smoother predictions.
@@ -40,17 +42,17 @@ def predict_features(specimens: AnnData, features: pd.DataFrame | pd.Series, *, 
        dose
     5   2.0
     """
-    check_count("k", k)
+    check_count("n_neighbors", n_neighbors)
     check_count("t", t)
     to_known = companion.distances(specimens)
-    side = read_features(specimens, features, minimum=max(k, 2), unmeasured=())
+    side = read_features(specimens, features, minimum=max(n_neighbors, 2), unmeasured=())
     if side.described.all():
         raise ValueError(
             "Every specimen has side features, so there is nothing to predict. Drop the rows to be predicted, or use "
             "`ph.tl.validate_prediction` with `target='features'`."
         )
     to_known = to_known[:, side.described]
-    weights = diffusion_weights(to_known[~side.described], to_known[side.described], k, t)
+    weights = diffusion_weights(to_known[~side.described], to_known[side.described], n_neighbors, t)
     return pd.DataFrame(
         weights @ side.measured.to_numpy(), index=specimens.obs_names[~side.described], columns=side.measured.columns
     )

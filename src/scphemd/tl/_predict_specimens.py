@@ -1,6 +1,7 @@
 """Predict specimens that were not measured."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import asdict
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._core.feature_distance import feature_distances, pair_ranks
 from .._core.prediction import fit_predictor
 from .._storage import companion
 from .._storage.fitted_map import read_map
+from .._storage.missing_cells import carry_scale
 from .._storage.results import plain, write_result
 from .._storage.side_features import read_features
 from ._prediction_input import checked_settings, require_variation
@@ -25,7 +27,7 @@ def predict_specimens(
     unmeasured: str | Iterable[str] | None = None,
     metric: str = "euclidean",
     n_components: int = 5,
-    k: int = 3,
+    n_neighbors: int = 3,
     t: int = 2,
 ) -> AnnData:
     """Predict the composition of unmeasured specimens, and their place on the map, from side features.
@@ -47,14 +49,14 @@ def predict_specimens(
         `"euclidean"`, on features standardised over the measured specimens, or `"cosine"`, the paper's.
     n_components
         Components of the partial least squares regression, at most.
-    k, t
+    n_neighbors, t
         Neighbours and steps of the diffusion that fills in the distances to measured specimens without features.
 
     Returns
     -------
     The unmeasured specimens, with `X`, `varp["ground_distance"]` and `obsm["X_phemd"]`. `obs["nearest_specimen"]` has
     the most similar features, at `obs["feature_distance"]`; `obs["extrapolated"]` says that no measured specimen is
-    as far from its nearest. If there are states, `obsm["state_shares"]` holds their predicted shares.
+    as far from its nearest. If there are states, `obsm["state_shares"]` holds their shares, for distances.
 
     Examples
     --------
@@ -67,9 +69,9 @@ def predict_specimens(
          stem  late
     new   0.5   0.5
     """
-    settings = checked_settings(metric, n_components, k, t)
+    settings = checked_settings(metric, n_components, n_neighbors, t)
     emd, bins = companion.distances(specimens), companion.bins(specimens)
-    fields, n_neighbors = read_map(specimens)
+    fields, map_neighbors = read_map(specimens)
     side = read_features(specimens, features, minimum=3, unmeasured=unmeasured)
     if not len(side.unmeasured):
         raise ValueError(
@@ -82,7 +84,7 @@ def predict_specimens(
     with threadpool_limits(1):
         to_known = feature_distances(side.unmeasured.to_numpy(), known, metric)
         among_known = feature_distances(known, known, metric)
-        predictor = fit_predictor(DiffusionMap(**fields), n_neighbors, emd, bins.shares, side.described, settings)
+        predictor = fit_predictor(DiffusionMap(**fields), map_neighbors, emd, bins.shares, side.described, settings)
         coordinates, histograms = predictor.predict(pair_ranks(to_known, among_known))
 
     widest_gap = np.partition(among_known, 1, axis=1)[:, 1].max()
@@ -99,6 +101,9 @@ def predict_specimens(
     predicted.varp["ground_distance"] = companion.subtype_distance(specimens)
     slots = {("obsm", "X_phemd"): coordinates}
     if "states" in specimens.uns:
-        slots["obsm", "state_shares"] = histograms
+        kept = companion.kept_states(specimens)
+        slots["obsm", "state_shares"] = histograms @ np.eye(len(kept))[kept]
+        predicted.uns["states"] = deepcopy(specimens.uns["states"])
+    carry_scale(specimens, predicted)
     write_result(predicted, "prediction", "prediction", {"params": plain(asdict(settings))}, slots)
     return predicted

@@ -9,12 +9,12 @@ from .._storage.messages import check_choice, check_count, listed
 from .._storage.side_features import SideFeatures
 
 
-def checked_settings(metric: str, n_components: int, k: int, t: int) -> Settings:
+def checked_settings(metric: str, n_components: int, n_neighbors: int, t: int) -> Settings:
     """Validate the arguments."""
     check_choice("metric", metric, ("euclidean", "cosine"))
-    for argument, value in {"n_components": n_components, "k": k, "t": t}.items():
+    for argument, value in {"n_components": n_components, "n_neighbors": n_neighbors, "t": t}.items():
         check_count(argument, value)
-    return Settings(metric, n_components, k, t)
+    return Settings(metric, n_components, n_neighbors, t)
 
 
 def require_variation(side: SideFeatures, emd: np.ndarray, metric: str) -> None:

@@ -14,9 +14,11 @@ from .._storage.columns import text_array
 from .._storage.fitted_map import read_map
 from .._storage.matrix import dense
 from .._storage.messages import listed, warn
+from .._storage.missing_cells import carry_scale, counts_missing, require_same_scale
 from .._storage.results import FORMAT_VERSION, fingerprint, is_record, plain, write_result
 from ..get._specimens import specimens
 from ._count_new_cells import PROJECTED_COLUMNS, count_new_cells
+from ._stored_emd import require_emd
 
 MAX_NOVELTY = 0.2
 
@@ -76,6 +78,8 @@ def project(
     if any(companion.is_cells(reference, stored) for stored in reference.uns):
         reference = specimens(reference, key)
     fields, n_neighbors = read_map(reference)
+    require_emd(reference, "placing new specimens", ", then `ph.tl.specimen_map`")
+    require_same_scale(new, reference)
     if _holds_cells(new, reference, specimen_key):
         projected = count_new_cells(new, reference, specimen_key, use_rep, subtype_key)
     else:
@@ -83,6 +87,7 @@ def project(
     projected.var = reference.var[reference.var.columns.intersection(["fitted_name", "color"])].copy()
     projected.varp["ground_distance"] = companion.subtype_distance(reference)
     projected.uns["format_version"] = FORMAT_VERSION
+    carry_scale(reference, projected)
 
     known = companion.bins(reference)
     distances = cross_emd(companion.bins(projected).shares, known.shares, known.ground_distance)
@@ -128,13 +133,18 @@ def _on_subtypes_of(new: AnnData, reference: AnnData) -> AnnData:
     if companion.is_rna_share(new) and not companion.is_rna_share(reference):
         warn("The new specimens are shares of RNA, and the map is of cells. Deconvolve with `share='cell'`.")
     spread = (new.var_names.to_numpy()[:, None] == reference.var_names.to_numpy()) / 1.0
-    obs = new.obs.drop(columns=["phemd_group", *PROJECTED_COLUMNS], errors="ignore")
-    table = AnnData(shares @ spread, obs=obs.assign(novelty=obs.get("unexplained", np.nan)), var=reference.var[[]])
+    obs = companion.metadata(new).drop(columns=list(PROJECTED_COLUMNS), errors="ignore")
+    # Novelty was measured on the cells, which are no longer at hand.
+    was_projected = (is_record(new, "projection") or counts_missing(new)) and "novelty" in new.obs.columns
+    novelty = new.obs["novelty"] if was_projected else obs.get("unexplained", np.nan)
+    table = AnnData(shares @ spread, obs=obs.assign(novelty=novelty), var=reference.var[[]])
+    layers = ["novel"] if was_projected else []
     if (n_cells := companion.cell_counts(new)) is not None:
         table.obs["n_cells"] = n_cells.astype(int)
     if is_record(new, "deconvolution"):
         table.uns["deconvolution"] = deepcopy(new.uns["deconvolution"])
-        table.layers.update({name: dense(new.layers[name]) @ spread for name in ("lower", "upper")})
+        layers += ["lower", "upper"]
+    table.layers.update({name: dense(new.layers[name]) @ spread for name in layers if name in new.layers})
     table.uns.update({name: deepcopy(new.uns[name]) for name in obs.columns.astype(str) + "_colors" if name in new.uns})
     if "states" in reference.uns:
         states = [adata.uns.get("states", {}).get("ground_distance") for adata in (new, reference)]
@@ -143,8 +153,6 @@ def _on_subtypes_of(new: AnnData, reference: AnnData) -> AnnData:
                 "The reference's distances use states, which the new specimens do not have. Fit it with "
                 "`ph.tl.phemd(..., n_states=None)`, or project the new cells themselves."
             )
-        table.obsm["state_counts"], table.uns["states"] = (
-            new.obsm["state_counts"].copy(),
-            deepcopy(reference.uns["states"]),
-        )
+        slot = companion.state_slot(new)
+        table.obsm[slot], table.uns["states"] = new.obsm[slot].copy(), deepcopy(reference.uns["states"])
     return table

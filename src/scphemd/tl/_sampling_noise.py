@@ -5,10 +5,11 @@ from anndata import AnnData
 from scipy.spatial.distance import squareform
 
 from .._core import sampling_noise as core
-from .._core.rarefy import whole_counts
 from .._storage import companion
 from .._storage.messages import check_count
 from .._storage.results import check_free, fingerprint, plain, write_result
+from ._stored_emd import require_emd
+from ._yields import seen_cells
 
 
 def sampling_noise(
@@ -72,13 +73,14 @@ def sampling_noise(
         )
     if (n_cells := companion.cell_counts(specimens)) is None:
         raise ValueError("Sampling noise needs numbers of cells. Put counts in `.X`, or totals in `obs['n_cells']`.")
-    distances, bins = companion.distances(specimens), companion.bins(specimens)
+    distances = companion.distances(specimens)
+    require_emd(specimens, "resampling")
     slots = [("obs", key_added), ("obs", f"{key_added}_uncertain")]
     slots += [("obsp", f"{key_added}_{name}") for name in ("floor", "lower", "upper")]
     check_free(specimens, key_added, "sampling_noise", slots)
 
-    counts, generator = whole_counts(bins.shares, n_cells), np.random.default_rng(rng)
-    noise = core.sampling_noise(counts, bins.ground_distance, distances, n_resamples, confidence, generator)
+    cells, generator = seen_cells(specimens, n_cells)[0], np.random.default_rng(rng)
+    noise = core.sampling_noise(cells, distances, n_resamples, confidence, generator)
     limit = max_noise * float(np.median(squareform(distances)))
     record = {
         "params": plain({"confidence": confidence, "max_noise": max_noise, "n_resamples": n_resamples, "rng": rng}),

@@ -6,11 +6,13 @@ from anndata import AnnData
 
 from .._core.diffusion_map import choose_n_neighbors
 from .._core.leave_one_out import composition_errors, feature_errors
+from .._core.separation import orders_within
 from .._storage import companion
 from .._storage.columns import text_array
-from .._storage.messages import check_choice, check_count
+from .._storage.messages import check_choice, check_count, warn
 from .._storage.side_features import read_features
 from ._prediction_input import checked_settings, require_variation
+from ._yields import similar_yields, varies_within
 
 N_AXES = 10  # as in `specimen_map`
 
@@ -22,7 +24,7 @@ def validate_prediction(
     target: str = "composition",
     metric: str = "euclidean",
     n_components: int = 5,
-    k: int = 3,
+    n_neighbors: int = 3,
     t: int = 2,
     n_permutations: int = 199,
     rng: int | np.random.Generator = 0,
@@ -30,8 +32,9 @@ def validate_prediction(
     """Predict each specimen from all the others, and compare the errors with chance and with the nearest neighbour.
 
     The standardisation, the calibration, the map and the regression are all fitted without the held-out specimen. The
-    null repeats the whole validation with the rows of `features` shuffled among the specimens. Chen et al. (2020)
-    pooled such errors in a Mann-Whitney test, which treats them as independent; here each run counts once.
+    null repeats the whole validation with the rows of `features` shuffled among specimens of similar yield, since
+    those with few cells resemble each other. Chen et al. (2020) pooled such errors in a Mann-Whitney test, which treats
+    them as independent; here each run counts once.
 
     Parameters
     ----------
@@ -44,7 +47,7 @@ def validate_prediction(
         :func:`predict_features`, with the feature distance as the error.
     metric
         `"euclidean"`, the root mean square difference of standardised features, or `"cosine"`.
-    n_components, k, t
+    n_components, n_neighbors, t
         As in the function that is validated.
     n_permutations
         Shuffled runs. The p-value is at least `1 / (n_permutations + 1)`.
@@ -55,7 +58,8 @@ def validate_prediction(
     -------
     A row for each specimen with features: the prediction's `error`, the nearest neighbour's `baseline_error`, and
     `null_error`, the mean over shuffled runs. Two columns describe the whole validation: `pvalue`, the share of all
-    runs whose mean error is as low as the true run's, and `measure`, the name of the error.
+    runs whose mean error is as low as the true run's, and `measure`, the name of the error. Features that cannot be
+    told from yield get a NaN p-value, with a warning.
 
     Examples
     --------
@@ -68,18 +72,20 @@ def validate_prediction(
     """
     check_choice("target", target, ("composition", "features"))
     check_count("n_permutations", n_permutations)
-    settings = checked_settings(metric, n_components, k, t)
+    settings = checked_settings(metric, n_components, n_neighbors, t)
     emd = companion.distances(specimens)
-    # With only k others, every held-out specimen would get their mean, whatever the distances.
-    side = read_features(specimens, features, minimum=max(k + 2, 4) if target == "features" else 4, unmeasured=())
+    # With only n_neighbors others, every held-out specimen would get their mean, whatever the distances.
+    side = read_features(
+        specimens, features, minimum=max(n_neighbors + 2, 4) if target == "features" else 4, unmeasured=()
+    )
     require_variation(side, emd, metric)
 
     values = side.measured.to_numpy()
-    orders = np.tile(np.arange(len(values)), (n_permutations + 1, 1))
-    orders[1:] = np.random.default_rng(rng).permuted(orders[1:], axis=1)
+    strata = similar_yields(specimens)[side.described]
+    orders = np.vstack([np.arange(len(values)), orders_within(strata, n_permutations, np.random.default_rng(rng))])
     if target == "composition":
         bins = companion.bins(specimens)
-        n_axes, n_neighbors = _map_arguments(specimens, emd)
+        n_axes, map_neighbors = _map_arguments(specimens, emd)
         errors, baseline = composition_errors(
             emd,
             bins.shares,
@@ -89,7 +95,7 @@ def validate_prediction(
             orders,
             settings,
             n_axes=n_axes,
-            n_neighbors=n_neighbors,
+            n_neighbors=map_neighbors,
         )
         measure = "EMD"
     else:
@@ -98,7 +104,13 @@ def validate_prediction(
 
     means = errors.mean(axis=1)
     columns = {"error": errors[0], "baseline_error": baseline, "null_error": errors[1:].mean(axis=0)}
-    pvalue = np.mean(means <= means[0] + 1e-9 * means.max())
+    pvalue = float(np.mean(means <= means[0] + 1e-9 * means.max()))
+    if not varies_within(values, strata):
+        pvalue = np.nan
+        warn(
+            "There is no p-value: the features do not vary among specimens of similar yield, so they cannot be told "
+            "from the number of cells. Put them in `.obs` and use `ph.tl.permanova`, which rarefies."
+        )
     return pd.DataFrame({**columns, "pvalue": pvalue, "measure": measure}, index=side.measured.index)
 
 

@@ -9,12 +9,11 @@ from anndata import AnnData
 from .._storage import companion
 from .._storage.columns import column, text_array
 from .._storage.messages import check_positive, listed
-from .._storage.results import FORMAT_VERSION, is_record, plain, write_result
+from .._storage.missing_cells import WITH_YIELD, counts_missing
+from .._storage.results import FORMAT_VERSION, plain, write_result
 from ._emd import emd
 from ._specimen_groups import specimen_groups
 from ._specimen_map import specimen_map
-
-KIND = "with_yield"
 
 
 def with_yield(
@@ -68,7 +67,7 @@ def with_yield(
     check_positive("full_yield", full_yield, optional=True)
     check_positive("cost", cost, optional=True)
     companion.require_two(specimens)
-    if is_record(specimens, KIND, KIND):
+    if counts_missing(specimens):
         raise ValueError("These specimens already count their missing cells. Pass the companion they were made from.")
     if not isinstance(name, str) or name in specimens.var_names:
         raise ValueError(f"`name={name!r}` must be text that names no subtype yet. Choose another.")
@@ -84,7 +83,7 @@ def with_yield(
     between_subtypes = _bordered(companion.subtype_distance(specimens), cost)
     result = AnnData(
         np.hstack([companion.shares(specimens) * present, 1 - present]),
-        obs=_metadata(specimens),
+        obs=companion.metadata(specimens),
         var=pd.DataFrame({"fitted_name": names}, index=names),
         varp={"ground_distance": between_subtypes},
         uns={"format_version": FORMAT_VERSION},
@@ -99,15 +98,14 @@ def with_yield(
     if "states" in specimens.uns:
         subtypes = np.append(bins.subtypes, specimens.n_vars)
         order = pd.unique(subtypes)
-        seen = np.ones(specimens.n_obs) if n_cells is None else n_cells
-        result.obsm["state_counts"] = _state_counts(bins.shares * present, seen[:, None])
+        result.obsm["state_shares"] = np.hstack([bins.shares * present, 1 - present])
         result.uns["states"] = {
             "subtype": names[subtypes],
             "ground_distance": _bordered(bins.ground_distance, cost),
             "subtype_distance": between_subtypes[np.ix_(order, order)],
         }
     params = plain({"yield_key": yield_key, "full_yield": full_yield, "cost": cost, "name": name})
-    write_result(result, KIND, KIND, {"params": params}, {})
+    write_result(result, WITH_YIELD, WITH_YIELD, {"params": params}, {})
     for step in (emd, specimen_map, specimen_groups):
         step(result)
     return result
@@ -130,22 +128,8 @@ def _yields(specimens: AnnData, yield_key: str | None, n_cells: np.ndarray | Non
     return yields
 
 
-def _state_counts(masses: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Share out the cells seen, missing cells last: estimates of noise take a row's sum as its sample size."""
-    step = np.spacing(seen)  # multiples of it add up without rounding
-    counts = np.floor(masses * seen / step) * step
-    return np.hstack([counts, np.maximum(seen - counts.sum(axis=1, keepdims=True), 0)])
-
-
 def _bordered(ground_distance: np.ndarray, cost: float) -> np.ndarray:
     """Add the missing cells as the last bin. The cap makes the penalty exact even when few cells are missing."""
     bordered = np.pad(np.minimum(ground_distance, 2 * cost), (0, 1), constant_values=cost)
     bordered[-1, -1] = 0
     return bordered
-
-
-def _metadata(specimens: AnnData) -> pd.DataFrame:
-    """Return `obs` without what tools computed from the old compositions."""
-    records = [specimens.uns[key] for key in specimens.uns if key != "deconvolution" and is_record(specimens, key)]
-    computed = [slot.removeprefix("obs:") for record in records for slot in record["slots"] if slot.startswith("obs:")]
-    return specimens.obs.drop(columns=["phemd_group", *computed], errors="ignore").copy()
