@@ -1,3 +1,4 @@
+import pickle
 from itertools import product
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.decomposition import PCA
 
 from scphemd._core import diffusion_map as diffusion
 from scphemd._core.groups import partition_around_medoids
+from scphemd._core.manifold import fit_manifold
 from scphemd._core.nearest import build_index
 from scphemd._core.pca import principal_axes
 from scphemd._core.states import specimen_scaling
@@ -25,6 +27,34 @@ def test_nearest_matches_brute_force(seed, n_points, n_dims, unit):
     distances = cdist(points, reference) / unit
     found = build_index(reference).query(points)
     np.testing.assert_allclose(distances[np.arange(50), found], distances.min(axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize(("n_points", "n_dims"), [(4096, 3), (4097, 31), (9000, 50)])
+def test_nearest_is_exact_over_many_leaves_however_the_points_are_cut(n_points, n_dims):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(0, 2, (6, n_dims))
+    reference, points = (centres[rng.integers(6, size=n)] + rng.normal(size=(n, n_dims)) for n in (n_points, 300))
+    expected = cdist(points, reference).argmin(axis=1)
+    index = pickle.loads(pickle.dumps(build_index(reference)))  # as a Dask worker receives it
+    np.testing.assert_array_equal(index.query(np.asfortranarray(points)), expected)
+    parts = np.split(points, [0, 1, 130])
+    np.testing.assert_array_equal(np.concatenate([index.query(part) for part in parts]), expected)
+    np.testing.assert_array_equal(index.query(reference), np.arange(n_points))
+
+
+def test_nearest_stays_inside_the_reference_when_distances_overflow():
+    reference = np.random.default_rng(0).normal(size=(200, 4))
+    assert set(build_index(reference).query(np.full((3, 4), 1e30))) <= set(range(200))
+
+
+def test_manifold_follows_a_curve_and_leaves_graphtools_as_it_was():
+    from graphtools import graphs
+
+    before = dict(vars(graphs))
+    along = np.linspace(0, 3, 60)
+    manifold = fit_manifold(np.c_[np.cos(along), np.sin(along)], knn=5, t=None, n_landmarks=100, seed=0)
+    assert abs(np.corrcoef(manifold.coordinates[:, 0], along)[0, 1]) > 0.95
+    assert all(getattr(graphs, name) is value for name, value in before.items())
 
 
 @pytest.mark.parametrize("shape", [(200, 30), (8, 30), (100, 1200)])

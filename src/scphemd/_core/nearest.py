@@ -1,13 +1,18 @@
 """Exact nearest-neighbour search that skips the parts of the reference that are too far away."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from .pca import principal_axes
 
 LEAF_SIZE = 64
+QUERIES_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -18,12 +23,12 @@ class NearestIndex:
     axes: np.ndarray  # scaled to unit spread, so that float32 serves data in any unit
     positions: np.ndarray  # leaves × LEAF_SIZE
     leaves: np.ndarray  # leaves × dimensions × LEAF_SIZE
-    lower: np.ndarray  # dimensions × leaves
+    lower: np.ndarray  # the boxes' corners, laid out as the leaves are: LEAF_SIZE boxes to a tile
     upper: np.ndarray
 
     def query(self, points: np.ndarray) -> np.ndarray:
         """Return the position in the reference of each point's nearest neighbour."""
-        rotated = ((points - self.mean) @ self.axes).astype(np.float32)
+        rotated = ((points - self.mean) @ self.axes).astype(np.float32, order="C")
         return self.positions.ravel()[_search(rotated, self.leaves, self.lower, self.upper)]
 
 
@@ -43,49 +48,122 @@ def build_index(reference: np.ndarray) -> NearestIndex:
         half = -(-len(part) // (2 * LEAF_SIZE)) * LEAF_SIZE
         open_parts += [ordered[:half], ordered[half:]]
     positions = np.array(parts)
-    leaves = np.ascontiguousarray(rotated[positions].transpose(0, 2, 1))
-    return NearestIndex(mean, axes, positions, leaves, leaves.min(axis=2).T.copy(), leaves.max(axis=2).T.copy())
+    members = rotated[positions]
+    boxes = np.resize(np.arange(len(parts)), (-(-len(parts) // LEAF_SIZE), LEAF_SIZE))
+    tiled = (members, members.min(axis=1)[boxes], members.max(axis=1)[boxes])
+    return NearestIndex(mean, axes, positions, *(_aligned(tiles.transpose(0, 2, 1)) for tiles in tiled))
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+def _aligned(values: np.ndarray) -> np.ndarray:
+    """Copy float32 values to the start of a cache line, so that no vector load straddles two."""
+    buffer = np.empty(values.size + 16, np.float32)
+    copy = buffer[-buffer.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
+    copy[:] = values
+    return copy
+
+
+@intrinsic
+def _measure_tile(typing_context: Any, corners: Any, tile: Any, points: Any, row: Any, out: Any, start: Any) -> Any:
+    """Write the squared distances from `points[row]` to one tile at `out[start:]`, and return the smallest.
+
+    `corners` is `(leaves,)` for points or `(lower, upper)` for boxes, all float32 in C order. This is portable LLVM
+    vector code, which keeps the sums in registers; a plain loop stores them after each dimension.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def array(kind: Any, value: Any) -> Any:
+            return context.make_array(kind)(context, builder, value)
+
+        integer, vector = ir.IntType(64), ir.VectorType(ir.FloatType(), LEAF_SIZE)
+        sides = [array(corners.dtype, side).data for side in cgutils.unpack_tuple(builder, arguments[0])]
+        queries = array(points, arguments[2])
+        n_dims = builder.extract_value(queries.shape, 1)
+        first_line, first_value = builder.mul(arguments[1], n_dims), builder.mul(arguments[3], n_dims)
+
+        def lanes_at(data: Any, offset: Any) -> Any:
+            return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+        def choose(comparison: str, first: Any, second: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, first, second), first, second)
+
+        total = cgutils.alloca_once_value(builder, vector(None))
+        with cgutils.for_range(builder, n_dims) as loop:
+            value = builder.load(builder.gep(queries.data, [builder.add(first_value, loop.index)]))
+            value = builder.insert_element(vector(None), value, integer(0))
+            value = builder.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), LEAF_SIZE)(None))
+            offset = builder.mul(builder.add(first_line, loop.index), integer(LEAF_SIZE))
+            closest, *upper = (builder.load(lanes_at(side, offset), align=4) for side in sides)
+            if upper:
+                closest = choose("<", choose(">", closest, value), upper[0])
+            gap = builder.fsub(value, closest)
+            square = builder.fmul(gap, gap, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), square, flags=["contract"]), total)
+        squares = builder.load(total)
+        builder.store(squares, lanes_at(array(out, arguments[4]).data, arguments[5]), align=4)
+        while (half := squares.type.count // 2) > 0:
+            masks = (ir.VectorType(ir.IntType(32), half)(list(range(k, k + half))) for k in (0, half))
+            squares = choose("<", *(builder.shuffle_vector(squares, squares, mask) for mask in masks))
+        return builder.extract_element(squares, integer(0))
+
+    return numba.float32(corners, numba.int64, points, numba.int64, out, numba.int64), generate
+
+
+@numba.njit(nogil=True, cache=True)
 def _search(points: np.ndarray, leaves: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    n_leaves, n_dims, _ = leaves.shape
-    nearest = np.zeros(len(points), np.int64)
-    bounds = np.empty(n_leaves, np.float32)
+    """Try each point's most promising leaf, then take the leaves in turn, each for many points while it is in cache.
+
+    A point's result does not depend on the points beside it.
+    """
+    width = len(lower) * LEAF_SIZE
+    nearest = np.empty(len(points), np.int64)
+    bounds = np.empty(QUERIES_AT_ONCE * width, np.float32)
+    best = np.empty(QUERIES_AT_ONCE, np.float32)
+    best_leaf = np.empty(QUERIES_AT_ONCE, np.int64)
+    waiting = np.empty(QUERIES_AT_ONCE, np.int64)
     squares = np.empty(LEAF_SIZE, np.float32)
-    for row in range(len(points)):
-        bounds[:] = 0
-        for dim in range(n_dims):
-            value = points[row, dim]
-            for leaf in range(n_leaves):
-                gap = max(lower[dim, leaf] - value, value - upper[dim, leaf], np.float32(0))
-                bounds[leaf] += gap * gap
-        first = int(bounds.argmin())
-        best = np.float32(3e38)
-        for step in range(n_leaves):
-            leaf = first + step if first + step < n_leaves else first + step - n_leaves
-            if bounds[leaf] >= best:
-                continue
-            squares[:] = 0
-            for dim in range(n_dims):
-                value = points[row, dim]
-                for slot in range(LEAF_SIZE):
-                    gap = leaves[leaf, dim, slot] - value
-                    squares[slot] += gap * gap
-            n_closer = 0
-            for slot in range(LEAF_SIZE):
-                n_closer += squares[slot] < best
-            if n_closer:
-                closest = squares.argmin()
-                best = squares[closest]
-                nearest[row] = leaf * LEAF_SIZE + closest
+    least: float
+    for start in range(0, len(points), QUERIES_AT_ONCE):
+        n_queries = min(QUERIES_AT_ONCE, len(points) - start)
+        for tile in range(len(lower)):
+            for query in range(n_queries):
+                offset = query * width + tile * LEAF_SIZE
+                least = _measure_tile((lower, upper), tile, points, start + query, bounds, offset)  # type: ignore[call-arg]
+                if tile == 0 or least < best[query]:
+                    best[query], best_leaf[query] = least, tile * LEAF_SIZE + _position(bounds, offset, least)
+        for query in range(n_queries):
+            best_leaf[query] %= len(leaves)
+            best[query] = _measure_tile((leaves,), best_leaf[query], points, start + query, squares, 0)  # type: ignore[call-arg]
+        for leaf in range(len(leaves)):
+            n_waiting = 0
+            for query in range(n_queries):
+                waiting[n_waiting] = query
+                n_waiting += bounds[query * width + leaf] < best[query]
+            for turn in range(n_waiting):
+                query = waiting[turn]
+                least = _measure_tile((leaves,), leaf, points, start + query, squares, 0)  # type: ignore[call-arg]
+                best_leaf[query] = leaf if least < best[query] else best_leaf[query]
+                best[query] = min(least, best[query])
+        for query in range(n_queries):
+            least = _measure_tile((leaves,), best_leaf[query], points, start + query, squares, 0)  # type: ignore[call-arg]
+            nearest[start + query] = best_leaf[query] * LEAF_SIZE + _position(squares, 0, least)
     return nearest
+
+
+@numba.njit(inline="always")
+def _position(values: np.ndarray, start: int, wanted: float) -> int:
+    for slot in range(LEAF_SIZE):
+        if values[start + slot] == wanted:
+            return slot
+    return 0
 
 
 def nearest_in_batch(
     points: np.ndarray, batches: np.ndarray, indexes: list[tuple[np.ndarray, NearestIndex]]
 ) -> np.ndarray:
     """Search each point's own batch; `indexes` holds each batch's reference positions and their index."""
+    if len(indexes) == 1:
+        positions, index = indexes[0]
+        return positions[index.query(points)].astype(np.int32)
     nearest = np.empty(len(points), np.int32)
     for batch in np.unique(batches):
         positions, index = indexes[batch]
