@@ -74,7 +74,7 @@ def emd(
         drop_results(specimens, _DERIVED_KINDS)
     if ground_distance is not None:
         specimens.varp["ground_distance"] = ground
-        outdated += [("obsm", "state_counts"), ("uns", "states")]
+        outdated += [("obsm", "state_counts"), ("obsm", "state_shares"), ("uns", "states")]
     for attribute, name in outdated:
         if name in getattr(specimens, attribute):
             del getattr(specimens, attribute)[name]
