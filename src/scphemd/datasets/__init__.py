@@ -2,6 +2,8 @@
 
 from ._branching import branching
 from ._cell_line import cell_line
+from ._cell_line_mixtures import cell_line_mixtures
+from ._melanoma import melanoma
 from ._screen import screen
 
-__all__ = ["branching", "cell_line", "screen"]
+__all__ = ["branching", "cell_line", "cell_line_mixtures", "melanoma", "screen"]

@@ -1,0 +1,74 @@
+import hashlib
+import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import scphemd as ph
+from scphemd.datasets import _download
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Stand in for the public host, serving what a test puts in `server.folder`."""
+    (folder := tmp_path / "host").mkdir()
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setattr(_download, "HOST", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("SCPHEMD_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        server.folder = folder
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def published(server, real_data):
+    for name, (folder, _) in _download.FILES.items():
+        (server.folder / folder).mkdir(parents=True, exist_ok=True)
+        (server.folder / folder / name).symlink_to(real_data.resolve() / "downloads" / name)
+    return real_data
+
+
+def test_files_are_checked_and_cached(server, tmp_path, monkeypatch):
+    monkeypatch.setitem(_download.FILES, "file", (".", hashlib.sha256(b"right").hexdigest()))
+    (server.folder / "file").write_bytes(b"wrong")
+    with pytest.raises(OSError, match="wrong checksum"):
+        _download.fetch("file")
+    assert not list((tmp_path / "cache").iterdir())
+    (server.folder / "file").write_bytes(b"right")
+    assert _download.fetch("file").read_bytes() == b"right"
+    server.shutdown()
+    server.server_close()
+    assert _download.fetch("file").read_bytes() == b"right"
+    with pytest.raises(OSError, match="Could not download .*melanomaData.RData.*Check the network"):
+        ph.datasets.melanoma()
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rdata", None)
+    with pytest.raises(ImportError, match=r'pip install "scphemd\[datasets\]"'):
+        ph.datasets.melanoma()
+
+
+def test_melanoma(published):
+    found, expected = ph.datasets.melanoma(), ad.read_h5ad(published / "melanoma.h5ad")
+    np.testing.assert_array_equal(found.X.toarray(), expected.X.toarray())
+    assert found.obs["specimen"].tolist() == expected.obs["specimen"].tolist()
+    assert found.var["phemd_selected"].to_dict() == expected.var["phemd_selected"].to_dict()
+
+
+def test_cell_line_mixtures(published):
+    cells, bulk = ph.datasets.cell_line_mixtures()
+    expected = ad.read_h5ad(published / "references" / "cell_lines.h5ad")
+    np.testing.assert_array_equal(cells[:, expected.var_names].X.toarray(), expected.X.toarray())
+    assert cells.obs["cell_line"].tolist() == expected.obs["cell_line"].tolist()
+    truth = pd.read_csv(published / "bulk" / "cell_lines_truth.tsv", sep="\t", index_col=0)
+    np.testing.assert_allclose(
+        bulk.obsm["true_fractions"], truth.loc[bulk.obs_names, bulk.uns["true_groups"]], atol=1e-7
+    )
