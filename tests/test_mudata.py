@@ -8,7 +8,12 @@ from cohorts import blobs, fitted
 import scphemd as ph
 
 # mudata and muon use what pandas and scanpy are phasing out.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning",
+    "ignore::FutureWarning",
+    "ignore:.*var_names are not unique",
+    "ignore:Variable names are not unique",
+)
 
 
 @pytest.fixture
@@ -104,3 +109,34 @@ def test_a_transform_needs_its_modality_named(mdata):
         ph.pp.arcsinh(mdata)
     changed = ph.pp.arcsinh(mdata, layer="prot", copy=True)
     np.testing.assert_allclose(changed["prot"].X, np.arcsinh(mdata["prot"].X / 5))
+
+
+def test_a_prefix_and_a_mask_mean_what_they_say(mdata):
+    for part in (mdata["rna"], mdata["prot"]):
+        part.obsm["X_pca"] = part.X
+    with pytest.raises(ValueError, match="each have 'X_pca'"):
+        ph.tl.phemd(mdata, "specimen", use_rep="X_pca")
+    mdata.obsm["X_pca"] = np.zeros((240, 3))
+    np.testing.assert_array_equal(fitted(mdata, use_rep="rna:X_pca").X, fitted(blobs()).X)
+
+    rna = ph.datasets.cell_line(300, n_genes=200)
+    mdata = mudata.MuData({"first": rna[::-1].copy(), "rna": rna})
+    chosen = rna.obs_names[:150]
+    ph.tl.signature(mdata, "clone", mask_obs=mdata.obs_names.isin(chosen))
+    assert ph.get.signature(mdata).equals(
+        ph.get.signature(ph.tl.signature(rna[chosen, :].copy(), "clone", key_added="own", copy=True), key="own")
+    )
+
+
+def test_gene_results_have_one_owner():
+    mdata = mudata.MuData({name: ph.datasets.cell_line(100, n_genes=200) for name in ("rna", "other")})
+    ph.tl.signature(mdata["rna"], "true_phase")
+    ph.tl.signature(mdata, "clone")
+    with pytest.raises(KeyError, match="holds no result"):
+        ph.get.signature(mdata["rna"])
+    mdata["other"].varm["signature"] = np.ones((200, 1))
+    with pytest.raises(ValueError, match="will not be overwritten"):
+        ph.tl.signature(mdata, "clone", layer="other")
+    del mdata["other"].varm["signature"]
+    ph.tl.signature(mdata, "clone", layer="other")
+    assert "signature" in mdata["other"].varm and "signature" not in mdata["rna"].varm

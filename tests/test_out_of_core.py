@@ -106,7 +106,8 @@ def test_results_on_a_cluster_are_the_same(cluster, expected, line, tmp_path, mo
     cells, bulk = cohort(), line[1]
     if form != "memory":
         cells, bulk = on_disk(cells, tmp_path / "cohort", form), on_disk(bulk.copy(), tmp_path / "bulk", form)
-    monkeypatch.setattr(blocks, "map_blocks", None)  # so that nothing meant for the workers can run here
+    # Only a lone block may run here.
+    monkeypatch.setattr(blocks, "map_blocks", lambda function, parts, _: [function(*parts)])
     with Client(cluster):
         assert_same(fitted(cells, **OPTIONS), expected)
         assert_same(ph.tl.project(cells, expected), expected)
@@ -147,3 +148,14 @@ def test_too_many_specimens_are_refused_before_the_work(monkeypatch):
     monkeypatch.setattr(_phemd, "fit_embedding", None)
     with pytest.raises(ValueError, match="60 specimens need .* GB"):
         fitted(cohort())
+
+
+def test_a_selection_of_a_backed_file_is_refused_at_once(tmp_path):
+    with pytest.raises(ValueError, match="selection or copy of a backed"):
+        fitted(on_disk(cohort(), tmp_path / "cohort", "backed")[:200])
+
+
+def test_a_lazy_table_serves_as_the_embedding(expected, tmp_path):
+    cells = cohort()
+    cells.obsm["table"] = cells.to_df()
+    assert_same(fitted(on_disk(cells, tmp_path / "cohort", "lazy"), use_rep="table", **OPTIONS), expected)

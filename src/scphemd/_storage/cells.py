@@ -5,8 +5,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import pandas as pd
 from anndata import AnnData
 
+from .columns import mask
 from .lazy import load_annotations
 from .messages import listed
 from .multimodal import MuData, as_anndata, default_modality, is_mudata, split, write_back
@@ -25,6 +27,11 @@ def takes_cells[**Arguments, Result](function: Callable[Arguments, Result]) -> C
         arguments, target = bound.arguments, None
         for position, name in enumerate(name for name in arguments if name in _CELL_ARGUMENTS):
             if isinstance(data := arguments[name], AnnData):
+                if name == "adata" and "copy" in arguments and data.isbacked and (data.is_view or arguments["copy"]):
+                    raise ValueError(
+                        "A selection or copy of a backed AnnData cannot take results. Use the whole of it without "
+                        "`copy`, call `.to_memory()`, or select with `read_lazy(path)[...].copy()`."
+                    )
                 load_annotations(data)
             elif is_mudata(data):
                 source, is_stored = _source(data, arguments, is_input=position == 0)
@@ -32,6 +39,8 @@ def takes_cells[**Arguments, Result](function: Callable[Arguments, Result]) -> C
                     target, copied, written = data.copy() if arguments["copy"] else data, arguments["copy"], source
                     data, arguments["copy"] = target, False
                 arguments[name] = as_anndata(data, source["modality"], source["joint"], announce=not is_stored)
+                if not isinstance(selection := arguments.get("mask_obs"), str | None):
+                    arguments["mask_obs"] = _by_name(selection, data, arguments[name])
         if target is None:
             return function(*bound.args, **bound.kwargs)
         if target.is_view:
@@ -42,6 +51,13 @@ def takes_cells[**Arguments, Result](function: Callable[Arguments, Result]) -> C
         return target if copied else None
 
     return converted
+
+
+def _by_name(selection: Any, mdata: MuData, cells: AnnData) -> pd.Series:
+    """Align a mask with the cells in use. An array follows the MuData's order."""
+    if not isinstance(selection, pd.Series):
+        selection = pd.Series(mask(mdata.obs, selection, "mask_obs"), mdata.obs_names)
+    return selection.reindex(cells.obs_names)
 
 
 def _source(mdata: MuData, arguments: dict[str, Any], *, is_input: bool) -> tuple[dict[str, str | None], bool]:
@@ -70,6 +86,11 @@ def _source(mdata: MuData, arguments: dict[str, Any], *, is_input: bool) -> tupl
             return {name: stored.get(name) for name in ("modality", "joint")}, not (
                 is_input and "reference" in arguments
             )
+        if len(holders := [name for name, part in mdata.mod.items() if use_rep in part.obsm]) > 1:
+            raise ValueError(
+                f"{listed(holders)} each have {use_rep!r}. Name one, as `use_rep='{holders[0]}:{use_rep}'`."
+            )
+        modalities = set(holders)
     return {"modality": next(iter(modalities), default_modality(mdata)), "joint": joint}, not is_input
 
 

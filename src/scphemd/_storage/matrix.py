@@ -147,6 +147,7 @@ def embedding(adata: AnnData, use_rep: str) -> Matrix:
             f"`use_rep={use_rep!r}` is not in `.obsm`. Compute it first, or choose from: {listed(adata.obsm)}."
         )
     data = adata.obsm[use_rep]
+    data = data.to_memory() if hasattr(data, "iloc") and hasattr(data, "to_memory") else data  # a lazy DataFrame
     source = f".obsm[{use_rep!r}]"
     if isinstance(data, pd.DataFrame):
         return _matrix(data.to_numpy(), source, data.columns)

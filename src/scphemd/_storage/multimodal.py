@@ -9,7 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .messages import listed, warn
-from .results import is_record
+from .results import drop_result, is_record
 
 type MuData = Any
 DEFAULT_MODALITY = "rna"
@@ -56,13 +56,22 @@ def as_anndata(mdata: MuData, modality: str | None, joint: str | None, *, announ
 
     names, rows = main.obs_names, mdata.obs_names.get_indexer(main.obs_names)
     cells = AnnData(main.X, obs=_columns(mdata, main), var=main.var.copy(), uns={**main.uns, **mdata.uns})
+    results = [key for key in mdata.uns if is_record(mdata, key)]
+    for key in results:
+        if _modality_of(record := mdata.uns[key]) != modality:  # its `varm` is another modality's
+            cells.uns[key] = {**record, "slots": [slot for slot in record["slots"] if not slot.startswith("varm:")]}
     cells.layers.update({name: layer for name, layer in main.layers.items() if name is not None})
     cells.varm.update(main.varm)
     cells.obsm.update(main.obsm)
+    owned = {slot for key in results for slot in mdata.uns[key]["slots"]}
     for name, values in mdata.obsm.items():
-        if name not in mdata.mod:  # those are masks of membership
+        if name == joint or f"obsm:{name}" in owned:
             cells.obsm[name] = values.loc[names] if isinstance(values, pd.DataFrame) else values[rows]
     return cells
+
+
+def _modality_of(record: Mapping[str, Any]) -> str | None:
+    return record.get("mudata", {}).get("modality")
 
 
 def _columns(mdata: MuData, main: AnnData) -> pd.DataFrame:
@@ -85,6 +94,7 @@ def write_back(mdata: MuData, cells: AnnData, before: Mapping[str, Any], source:
             (attribute, name): _widened(attribute, getattr(cells, attribute).get(name), rows, mdata)
             for attribute, name in (slot.split(":", 1) for slot in slots)
         }
+        _clear_gene_slots(mdata, key, owner)
         for (attribute, name), value in values.items():
             container = getattr(owner if attribute == "varm" else mdata, attribute)
             if value is not None:
@@ -94,6 +104,20 @@ def write_back(mdata: MuData, cells: AnnData, before: Mapping[str, Any], source:
         mdata.uns[key] = {**cells.uns[key], "mudata": dict(source)}
     for key in set(before).intersection(mdata.uns).difference(cells.uns):
         del mdata.uns[key]
+
+
+def _clear_gene_slots(mdata: MuData, key: str, owner: AnnData | None) -> None:
+    """Remove the results that are about to lose their `varm`: the MuData's earlier one, and the modality's own."""
+    earlier = mdata.uns.get(key, {})
+    for slot in earlier.get("slots", ()):
+        if slot.startswith("varm:") and _modality_of(earlier) in mdata.mod:
+            mdata.mod[_modality_of(earlier)].varm.pop(slot.removeprefix("varm:"), None)
+    if (
+        owner is not None
+        and is_record(owner, key)
+        and any(slot.startswith("varm:") for slot in owner.uns[key]["slots"])
+    ):
+        drop_result(owner, key)
 
 
 def _widened(attribute: str, value: Any, rows: np.ndarray, mdata: MuData) -> Any:

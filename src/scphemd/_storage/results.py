@@ -137,10 +137,15 @@ def write_result(adata: AnnData, key: str, kind: str, record: Record, values: Ma
 
 def drop_results(adata: AnnData, kinds: Collection[str]) -> None:
     """Remove every result of some kinds, with its slots."""
-    for key, kind in [(key, kind) for key in adata.uns for kind in kinds if is_record(adata, key, kind)]:
-        for attribute, name in _owned(adata, key, kind):
-            if name in getattr(adata, attribute):
-                del getattr(adata, attribute)[name]
+    for key in [key for key in adata.uns for kind in kinds if is_record(adata, key, kind)]:
+        drop_result(adata, key)
+
+
+def drop_result(adata: AnnData, key: str) -> None:
+    """Remove a result, with its slots."""
+    for attribute, name in _owned(adata, key, adata.uns[key]["scphemd"]):
+        if name in getattr(adata, attribute):
+            del getattr(adata, attribute)[name]
 
 
 def update_record(adata: AnnData, key: str, record: Record) -> None:

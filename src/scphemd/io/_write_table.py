@@ -25,7 +25,7 @@ def write_table(table: pd.DataFrame, path: PathLike, *, escape: bool = True) -> 
     Parameters
     ----------
     table
-        Any result. Its index comes first, unless it is unnamed and of integers. A list in a cell is joined with "; ".
+        Any result. Its index comes first, unless it is unnamed and counts from 0. A list in a cell is joined with "; ".
     path
         A name that ends in `.xlsx`, or in `.csv`, `.tsv` or `.txt` (tabs), which `.gz` may follow. In xlsx every label
         is a text cell, exactly as given.
@@ -69,7 +69,7 @@ def _laid_out(table: pd.DataFrame) -> tuple[list[object], list[Iterable[object]]
     header: list[object] = [_text(name, " ") for name in table.columns]
     columns = [column.array for _, column in table.items()]
     index = table.index
-    if index.name is None and index.dtype.kind in "iu":
+    if index.name is None and index.equals(pd.RangeIndex(len(index))):
         return header, columns
     levels = [index.get_level_values(level).array for level in range(index.nlevels)]
     return [*map(_text, index.names), *header], levels + columns
