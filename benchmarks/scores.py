@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scphemd._core.separation import separation as score
-
 DATA = Path(os.environ.get("SCPHEMD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 COHORTS = ("bcrxl", "wnv", "yeast", "tcell", "kidney", "covid")
 
 
 def separation(distances: np.ndarray, labels: pd.Series) -> float:
     """ANOSIM's R for categories; for numbers, Spearman's correlation of distances with differences in dense rank."""
+    # Here, because the environments of other packages import this file too.
+    from scphemd._core.separation import separation as score
+
     ordered = pd.api.types.is_numeric_dtype(labels) and not pd.api.types.is_bool_dtype(labels)
     return score(distances, pd.factorize(labels, sort=ordered)[0], ordered=ordered)
 

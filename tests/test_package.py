@@ -1,9 +1,11 @@
 import ast
 import inspect
 import io
+import re
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,22 @@ def test_quickstart(tmp_path):
         assert expected in summary
     for figure in ("specimen_map", "susceptibility", "dose_response", "cocktail"):
         assert (tmp_path / "figures" / f"{figure}.png").stat().st_size > 10_000
+
+
+def test_the_readmes_examples_run():
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    names = {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
+        for example in examples:
+            exec(example, names)
+    assert len(examples) == 2
+    assert names["test"].loc["family", "pvalue"] < 0.01
+    assert len(names["cocktail"].attrs["covered"]) == 4
+
+
+def test_the_api_page_lists_every_public_function():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\s+(\w+\.\w+)$", page, re.MULTILINE)) == {
+        f"{module}.{name}" for module in ph.__all__ for name in getattr(ph, module).__all__
+    }

@@ -15,6 +15,9 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.12", "3.13"]
+        resolution: [highest]
+        include:
+          - { python: "3.12", resolution: lowest-direct }
     steps:
       - uses: actions/checkout@v4
         with:
@@ -22,4 +25,7 @@ jobs:
       - uses: astral-sh/setup-uv@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: bash .ci/run
+      - if: matrix.resolution == 'highest'
+        run: bash .ci/run
+      - if: matrix.resolution != 'highest'
+        run: uv run --resolution ${{ matrix.resolution }} pytest

@@ -1,0 +1,54 @@
+"""Write one small file of each kind of result, from simulated data, into a new folder for the present format.
+
+Files of a released format are never written again: later versions must open them as they are.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import scphemd as ph
+from scphemd._storage.results import FORMAT_VERSION
+
+
+def results():
+    cohort = ph.datasets.branching(20)
+    cohort.obs["run"] = pd.Categorical(np.arange(cohort.n_obs) % 2).rename_categories(["a", "b"])
+    cohort = cohort[:, :10].copy()
+    ph.pp.harmony(cohort, "run")
+    ph.tl.phemd(cohort, "specimen", batch_key="run", n_subtypes=4, n_states=12)
+    specimens = ph.get.specimens(cohort)
+    ph.tl.sampling_noise(specimens)
+    ph.tl.pseudotime(specimens, "A")
+    ph.tl.intrinsic_dimension(specimens)
+    ph.tl.landmarks(specimens)
+    features = pd.DataFrame(specimens.obsm["X_phemd"][:, :2], specimens.obs_names)
+    features.loc["unmeasured"] = features.mean()
+
+    line = ph.datasets.cell_line(240, n_genes=300)
+    new = line[:20].copy()
+    ph.pp.recipe_premnas(line, batch_key="clone", n_components=10)
+    ph.tl.archetypes(line, k_max=6)
+    ph.tl.subpopulations(line)
+    ph.tl.signature(line, "subpopulation")
+    ph.tl.assign(new, line)
+    wells = ph.tl.deconvolve(ph.datasets.screen(4, n_genes=300), line)
+    return {
+        "cohort": cohort,
+        "specimens": specimens,
+        "projected": ph.tl.project(cohort[:60], specimens),
+        "predicted": ph.tl.predict_specimens(specimens, features),
+        "with_yield": ph.tl.with_yield(specimens, full_yield=25),
+        "cell_line": line,
+        "assigned": new,
+        "wells": wells,
+        "effects": ph.tl.susceptibility(wells),
+    }
+
+
+if __name__ == "__main__":
+    made, folder = results(), Path(__file__).parent / f"format_{FORMAT_VERSION}"
+    folder.mkdir()
+    for name, adata in made.items():
+        adata.write_h5ad(folder / f"{name}.h5ad", compression="gzip")
