@@ -129,7 +129,7 @@ def test_abundance_names_faults_of_the_design():
     counts = np.random.default_rng(0).integers(1, 50, (5, 3))
     specimens = table_of(counts, arm=list("aabbc"), donor=list("xyxyz"), gap=[1, 2, 3, 4, np.nan], one=1)
     for key, options, error, text in [
-        ("gap", {}, ValueError, "missing or infinite for '4'"),
+        ("gap", {}, ValueError, "'4' have no usable value"),
         ("one", {}, ValueError, "fewer than two"),
         ("arm", {"control": "d"}, KeyError, "Choose from: 'a'"),
         ("arm", {"control": "c"}, ValueError, "Too few"),

@@ -102,6 +102,9 @@ def test_premnas_runs_on_the_rna():
     with pytest.warns(UserWarning, match="6 of 300 cells are not in 'rna'"):
         ph.tl.signature(mdata, "subpopulation", mask_obs="representative")
     np.testing.assert_array_equal(ph.tl.deconvolve(bulk, mdata).X, ph.tl.deconvolve(bulk, alone).X)
+    assert ph.tl.separability(mdata, n_mixtures=10).equals(ph.tl.separability(alone, n_mixtures=10))
+    for plot in (ph.pl.marker_heatmap, ph.pl.marker_overlap, ph.pl.archetype_makeup, ph.pl.confidence):
+        np.testing.assert_array_equal(drawn(plot(mdata)), drawn(plot(alone)))
 
 
 def test_a_transform_needs_its_modality_named(mdata):
@@ -140,3 +143,25 @@ def test_gene_results_have_one_owner():
     del mdata["other"].varm["signature"]
     ph.tl.signature(mdata, "clone", layer="other")
     assert "signature" in mdata["other"].varm and "signature" not in mdata["rna"].varm
+
+
+def drawn(ax):
+    """The numbers behind a plot's points, lines, bars and images."""
+    parts = [image.get_array() for image in ax.images] + [line.get_xydata() for line in ax.lines]
+    for marks in ax.collections:
+        parts += [marks.get_offsets(), *(path.vertices for path in marks.get_paths())]
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+@pytest.mark.parametrize("stored_in", ["mudata", "modality"])
+def test_specimens_are_drawn_and_scored_from_a_mudata(mdata, stored_in):
+    with pytest.raises(KeyError, match="holds no result"):
+        ph.pl.cell_yield(mdata)
+    mdata["rna"].obs["late"] = mdata["rna"].obs["specimen"].isin(["s2", "s3"])
+    alone = mdata["rna"].copy()
+    new = ph.tl.project(alone, fitted(alone))
+    fitted(mdata if stored_in == "mudata" else mdata["rna"])
+    plots = [ph.pl.specimen_map, ph.pl.composition, ph.pl.emd_heatmap, ph.pl.subtype_heatmap, ph.pl.cell_yield]
+    for plot in (*plots, lambda cells: ph.pl.projection(new, cells)):
+        np.testing.assert_array_equal(drawn(plot(mdata)), drawn(plot(alone)))
+    assert ph.tl.compare_methods(mdata, "late").equals(ph.tl.compare_methods(alone, "late"))

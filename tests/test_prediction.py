@@ -200,5 +200,5 @@ def test_plot_draws_every_error(small):
     ax = ph.pl.validation(table)
     for points, column in zip(ax.collections, ["error", "baseline_error", "null_error"], strict=True):
         np.testing.assert_allclose(points.get_offsets()[:, 1], table[column])
-    with pytest.raises(ValueError, match="validate_prediction"):
+    with pytest.raises(TypeError, match="validate_prediction"):
         ph.pl.validation(small[0])

@@ -163,3 +163,9 @@ def test_new_distances_remove_whatever_came_from_the_old():
     ph.tl.landmarks(specimens)
     ph.tl.emd(specimens, ground_distance=[[0, 1, 2], [1, 0, 1], [2, 1, 0]])
     assert slots(specimens) == bare
+
+
+def test_entropy_is_in_bits_and_missing_for_a_failed_sample():
+    specimens = ad.AnnData(np.array([[2, 1, 1], [7, 0, 0], [np.nan] * 3]))
+    np.testing.assert_allclose(ph.tl.entropy(specimens, key_added="bits", copy=True).obs["bits"], [1.5, 0, np.nan])
+    assert "bits" not in specimens.obs

@@ -142,7 +142,9 @@ def test_screen_finds_hits_and_not_low_yield():
     assert set(table.query("qvalue <= 0.05").index) == {"0", "1"}
     assert (table["min_pvalue"] == 1 / 125).all() and table.loc["4", "rarefied_to"] < 120
     assert ph.tl.perturbation_test(specimens, "drug", pool=False, **options)["qvalue"].min() > 0.05
-    assert {text.get_text() for text in ph.pl.perturbation_test(table).texts} == {"0", "1"}
+    ax = ph.pl.perturbation_test(table)
+    assert {text.get_text() for text in ax.texts} == {"0", "1"}
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), np.c_[table["distance"], -np.log10(table["pvalue"])])
 
 
 def test_screen_with_a_plate_without_controls():

@@ -6,10 +6,14 @@ from hypothesis import strategies as st
 from scipy import linalg, optimize
 from scipy.spatial.distance import cdist
 
-from scphemd._core.archetypal import fit_level, fit_levels, successive_projections
+from scphemd._core.archetypal import fit_levels, successive_projections
 from scphemd._core.simplex import refine_weights, simplex_weights
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+
+
+def fit_level(points, starts, **options):
+    return fit_levels(points, starts, [len(starts)], **options)[0]
 
 
 @st.composite

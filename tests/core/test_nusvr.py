@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.svm import NuSVR
 
-from scphemd._core.nusvr import NUS, fit_nusvr, nusvr_weights
+from scphemd._core.nusvr import NUS, fit_nusvr
+from scphemd._core.tube import TubeRegression
 
 KINDS = ("noisy", "identical columns", "tied", "unrelated", "exact")
 
@@ -53,7 +54,7 @@ def assert_same_as_libsvm(signature, profile):
 def test_weights_match_libsvm(seed, n_genes, n_types, kind, nu):
     signature, profiles, _ = mixtures(seed, n_genes, n_types, kind)
     features, target = standardise(signature), standardise(profiles[0])
-    weights, converged = nusvr_weights(features, target, nu)
+    (weights,), (converged,) = TubeRegression(features).fit(target, [nu])
     assert converged
     np.testing.assert_allclose(weights, libsvm_weights(features, target, nu), atol=1e-3)
 
@@ -123,7 +124,3 @@ def test_bad_input_is_refused():
         fit_nusvr(signature, profiles.T)
     with pytest.raises(ValueError, match="finite"):
         fit_nusvr(signature * np.nan, profiles)
-    with pytest.raises(ValueError, match="shape"):
-        nusvr_weights(signature, profiles[0, 1:], 0.5)
-    with pytest.raises(ValueError, match="between 0 and 1"):
-        nusvr_weights(signature, profiles[0], 1.0)

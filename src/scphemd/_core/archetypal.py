@@ -68,18 +68,13 @@ def successive_projections(points: np.ndarray, n_picks: int) -> tuple[np.ndarray
     return np.array(positions, dtype=np.intp), np.array(squared_norms, dtype=np.float64)
 
 
-def fit_level(points: np.ndarray, start_positions: np.ndarray, *, max_iter: int = 50, tol: float = _TOLERANCE) -> Level:
-    """Fit one archetype for each of the points at `start_positions`.
-
-    The residual never rises. The fit stops once an iteration without momentum lowers it by at most `tol`.
-    """
-    return fit_levels(points, start_positions, [len(start_positions)], max_iter=max_iter, tol=tol)[0]
-
-
 def fit_levels(
     points: np.ndarray, starts: np.ndarray, counts: Sequence[int], *, max_iter: int = 50, tol: float = _TOLERANCE
 ) -> list[Level]:
-    """Fit a level from ``starts[:count]`` for each of `counts`, as :func:`fit_level` does, on several threads."""
+    """Fit a level from ``starts[:count]`` for each of `counts`, on several threads.
+
+    The residual never rises. A fit stops once an iteration without momentum lowers it by at most `tol`.
+    """
     points, starts = np.asarray(points, dtype=np.float64), np.asarray(starts)
     if not all(1 <= count <= len(starts) for count in counts):
         raise ValueError(f"Each level needs between 1 and {len(starts)} archetypes, the number of starts.")

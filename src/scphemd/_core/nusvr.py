@@ -23,29 +23,6 @@ class SvrFits:
     converged: np.ndarray
 
 
-def nusvr_weights(features: np.ndarray, target: np.ndarray, nu: float) -> tuple[np.ndarray, bool]:
-    """Return the coefficients of ``NuSVR(kernel="linear", C=1, nu=nu)``, and whether the solver converged.
-
-    Nothing is standardised or clipped. The tolerance is absolute, and suits values of order 1.
-
-    Examples
-    --------
-    >>> features = np.random.default_rng(0).normal(size=(100, 2))
-    >>> weights, converged = nusvr_weights(features, features @ [0.7, -0.2] + 3.0, nu=0.5)
-    >>> weights.round(6).tolist(), converged
-    ([0.7, -0.2], True)
-    """
-    features, target = np.asarray(features, dtype=np.float64), np.asarray(target, dtype=np.float64)
-    if features.ndim != 2 or features.size == 0 or target.shape != features.shape[:1]:
-        raise ValueError(f"Features of shape {features.shape} do not suit a target of shape {target.shape}.")
-    if not (np.isfinite(features).all() and np.isfinite(target).all()):
-        raise ValueError("Features and target must be finite.")
-    if not 0 < nu < 1:
-        raise ValueError(f"nu must lie strictly between 0 and 1, not {nu}.")
-    weights, converged = TubeRegression(features).fit(target, (nu,))
-    return weights[0], bool(converged[0])
-
-
 def fit_nusvr(signature: np.ndarray, profiles: np.ndarray) -> SvrFits:
     """Fit linear `profiles` (profiles x genes) to a linear `signature` (genes x types), each at its best nu.
 

@@ -26,10 +26,10 @@ def separation_test(
     return observed, (1 + (null >= observed - 1e-12).sum(axis=0)) / (1 + len(orders))
 
 
-def orders_within(strata: np.ndarray, n_orders: int, generator: np.random.Generator) -> np.ndarray:
+def orders_within(strata: np.ndarray, n_orders: int, rng: np.random.Generator) -> np.ndarray:
     """Return rows of random permutations that keep each point in its stratum."""
     orders = np.empty((n_orders, len(strata)), np.intp)
-    orders[:, np.argsort(strata, kind="stable")] = np.argsort(strata + generator.random(orders.shape), axis=1)
+    orders[:, np.argsort(strata, kind="stable")] = np.argsort(strata + rng.random(orders.shape), axis=1)
     return orders
 
 

@@ -38,7 +38,8 @@ def takes_cells[**Arguments, Result](function: Callable[Arguments, Result]) -> C
                 if name == "adata" and "copy" in arguments:
                     target, copied, written = data.copy() if arguments["copy"] else data, arguments["copy"], source
                     data, arguments["copy"] = target, False
-                arguments[name] = as_anndata(data, source["modality"], source["joint"], announce=not is_stored)
+                announce = not is_stored and name != "reference"  # nothing is written to a reference
+                arguments[name] = as_anndata(data, source["modality"], source["joint"], announce=announce)
                 if not isinstance(selection := arguments.get("mask_obs"), str | None):
                     arguments["mask_obs"] = _by_name(selection, data, arguments[name])
         if target is None:

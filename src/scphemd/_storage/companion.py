@@ -22,16 +22,16 @@ class Bins:
     subtypes: np.ndarray  # each bin's position in `var_names`
 
 
-def is_cells(adata: AnnData, key: str = "phemd") -> bool:
-    """Say whether `adata` holds cells with a PhEMD result rather than specimens."""
-    return is_record(adata, key, "phemd")
+def holds_cells(adata: AnnData) -> bool:
+    """Say whether `adata` holds cells with a PhEMD result, under any key, rather than specimens."""
+    return any(is_record(adata, key, "phemd") for key in adata.uns)
 
 
 def shares(specimens: AnnData, *, allow_failed: bool = False) -> np.ndarray:
     """Return `X` with rows that sum to 1. A sample whose deconvolution failed is all NaN."""
     if not isinstance(specimens, AnnData):
         raise TypeError(f"Expected an AnnData of specimens × subtypes, not a {type(specimens).__name__}.")
-    if any(is_cells(specimens, key) for key in specimens.uns):
+    if holds_cells(specimens):
         raise ValueError("This AnnData holds cells, not specimens. Pass `ph.get.specimens(adata)`.")
     if len(repeated := specimens.var_names[specimens.var_names.duplicated()]):
         raise ValueError(f"The subtypes {listed(repeated)} are repeated. Add them up, or give each its own name.")

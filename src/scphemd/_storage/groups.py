@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .columns import ordered_labels
 from .matrix import dense, embedding
+from .messages import check_count
 from .results import Record, fingerprint, is_record, read_record, require_same_cells
 
 MADE_BY = {"archetypes": "ph.tl.archetypes", "subpopulations": "ph.tl.subpopulations"}
@@ -58,3 +60,20 @@ def read_groups(adata: AnnData, key: str, kind: str | None = None) -> Groups:
         if fingerprint(archetypes.record["vertices"]) != record["archetypes"]:
             raise ValueError(f"`.uns[{key!r}]` is stale: the archetypes changed. Run `{MADE_BY[kind]}` again.")
     return Groups(adata, key, record, current.names, current.codes)
+
+
+def with_archetypes(adata: AnnData, key: str) -> tuple[Groups, Groups]:
+    """Return subpopulations, and the archetypes that they were found from."""
+    subpopulations = read_groups(adata, key, "subpopulations")
+    return subpopulations, read_groups(adata, subpopulations.record["params"]["archetype_key"], "archetypes")
+
+
+def top_genes(groups: Groups, n_genes: int | None, names: pd.Index | None = None) -> list[np.ndarray]:
+    """Return the positions of each group's markers, the best first."""
+    check_count("n_genes", n_genes, optional=True)
+    names = groups.adata.var_names if names is None else names
+    ranked = []
+    for scores in groups.specificity.T:
+        order = np.argsort(-scores, kind="stable")
+        ranked.append(order[(scores[order] > 0) & ~names[order].duplicated()][:n_genes])
+    return ranked

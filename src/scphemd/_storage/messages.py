@@ -42,3 +42,17 @@ def check_positive(argument: str, value: object, *, optional: bool = False) -> N
         return
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"`{argument}` must be a number above 0{', or None' if optional else ''}, not {value!r}.")
+
+
+def check_nonnegative(argument: str, value: object) -> None:
+    """Require a finite number of 0 or more."""
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"`{argument}` must be a number of 0 or more, not {value!r}.")
+
+
+def check_level(argument: str, value: object, *, optional: bool = False) -> None:
+    """Require a level of confidence or of error: a number between 0 and 1, and neither of them."""
+    if optional and value is None:
+        return
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"`{argument}` must be between 0 and 1{', or None' if optional else ''}, not {value!r}.")

@@ -1,7 +1,7 @@
 """Reading the design of a screen: which wells are one condition, and which are their controls."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from anndata import AnnData
 from .columns import column
 from .messages import listed, warn
 from .quantities import DOSE_UNITS, TIME_UNITS, merge_rounded, quantities
+from .selection import as_list
 
 DRUG = ["cell_line", "perturbation", "perturbation_type"]
 CONDITION = [*DRUG, "dose_unit", "dose", "time_unit", "time"]
@@ -173,8 +174,7 @@ def _mark_controls(wells: pd.DataFrame, control: object, key: str | None) -> np.
                 f"from: {listed(drugs.unique(), 20)}."
             )
     else:
-        several = isinstance(control, Collection) and not isinstance(control, str)
-        names = [str(name) for name in (control if several else [control])]  # type: ignore[attr-defined]
+        names = [str(name) for name in as_list(control)]
         if absent := sorted(set(names) - set(drugs.unique())):
             raise ValueError(
                 f"`control` names {listed(absent)}, but `obs[{key!r}]` holds {listed(drugs.unique(), 20)}."

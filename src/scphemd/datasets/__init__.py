@@ -1,4 +1,4 @@
-"""Simulated data with the truth attached. Nothing here needs the network."""
+"""Simulated data with the truth attached, and two public data sets that are downloaded on first use."""
 
 from ._branching import branching
 from ._cell_line import cell_line

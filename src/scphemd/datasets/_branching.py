@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._storage.messages import check_count
+
 _SUBTYPES = [f"C-{number}" for number in range(1, 15)]
 _N_MAIN_SUBTYPES = 9
 # As in the paper's Splatter call, the tree is ten straight paths: five end to end, and five that leave their joints.
@@ -73,8 +75,7 @@ def branching(
     'ABCDEFGHIJKLMNOPQXYZ'
     """
     for argument, value in {"n_cells": n_cells, "n_specimens": n_specimens, "n_features": n_features}.items():
-        if not isinstance(value, int | np.integer) or value < 1:
-            raise ValueError(f"`{argument}` must be a whole number of at least 1, not {value!r}.")
+        check_count(argument, value)
     rng = np.random.default_rng(rng)
     starts, steps = _tree(n_features, rng)
     names, families, positions = zip(*_specimens(n_specimens, rng), strict=True)

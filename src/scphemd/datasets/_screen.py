@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._storage.messages import check_count
+from .._storage.messages import check_count, check_nonnegative
 from ._cell_line import subpopulation_profiles
 
 # Each subpopulation's share of the untreated culture.
@@ -91,8 +91,7 @@ def screen(
         "platform_effect": platform_effect,
     }
     for argument, value in spreads.items():
-        if not 0 <= value < np.inf:
-            raise ValueError(f"`{argument}` must be a standard deviation of 0 or more, not {value!r}.")
+        check_nonnegative(argument, value)
     rng = np.random.default_rng(rng)
     # The profiles are drawn first, as in `cell_line`.
     profiles = subpopulation_profiles(n_genes, rng)

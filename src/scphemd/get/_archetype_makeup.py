@@ -6,7 +6,7 @@ from anndata import AnnData
 
 from .._core.grouped import group_means
 from .._storage.cells import takes_cells
-from .._storage.groups import Groups, read_groups
+from .._storage.groups import with_archetypes
 
 
 @takes_cells
@@ -16,7 +16,7 @@ def archetype_makeup(adata: AnnData, key: str = "subpopulation") -> pd.DataFrame
     Parameters
     ----------
     adata
-        Cells on which :func:`~scphemd.tl.subpopulations` has run.
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.subpopulations` has run.
     key
         The `key_added` given to it.
 
@@ -41,9 +41,3 @@ def archetype_makeup(adata: AnnData, key: str = "subpopulation") -> pd.DataFrame
         index=pd.Index(subpopulations.names, name=key),
         columns=pd.Index(archetypes.names, name=archetypes.key),
     )
-
-
-def with_archetypes(adata: AnnData, key: str) -> tuple[Groups, Groups]:
-    """Return subpopulations, and the archetypes that they were found from."""
-    subpopulations = read_groups(adata, key, "subpopulations")
-    return subpopulations, read_groups(adata, subpopulations.record["params"]["archetype_key"], "archetypes")

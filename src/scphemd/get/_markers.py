@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._storage.cells import takes_cells
-from .._storage.groups import Groups, read_groups
-from .._storage.messages import check_count, listed
+from .._storage.groups import read_groups, top_genes
+from .._storage.messages import listed
 
 
 @takes_cells
@@ -21,7 +21,8 @@ def markers(
     Parameters
     ----------
     adata
-        Cells on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations` has run.
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations`
+        has run.
     key
         `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
     n_genes
@@ -75,14 +76,3 @@ def markers(
             "difference": means - others,
         }
     )
-
-
-def top_genes(groups: Groups, n_genes: int | None, names: pd.Index | None = None) -> list[np.ndarray]:
-    """Return the positions of each group's markers, the best first."""
-    check_count("n_genes", n_genes, optional=True)
-    names = groups.adata.var_names if names is None else names
-    ranked = []
-    for scores in groups.specificity.T:
-        order = np.argsort(-scores, kind="stable")
-        ranked.append(order[(scores[order] > 0) & ~names[order].duplicated()][:n_genes])
-    return ranked

@@ -26,7 +26,7 @@ def resistance(
     effects
         The result of :func:`~scphemd.tl.susceptibility`, for one cell line.
     reference
-        The cells that the subpopulations were learned on, to add their archetypes and markers.
+        The cells that the subpopulations were learned on, to add their archetypes and markers. Cells may be a MuData.
     key
         The `key_added` of those subpopulations.
     n_genes

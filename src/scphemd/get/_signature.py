@@ -15,7 +15,7 @@ def signature(adata: AnnData, statistic: str = "mean", *, key: str = "signature"
     Parameters
     ----------
     adata
-        Cells on which :func:`~scphemd.tl.signature` has run.
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run.
     statistic
         `"mean"`, in counts per million; or `"variance"`, `"error"`, `"log"` or `"wilcoxon"`.
     key

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from natsort import natsorted
 
 from .._storage.messages import listed, warn
 from ._allocate import allocate
@@ -28,7 +29,7 @@ def list_files(paths: PathLike | Iterable[PathLike], suffixes: tuple[str, ...], 
             found = [file for file in folder.iterdir() if _is_specimen(file, suffixes) and file.resolve() != table]
             if not found:
                 raise FileNotFoundError(f"{folder} has no file that ends in {listed(suffixes)}. Pass a list of files.")
-            files += sorted(found, key=_natural)
+            files += natsorted(sorted(found), key=lambda file: file.name)
         else:
             files.append(existing(given, "paths"))
     if not files:
@@ -102,10 +103,6 @@ def _is_specimen(file: Path, suffixes: tuple[str, ...]) -> bool:
     name = file.name.casefold()
     # macOS and Excel leave `._name` and `~$name` beside the real files.
     return name.endswith(suffixes) and not name.startswith((".", "~$")) and _stem(name) != "metadata" and file.is_file()
-
-
-def _natural(file: Path) -> tuple[list[str | int], str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", file.name))], file.name
 
 
 def _stem(name: str) -> str:

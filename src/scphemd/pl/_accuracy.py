@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from ..get._accuracy import compare, scores
+from .._storage.truth import compare, scores
 from ._colors import Coloring, by_subtype, palette
 from ._input import measured
 from ._layout import Panel

@@ -23,7 +23,7 @@ def cell_yield(
     Parameters
     ----------
     adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run.
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
     color
         A column of the specimens' `obs`.
     log

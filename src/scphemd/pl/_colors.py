@@ -13,6 +13,7 @@ from matplotlib.typing import ColorType
 
 from .._storage.columns import as_categorical, column, first_rows
 from .._storage.groups import Groups
+from .._storage.selection import is_number
 from ._text import group_title
 
 MISSING_COLOR = "lightgray"
@@ -27,11 +28,6 @@ class Coloring:
     colors: np.ndarray
     entries: Sequence[tuple[object, ColorType]] = ()
     scale: ScalarMappable | None = None
-
-
-def _is_continuous(values: pd.Series) -> bool:
-    """Say whether a column is drawn on a colour scale."""
-    return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
 
 
 def sort_ranks(values: pd.Series) -> np.ndarray:
@@ -66,7 +62,7 @@ def by_column(specimens: AnnData, name: str | None, argument: str) -> Coloring:
     if name is None:
         return Coloring("", palette(1).repeat(specimens.n_obs, axis=0))
     values = column(specimens, name, argument)
-    if _is_continuous(values):
+    if is_number(values):
         return by_value(name, values.to_numpy(dtype=float, na_value=np.nan))
     categorical = as_categorical(values)
     labels = [*categorical.categories, MISSING_LABEL]

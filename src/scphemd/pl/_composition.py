@@ -34,7 +34,7 @@ def composition(
     Parameters
     ----------
     adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run.
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
     groupby
         A column of the specimens' `obs`. Draws the mean of each of its groups, in which every specimen counts equally.
     sort_by

@@ -5,7 +5,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._storage.cells import takes_cells
-from ..get._archetype_makeup import with_archetypes
+from .._storage.groups import with_archetypes
 from ._colors import by_group
 from ._layout import Panel, length_for
 from ._legends import add_legends
@@ -22,7 +22,7 @@ def confidence(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = 
     Parameters
     ----------
     adata
-        Cells on which :func:`~scphemd.tl.subpopulations` has run.
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.subpopulations` has run.
     key
         The `key_added` given to it.
     ax

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from .._storage.messages import listed
 from ._colors import Coloring, palette
-from ._explained import require_columns
+from ._input import check_table
 from ._layout import Panel, length_for
 from ._legends import add_legends
 from ._text import name_ticks
@@ -40,13 +40,11 @@ def differential_abundance(table: pd.DataFrame, *, fdr: float = 0.05, ax: Axes |
     'Change in share'
     >>> plt.close()
     """
-    require_columns(
-        table, ["contrast", "subtype", "effect", "lower", "upper", "qvalue"], "ph.tl.differential_abundance"
-    )
+    check_table(table, ["contrast", "subtype", "effect", "lower", "upper", "qvalue"], "ph.tl.differential_abundance")
     contrasts = table["contrast"].unique()
-    if not 1 <= len(contrasts) <= _MAX_CONTRASTS:
+    if len(contrasts) > _MAX_CONTRASTS:
         raise ValueError(
-            f"The plot holds 1 to {_MAX_CONTRASTS} contrasts, but the table has {listed(contrasts)}. "
+            f"The plot holds at most {_MAX_CONTRASTS} contrasts, but the table has {listed(contrasts)}. "
             "Select rows, as in `table[table['contrast'].isin([...])]`."
         )
     subtypes = table.groupby("subtype", observed=True)["effect"].mean().sort_values(ascending=False).index

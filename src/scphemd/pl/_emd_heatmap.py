@@ -31,7 +31,7 @@ def emd_heatmap(
     Parameters
     ----------
     adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run.
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
     color
         Columns of the specimens' `obs` to show as strips above the matrix. By default, the groups if there are any.
     dendrogram

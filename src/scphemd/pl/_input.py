@@ -1,11 +1,13 @@
-"""Find the specimens to draw."""
+"""Find and check what a plot is to draw."""
 
+import pandas as pd
 from anndata import AnnData
 
 from .. import get
 from .._storage import companion
 from .._storage.companion import is_rna_share
 from .._storage.messages import listed
+from .._storage.multimodal import is_mudata
 from .._storage.results import Record
 
 GROUP = "phemd_group"
@@ -13,9 +15,7 @@ GROUP = "phemd_group"
 
 def as_specimens(adata: AnnData, key: str) -> AnnData:
     """Return the companion, given either it or the cells."""
-    # Cells with a result under any key, so that a wrong `key` is reported as such.
-    holds_cells = any(companion.is_cells(adata, stored) for stored in adata.uns)
-    return get.specimens(adata, key) if holds_cells else adata
+    return get.specimens(adata, key) if is_mudata(adata) or companion.holds_cells(adata) else adata
 
 
 def measured(specimens: AnnData) -> str:
@@ -32,3 +32,13 @@ def deconvolution_record(specimens: AnnData, attribute: str, needed: list[str]) 
     if missing := [name for name in needed if name not in getattr(specimens, attribute)]:
         raise KeyError(f"`.{attribute}` lacks {listed(missing)}. Run `ph.tl.deconvolve` again.")
     return dict(specimens.uns["deconvolution"])
+
+
+def check_table(table: pd.DataFrame, columns: list[str], made_by: str, *, allow_empty: bool = False) -> None:
+    """Require a table with rows, and with the columns that the plot uses."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"Expected the DataFrame that `{made_by}` returns, not a {type(table).__name__}.")
+    if missing := [name for name in columns if name not in table.columns]:
+        raise KeyError(f"The table lacks {listed(missing)}. Pass the DataFrame that `{made_by}` returns.")
+    if table.empty and not allow_empty:
+        raise ValueError("The table has no rows. Select at least one.")

@@ -8,7 +8,7 @@ from matplotlib.colors import Normalize
 
 from .._storage.messages import check_count
 from ._colors import Coloring
-from ._explained import require_columns
+from ._input import check_table
 from ._layout import Panel, length_for
 from ._legends import add_legends
 from ._text import name_ticks
@@ -43,10 +43,8 @@ def map_associations(table: pd.DataFrame, *, n_features: int = 10, fdr: float = 
     'DC1'
     >>> plt.close()
     """
-    require_columns(table, ["component", "feature", "kind", "correlation", "r2", "qvalue"], "ph.tl.map_associations")
+    check_table(table, ["component", "feature", "kind", "correlation", "r2", "qvalue"], "ph.tl.map_associations")
     check_count("n_features", n_features)
-    if table.empty:
-        raise ValueError("The table has no rows to draw. Select more of them.")
     table = table.assign(metadata=table["kind"] != "subtype")
     strongest = table.sort_values("r2", ascending=False, kind="stable").drop_duplicates(["metadata", "feature"])
     shown = strongest.groupby("metadata").head(n_features).sort_values(["metadata", "component"])

@@ -5,8 +5,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._storage.cells import takes_cells
-from .._storage.groups import read_groups
-from ..get._markers import top_genes
+from .._storage.groups import read_groups, top_genes
 from ._colors import by_group
 from ._layout import Panel, length_for
 from ._marks import top_strip
@@ -32,7 +31,8 @@ def marker_heatmap(
     Parameters
     ----------
     adata
-        Cells on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations` has run.
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations`
+        has run.
     key
         `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
     n_genes

@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ._input import check_table
 from ._layout import Panel
 from ._text import literal
 
@@ -29,10 +30,7 @@ def method_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     2
     >>> plt.close()
     """
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"Expected the table that `ph.tl.compare_methods` returns, not a {type(table).__name__}.")
-    if table.empty or not {"separation", "pvalue"} <= set(table.columns):
-        raise ValueError("`table` needs rows with a 'separation' and a 'pvalue', as `ph.tl.compare_methods` returns.")
+    check_table(table, ["separation", "pvalue"], "ph.tl.compare_methods")
     panel = Panel(ax, (3.4, 0.4 * len(table) + 0.1))
     ax = panel.ax
     colors = ["C0" if method == "PhEMD" else "0.7" for method in table.index]

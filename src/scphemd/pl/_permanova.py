@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ._input import check_table
 from ._layout import Panel
-from ._test_table import check_table
 from ._text import name_ticks
 
 

@@ -7,11 +7,11 @@ from matplotlib.colors import to_rgba_array
 
 from .._storage.messages import check_count
 from ._colors import Coloring
+from ._input import check_table
 from ._layout import Panel
 from ._legends import add_legends
 from ._marks import points
 from ._point_labels import PointLabels
-from ._test_table import check_table
 
 _REST, _CALLED = "darkgray", "tab:red"
 

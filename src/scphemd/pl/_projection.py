@@ -34,7 +34,7 @@ def projection(
     new
         The result of :func:`~scphemd.tl.project` or :func:`~scphemd.tl.predict_specimens`.
     reference
-        The specimens, or the cells, whose map they were placed on.
+        The specimens, or the cells, whose map they were placed on. Cells may be a MuData.
     color
         A column of `obs` in either object or in both, such as "novelty". Specimens without it are grey.
     components

@@ -36,7 +36,7 @@ def specimen_map(
     Parameters
     ----------
     adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run.
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
     color
         A column of the specimens' `obs`, or a subtype, to show its share. By default, the groups if there are any.
     components

@@ -29,7 +29,7 @@ def subtype_heatmap(
     Parameters
     ----------
     adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run.
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
     var_names
         The markers, in order. By default all features, ordered by the subtype in which they peak. Of more than 60,
         up to four for each subtype: those that most exceed their level in every other subtype.

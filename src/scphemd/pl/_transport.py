@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from .._storage.messages import check_choice
 from ._colors import palette
-from ._explained import require_columns
+from ._input import check_table
 from ._layout import Panel
 from ._text import literal, small_font
 
@@ -40,7 +40,7 @@ def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = Non
     'Width: mass moved (60% in all)\nLabels: share of the distance'
     >>> plt.close()
     """
-    require_columns(table, ["source", "target", "mass", "share"], "ph.tl.transport")
+    check_table(table, ["source", "target", "mass", "share"], "ph.tl.transport", allow_empty=True)
     check_choice("width", width, ("mass", "share"))
     names = pd.Index([*pd.Categorical(table["source"]).categories, *pd.Categorical(table["target"]).categories])
     names = names.unique()

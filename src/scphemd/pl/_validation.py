@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ._input import check_table
 from ._layout import Panel
 
 _METHODS = {
@@ -37,8 +38,7 @@ def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     'Against shuffled features: p = 0.005'
     >>> plt.close()
     """
-    if not isinstance(table, pd.DataFrame) or table.empty or not {*_METHODS, "pvalue", "measure"} <= set(table):
-        raise ValueError("`table` is not a validation. Pass the table that `ph.tl.validate_prediction` returns.")
+    check_table(table, [*_METHODS, "pvalue", "measure"], "ph.tl.validate_prediction")
     panel = Panel(ax, (3.2, 2.6))
     ax = panel.ax
     # Multiples of the golden ratio spread any number of points evenly, with no random numbers.

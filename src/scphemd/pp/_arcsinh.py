@@ -27,7 +27,7 @@ def arcsinh(
     Parameters
     ----------
     adata
-        Cells with raw intensities. Sparse values stay sparse.
+        Cells with raw intensities. Sparse values stay sparse. For a MuData, name the modality as `layer`.
     cofactor
         5 suits mass cytometry; flow cytometry needs 150 or more. With a cofactor for each channel, by name, the
         channels not named stay as they are. A single number leaves alone the channels whose `var["kind"]` is time,

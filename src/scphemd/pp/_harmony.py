@@ -11,6 +11,7 @@ from .._core.progress import steps
 from .._storage.batches import batch_labels
 from .._storage.cells import takes_cells
 from .._storage.matrix import dense, embedding
+from .._storage.messages import check_nonnegative
 from .._storage.results import check_free, plain, write_result
 
 MAX_DIMENSIONS = 500
@@ -35,7 +36,7 @@ def harmony(
     Parameters
     ----------
     adata
-        Cells.
+        Cells, as an AnnData or a MuData.
     batch_key
         One or more columns of `obs`.
     use_rep
@@ -67,8 +68,7 @@ def harmony(
     keys = [batch_key] if isinstance(batch_key, str) else list(batch_key)
     if not keys:
         raise ValueError("`batch_key` is empty. Name at least one column of `.obs`.")
-    if not theta >= 0:
-        raise ValueError(f"`theta` must be 0 or more, not {theta!r}.")
+    check_nonnegative("theta", theta)
     use_rep = use_rep or ("X_pca" if "X_pca" in adata.obsm else "X")
     matrix = embedding(adata, use_rep)
     if len(matrix.features) > MAX_DIMENSIONS:

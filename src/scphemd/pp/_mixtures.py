@@ -1,17 +1,16 @@
 """Artificial bulk profiles whose composition is known."""
 
-from numbers import Real
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
 from .._core.grouped import group_sums
+from .._core.rarefy import whole_counts
 from .._storage.cells import takes_cells
 from .._storage.columns import Labels, text_array
 from .._storage.fractions import fraction_table
-from .._storage.messages import check_count, listed
+from .._storage.messages import check_count, check_nonnegative, listed
 from .._storage.results import plain
 from ._pseudobulk import add_cells, grouped_counts
 
@@ -37,7 +36,7 @@ def mixtures(
     Parameters
     ----------
     adata
-        The cells.
+        The cells, as an AnnData or a MuData.
     groupby
         A column of `obs` in which every cell has a label, such as its type.
     n_mixtures
@@ -77,9 +76,8 @@ def mixtures(
     """
     check_count("n_mixtures", n_mixtures)
     check_count("n_cells", n_cells)
-    for argument, value in {"platform_effect": platform_effect, "noise": noise}.items():
-        if not isinstance(value, Real) or not 0 <= value < np.inf:
-            raise ValueError(f"`{argument}` is a standard deviation, so must be a number of 0 or more, not {value!r}.")
+    check_nonnegative("platform_effect", platform_effect)
+    check_nonnegative("noise", noise)
     counts, groups = grouped_counts(adata, groupby, layer)
     generator = np.random.default_rng(rng)
     if fractions is None:
@@ -87,7 +85,7 @@ def mixtures(
         wanted = generator.dirichlet(np.ones(len(groups.names)), n_mixtures)
     else:
         names, wanted = _given_fractions(fractions, groups.names, groupby)
-    sizes = _whole_cells(wanted, n_cells)
+    sizes = whole_counts(wanted, np.full(len(wanted), n_cells))
     copies = _draw(groups, sizes, generator)
 
     values, totals = add_cells(counts, copies)
@@ -121,13 +119,6 @@ def _given_fractions(fractions: pd.DataFrame, groups: np.ndarray, groupby: str) 
             f"Give it a row for each mixture, and columns among {listed(groups, 20)}."
         )
     return list(table.index), table.reindex(columns=groups, fill_value=0).to_numpy()
-
-
-def _whole_cells(fractions: np.ndarray, n_cells: int) -> np.ndarray:
-    """Round down, and give the cells that are left to the largest remainders."""
-    sizes, remainders = np.divmod(fractions * n_cells, 1)
-    rank = np.argsort(np.argsort(-remainders, axis=1, kind="stable"), axis=1)
-    return (sizes + (rank < n_cells - sizes.sum(axis=1, keepdims=True))).astype(np.int64)
 
 
 def _draw(groups: Labels, sizes: np.ndarray, rng: np.random.Generator) -> sparse.csr_array:

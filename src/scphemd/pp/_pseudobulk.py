@@ -17,7 +17,7 @@ def pseudobulk(adata: AnnData, groupby: str, *, layer: str | None = None) -> Ann
     Parameters
     ----------
     adata
-        The cells.
+        The cells, as an AnnData or a MuData.
     groupby
         A column of `obs` in which every cell has a label, such as its specimen.
     layer

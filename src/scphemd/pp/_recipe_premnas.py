@@ -17,7 +17,7 @@ from .._storage.batches import batch_labels
 from .._storage.cells import changes_modality
 from .._storage.columns import text_array
 from .._storage.matrix import Block, dense, raw_counts
-from .._storage.messages import check_count, warn
+from .._storage.messages import check_count, check_nonnegative, warn
 from .._storage.results import Slot, check_free, is_record, plain, write_result
 from ._cell_cycle import PHASES, call_phases, cycle_genes, phase_contrasts
 from ._quality import Limit, Quality, check_quality, describe, mitochondrial
@@ -55,7 +55,8 @@ def recipe_premnas(
     Parameters
     ----------
     adata
-        Cells, with counts in `layers["counts"]` or else in `X`. Gene symbols may be in any column of `var`.
+        Cells, with counts in `layers["counts"]` or else in `X`. Gene symbols may be in any column of `var`. Of a
+        MuData, the RNA is changed.
     batch_key
         The column of `obs` with the clones, protocols or runs to align.
     min_genes
@@ -106,8 +107,7 @@ def recipe_premnas(
         raise ValueError("Cells on disk cannot be changed in place. Call `adata.to_memory()` first.")
     check_count("n_top_genes", n_top_genes, 2)
     check_count("n_components", n_components, 2)
-    if not theta >= 0:
-        raise ValueError(f"`theta` must be 0 or more, not {theta!r}.")
+    check_nonnegative("theta", theta)
     embedding_slot = ("obsm", f"X_{key_added}")
     columns = {name: ("obs", f"{key_added}_{name}") for name in ("n_genes", "mito", "phase")}
     check_free(adata, key_added, "premnas", [embedding_slot, *columns.values()])

@@ -6,7 +6,8 @@ from ._cocktail import cocktail
 from ._compare_methods import compare_methods
 from ._deconvolve import deconvolve
 from ._differential_abundance import differential_abundance
-from ._embed_cells import draw_cells, embed_cells
+from ._draw_cells import draw_cells
+from ._embed_cells import embed_cells
 from ._emd import emd
 from ._entropy import entropy
 from ._ground_distance import ground_distance

@@ -50,7 +50,7 @@ def archetypes(
     Parameters
     ----------
     adata
-        Cells. Beyond 50,000, a random sample of that size is fitted, and all are weighed.
+        Cells. Beyond 50,000, a random sample of that size is fitted, and all are weighed. Cells may be a MuData.
     use_rep
         An embedding in `obsm`, or "X". The default is that of :func:`scphemd.pp.recipe_premnas`, else "X_pca".
     layer

@@ -17,7 +17,7 @@ from .._core.signal import distance_to_hull
 from .._storage.cells import takes_cells
 from .._storage.columns import text_array
 from .._storage.genes import best_names, closest_names, comparable, numbered
-from .._storage.groups import read_groups
+from .._storage.groups import with_archetypes
 from .._storage.matrix import Matrix, dense, embedding, raw_counts
 from .._storage.messages import listed, warn
 from .._storage.recipe import recipe_record
@@ -51,9 +51,9 @@ def assign(
     ----------
     adata
         New cells, with counts in `layers["counts"]` or `X`. If the reference's archetypes were fitted on an embedding
-        of your own, the new cells need the same entry of `obsm` instead.
+        of your own, the new cells need the same entry of `obsm` instead. Cells may be a MuData.
     reference
-        Cells on which :func:`subpopulations` has run.
+        Cells, as an AnnData or a MuData, on which :func:`subpopulations` has run.
     key
         The `key_added` of that run.
     key_added
@@ -87,8 +87,7 @@ def assign(
     slots = [("obsm", f"{key_added}_weights"), *(("obs", f"{key_added}_{name}") for name in columns)]
     check_free(adata, key_added, "assigned", slots)
     check_not_annotated(adata, key_added, "assigned")
-    subpopulations = read_groups(reference, key, "subpopulations")
-    archetypes = read_groups(reference, subpopulations.record["params"]["archetype_key"], "archetypes")
+    subpopulations, archetypes = with_archetypes(reference, key)
     fit, generator = archetypes.record, np.random.default_rng(rng)
     anchors = top_up(generator.permutation(reference.n_obs)[:N_ANCHORS], subpopulations.codes, 100, generator)
     n_anchors = len(anchors)

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .. import get
 from .._core.blocks import map_blocks, row_blocks
 from .._core.draw import members
 from .._core.emd import pairwise_emd
@@ -13,9 +12,11 @@ from .._core.rarefy import median_pvalue
 from .._core.separation import orders_within, separation_test
 from .._storage import cohort, companion
 from .._storage.cells import takes_cells
-from .._storage.columns import column
-from .._storage.messages import check_count, listed
-from ._representation import restore_representation
+from .._storage.messages import check_count
+from .._storage.model_terms import complete_column
+from .._storage.selection import is_number
+from .._storage.specimen_table import specimen_table
+from ._representation import fitted_representation
 from ._yields import cells_to_rarefy, lowest_yields, seen_cells
 
 PSEUDOCOUNT = 0.5
@@ -47,7 +48,8 @@ def compare_methods(
     ----------
     adata
         Cells on which :func:`phemd` has run, or a companion. A companion has no cells to average, so its pseudobulk is
-        mixed from `varm["mean_expression"]`, if it has that, and is blind to shifts inside subtypes.
+        mixed from `varm["mean_expression"]`, if it has that, and is blind to shifts inside subtypes. Cells may be a
+        MuData.
     label_key
         A column of `obs` with one value for each specimen. Make it categorical if its numbers are only names.
     strata
@@ -82,8 +84,8 @@ def compare_methods(
 
     check_count("n_permutations", n_permutations)
     check_count("n_draws", n_draws)
-    holds_cells = isinstance(adata, AnnData) and any(companion.is_cells(adata, stored) for stored in adata.uns)
-    specimens = get.specimens(adata, key) if holds_cells else adata
+    holds_cells = isinstance(adata, AnnData) and companion.holds_cells(adata)
+    specimens = specimen_table(adata, key) if holds_cells else adata
     distances = companion.distances(specimens)
     labels, ordered = _labels(_specimen_column(adata, specimens, label_key, "label_key"))
     blocks = np.zeros(len(labels), np.intp)
@@ -130,18 +132,12 @@ def _specimen_column(adata: AnnData, specimens: AnnData, name: str, argument: st
         raise ValueError(
             f"`obs[{name!r}]` (`{argument}`) differs between cells of one specimen. Name a column of specimen labels."
         )
-    values = column(specimens, name, argument)
-    if (missing := values.isna().to_numpy()).any():
-        raise ValueError(
-            f"`obs[{name!r}]` (`{argument}`) is missing for the specimens {listed(specimens.obs_names[missing])}. "
-            "Label them or remove them."
-        )
-    return values
+    return complete_column(specimens, name, argument)
 
 
 def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
     """Return a code for each label, and whether the codes have an order."""
-    ordered = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+    ordered = is_number(values)
     codes, names = pd.factorize(values, sort=ordered)
     if len(codes) < 3:
         raise ValueError(f"Ranking distances needs at least 3 specimens, not {len(codes)}. Add specimens.")
@@ -165,10 +161,7 @@ def _mean_cells(
     """Return the specimens' mean cells in each draw of `depths` cells, or once for all cells."""
     record = cohort.read_cohort(adata, key, "ground_distance")
     manifold, (kept, _) = record["manifold"], cohort.specimen_labels(adata, record)
-    representation, correction = restore_representation(adata, manifold["representation"]), manifold.get("correction")
-    if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
-        raise ValueError(f"`{representation.matrix.source}` changed after `ph.tl.phemd`. Run that again.")
-
+    representation, correction = fitted_representation(adata, manifold, "ph.tl.phemd"), manifold.get("correction")
     draws = []
     if depths is not None:
         own = members(kept.codes + 1, len(kept.names) + 1)[1:]

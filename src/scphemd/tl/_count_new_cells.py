@@ -17,8 +17,8 @@ from .._storage import companion
 from .._storage.columns import first_rows, labels, text_array
 from .._storage.messages import listed
 from .._storage.results import Record
-from ..get._specimens import add_metadata
-from ._embed_cells import large_enough
+from .._storage.specimen_table import add_metadata
+from ._draw_cells import large_enough
 from ._representation import Representation, restore_representation, warn_if_untransformed
 
 PROJECTED_COLUMNS = ("novelty", "nearest_specimen", "nearest_distance")

@@ -57,8 +57,8 @@ def deconvolve(
     bulk
         Samples × genes. Genes are matched by name, through any column of `var`. NaN leaves a gene out of one sample.
     reference
-        Cells on which :func:`signature` has run, or a table of linear expression, genes × types. The columns of a
-        table of under 5,000 genes must be in proportion to each type's RNA, as counts per million are.
+        Cells on which :func:`signature` has run, or a table of linear expression, genes × types. The columns of a table
+        of under 5,000 genes must be in proportion to each type's RNA, as counts per million are. Cells may be a MuData.
     method
         `"robust"`; `"nusvr"`, the ν-SVR of CIBERSORT (Newman et al. 2015), on which Stanford has filed patents
         (WO2016118860A1, WO2019018684A1); or `"nnls"`.

@@ -1,7 +1,6 @@
 """Which subtypes rise or fall with a condition."""
 
 from collections.abc import Hashable, Iterator
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -10,9 +9,10 @@ from anndata import AnnData
 from .._core import abundance
 from .._core.fdr import qvalues
 from .._storage import companion
-from .._storage.columns import as_categorical, column
-from .._storage.messages import listed, warn
-from .._storage.selection import is_known, is_number, matches
+from .._storage.columns import as_categorical
+from .._storage.messages import check_level, listed, warn
+from .._storage.model_terms import complete_column
+from .._storage.selection import is_number, matches
 
 
 def differential_abundance(
@@ -62,18 +62,17 @@ def differential_abundance(
     0  drug vs control    late     0.5     0.0
     1  drug vs control    stem    -0.5     0.0
     """
-    if not isinstance(confidence, Real) or not 0 < confidence < 1:
-        raise ValueError(f"`confidence` must lie between 0 and 1, such as 0.95, not {confidence!r}.")
+    check_level("confidence", confidence)
     shares = companion.shares(specimens, allow_failed=True)
     fitted = ~np.isnan(shares).all(axis=1)
     if not fitted.all():
         warn(f"Left out {listed(specimens.obs_names[~fitted])}, whose deconvolution failed.")
         specimens, shares = specimens[fitted], shares[fitted]
     n_cells = companion.cell_counts(specimens)
-    condition = _complete_column(specimens, key, "key")
+    condition = complete_column(specimens, key, "key")
     if condition.nunique() < 2:
         raise ValueError(f"`obs[{key!r}]` has fewer than two values, so there is nothing to compare. Choose another.")
-    blocks = None if strata is None else pd.factorize(_complete_column(specimens, strata, "strata"))[0]
+    blocks = None if strata is None else pd.factorize(complete_column(specimens, strata, "strata"))[0]
     continuous = is_number(condition) and control is None
 
     tables, untestable, unpaired = [], [], np.zeros(len(shares), bool)
@@ -104,16 +103,6 @@ def differential_abundance(
     table = pd.concat(tables, ignore_index=True)
     table["qvalue"] = qvalues(table["pvalue"].to_numpy())
     return table
-
-
-def _complete_column(specimens: AnnData, name: str, argument: str) -> pd.Series:
-    values = column(specimens, name, argument)
-    if not (known := is_known(values)).all():
-        raise ValueError(
-            f"`obs[{name!r}]` (`{argument}`) is missing or infinite for {listed(specimens.obs_names[~known])}. "
-            "Fill it in, or remove those specimens."
-        )
-    return values
 
 
 def _contrasts(condition: pd.Series, control: object, *, continuous: bool) -> Iterator[tuple[str, np.ndarray]]:

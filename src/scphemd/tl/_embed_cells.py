@@ -16,7 +16,7 @@ from .._storage import cohort
 from .._storage.batches import batch_labels
 from .._storage.cells import takes_cells
 from .._storage.columns import Labels, first_rows, labels
-from .._storage.messages import check_count, listed, warn
+from .._storage.messages import check_count
 from .._storage.results import (
     Record,
     check_free,
@@ -26,49 +26,11 @@ from .._storage.results import (
     plain,
     write_result,
 )
+from ._draw_cells import N_DRAW, large_enough
 from ._representation import choose_representation, pca_loadings
 
-N_DRAW = 12_000
 N_LANDMARKS = 1_000
 MIN_DRAWN_PER_BATCH = 200
-
-
-@takes_cells
-def draw_cells(
-    adata: AnnData, specimen_key: str, *, n_draw: int = N_DRAW, min_cells: int = 20, rng: int | np.random.Generator = 0
-) -> np.ndarray:
-    """Draw the same number of cells from each specimen, so that large specimens do not shape the manifold.
-
-    Parameters
-    ----------
-    adata
-        Cells.
-    specimen_key
-        The column of `obs` that names each cell's specimen.
-    n_draw
-        Cells to draw in all. A specimen with less than its share gives all it has.
-    min_cells
-        A specimen with fewer cells gives none, and is named in a warning.
-    rng
-        Seed or generator.
-
-    Returns
-    -------
-    A boolean mask of the cells: the draw that :func:`embed_cells` makes with the same arguments.
-
-    Examples
-    --------
-    >>> import scphemd as ph
-    >>> adata = ph.datasets.branching(100)
-    >>> drawn = ph.tl.draw_cells(adata, "specimen", n_draw=400)
-    >>> set(adata.obs["specimen"][drawn].value_counts())
-    {20}
-    """
-    check_count("n_draw", n_draw)
-    specimens = large_enough(labels(adata, specimen_key, "specimen_key"), specimen_key, min_cells)
-    drawn = np.zeros(adata.n_obs, bool)
-    drawn[draw_equally(specimens.codes, n_draw, np.random.default_rng(rng))] = True
-    return drawn
 
 
 @takes_cells
@@ -185,8 +147,13 @@ def fit_embedding(
     aligned = harmonize(points, [batches.codes[drawn]], 2.0, seed_from(generator))
     manifold = fit_manifold(aligned, knn=knn, t=t, n_landmarks=n_landmarks, seed=seed_from(generator))
 
-    params = {"specimen_key": specimen_key, "use_rep": representation.use_rep, "layer": layer, "mask_var": mask_var}
-    params |= {"batch_key": batch_key, "n_draw": n_draw, "min_cells": min_cells}  # type: ignore[dict-item]
+    params: Record = {
+        "specimen_key": specimen_key,
+        "use_rep": representation.use_rep,
+        "layer": layer,
+        "mask_var": mask_var,
+    }
+    params |= {"batch_key": batch_key, "n_draw": n_draw, "min_cells": min_cells}
     return {
         "params": plain({**params, "knn": knn, "t": manifold.t, "n_landmarks": n_landmarks, "rng": rng}),
         "cells": fingerprint(adata.obs_names),
@@ -207,26 +174,6 @@ def fit_embedding(
             "nearest": nearest,
         },
     }
-
-
-def large_enough(specimens: Labels, specimen_key: str, min_cells: int, minimum: int = 2) -> Labels:
-    """Give the cells of small specimens code -1."""
-    check_count("min_cells", min_cells)
-    sizes = np.bincount(specimens.codes, minlength=len(specimens.names))
-    kept = sizes >= min_cells
-    if kept.sum() < minimum:
-        raise ValueError(
-            f"This needs at least {'two specimens' if minimum > 1 else 'one specimen'}, but `obs[{specimen_key!r}]` "
-            f"names {len(sizes):,}, of which "
-            f"{kept.sum()} with `min_cells={min_cells}` cells or more. Check `specimen_key`, or lower `min_cells`."
-        )
-    if not kept.all():
-        warn(
-            f"Specimens with fewer than `min_cells={min_cells}` cells are left out of the specimen results: "
-            f"{listed(specimens.names[~kept], 20)}. Their cells still get a subtype."
-        )
-    codes = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
-    return Labels(codes[specimens.codes], specimens.names[kept])
 
 
 def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens: Labels) -> Labels:

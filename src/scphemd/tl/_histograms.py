@@ -16,7 +16,7 @@ from .._storage.columns import Labels
 from .._storage.matrix import Matrix, expression
 from .._storage.messages import check_count
 from .._storage.results import Record, plain, update_record
-from ._representation import Representation, restore_representation
+from ._representation import Representation, fitted_representation
 
 N_STATES = 64
 MIN_CELLS_PER_CENTRE = 20
@@ -74,10 +74,7 @@ def add_histograms(
     generator = np.random.default_rng(rng)
     manifold = record["manifold"]
     nearest, correction = manifold["nearest"], manifold.get("correction")
-    representation = restore_representation(adata, manifold["representation"])
-    if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
-        raise ValueError(f"`{representation.matrix.source}` changed after `ph.tl.embed_cells`. Run that again.")
-
+    representation = fitted_representation(adata, manifold, "ph.tl.embed_cells")
     specimens, _ = cohort.specimen_labels(adata, record)
     scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold["points"].shape[1])
 

@@ -24,7 +24,7 @@ def permanova(
     n_permutations: int = 999,
     rarefy: bool = True,
     n_draws: int = 11,
-    rng: int | np.random.Generator | None = 0,
+    rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
     """Test whether composition depends on a column of `obs`, with specimens as the unit (PERMANOVA; Anderson 2001).
 

@@ -14,6 +14,7 @@ from .._core.rarefy import median_pvalue
 from .._storage import companion, model_terms
 from .._storage.columns import Labels
 from .._storage.messages import check_count, listed, warn
+from .._storage.selection import as_list, matches
 from ._yields import cells_to_rarefy
 
 
@@ -27,7 +28,7 @@ def perturbation_test(
     n_permutations: int = 999,
     rarefy: bool = True,
     n_draws: int = 11,
-    rng: int | np.random.Generator | None = 0,
+    rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
     """Test whether each perturbation changes the composition, by a PERMANOVA of its specimens against the controls.
 
@@ -116,13 +117,12 @@ def perturbation_test(
 
 def _controls(values: pd.Series, control: object) -> np.ndarray:
     is_control = np.zeros(len(values), bool)
-    for label in np.atleast_1d(np.asarray(control, dtype=object)):
-        matches = ((values.astype(object) == label) | (values.astype(str) == str(label))).to_numpy(dtype=bool)
-        if not matches.any():
+    for label in as_list(control):
+        if not (rows := matches(values, label)).any():
             raise ValueError(
                 f"The `control` {label!r} is not in `obs[{values.name!r}]`. Choose from: {listed(values.unique(), 20)}."
             )
-        is_control |= matches
+        is_control |= rows
     if is_control.all() or not is_control.any():
         raise ValueError(f"`control` must name some of the labels in `obs[{values.name!r}]`, but not all.")
     return is_control

@@ -10,8 +10,9 @@ from .._storage.columns import labels, text_array
 from .._storage.memory import require_room_for_pairs
 from .._storage.messages import check_count
 from .._storage.results import check_free, check_not_annotated, write_result
-from ..get._specimens import composition_table
-from ._embed_cells import N_DRAW, N_LANDMARKS, cell_coordinates, fit_embedding
+from .._storage.specimen_table import composition_table
+from ._draw_cells import N_DRAW
+from ._embed_cells import N_LANDMARKS, cell_coordinates, fit_embedding
 from ._emd import emd
 from ._ground_distance import Ground, add_ground_distance, check_ground
 from ._histograms import N_STATES, add_histograms

@@ -16,7 +16,7 @@ from .._storage.matrix import dense
 from .._storage.messages import listed, warn
 from .._storage.missing_cells import carry_scale, counts_missing, require_same_scale
 from .._storage.results import FORMAT_VERSION, fingerprint, is_record, plain, write_result
-from ..get._specimens import specimens
+from .._storage.specimen_table import specimen_table
 from ._count_new_cells import PROJECTED_COLUMNS, count_new_cells
 from ._stored_emd import require_emd
 
@@ -42,9 +42,10 @@ def project(
     ----------
     new
         Cells, transformed as the reference's were and from batches that it knows. Or specimens with the reference's
-        subtypes as `var_names`, such as deconvolved bulk; these need a reference fitted with `n_states=None`.
+        subtypes as `var_names`, such as deconvolved bulk; these need a reference fitted with `n_states=None`. Cells may
+        be a MuData.
     reference
-        Specimens with a map, perhaps read from a file; or cells on which :func:`phemd` has run.
+        Specimens with a map, perhaps read from a file; or cells on which :func:`phemd` has run. Cells may be a MuData.
     specimen_key
         The column that names the new cells' specimens. By default the one that the reference used.
     use_rep
@@ -75,8 +76,8 @@ def project(
     for name, value in {"new": new, "reference": reference}.items():
         if not isinstance(value, AnnData):
             raise TypeError(f"`{name}` must be an AnnData, not a {type(value).__name__}.")
-    if any(companion.is_cells(reference, stored) for stored in reference.uns):
-        reference = specimens(reference, key)
+    if companion.holds_cells(reference):
+        reference = specimen_table(reference, key)
     fields, n_neighbors = read_map(reference)
     require_emd(reference, "placing new specimens", ", then `ph.tl.specimen_map`")
     require_same_scale(new, reference)

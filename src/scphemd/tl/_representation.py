@@ -119,3 +119,11 @@ def warn_if_untransformed(sample: Block, source: str) -> None:
         f"`{source}` looks like {found}, so a few bright features will rule the distances. Transform it first: "
         "`ph.pp.arcsinh` for cytometry, or `sc.pp.normalize_total` and `sc.pp.log1p` for RNA."
     )
+
+
+def fitted_representation(adata: AnnData, manifold: Record, made_by: str) -> Representation:
+    """Read the cells that a manifold was fitted on, whose values must not have changed."""
+    representation = restore_representation(adata, manifold["representation"])
+    if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
+        raise ValueError(f"`{representation.matrix.source}` changed after `{made_by}`. Run that again.")
+    return representation

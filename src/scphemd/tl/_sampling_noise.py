@@ -6,7 +6,7 @@ from scipy.spatial.distance import squareform
 
 from .._core import sampling_noise as core
 from .._storage import companion
-from .._storage.messages import check_count
+from .._storage.messages import check_count, check_level, check_positive
 from .._storage.results import check_free, fingerprint, plain, write_result
 from ._stored_emd import require_emd
 from ._yields import seen_cells
@@ -19,7 +19,7 @@ def sampling_noise(
     max_noise: float = 0.5,
     n_resamples: int = 64,
     key_added: str = "noise",
-    rng: int | np.random.Generator | None = 0,
+    rng: int | np.random.Generator = 0,
     copy: bool = False,
 ) -> AnnData | None:
     r"""Estimate how far apart specimens would lie through the sampling of cells alone.
@@ -61,10 +61,8 @@ def sampling_noise(
     [False, False, True]
     """
     check_count("n_resamples", n_resamples, 4)
-    if not 0 < confidence < 1:
-        raise ValueError(f"`confidence` must lie between 0 and 1, not {confidence!r}.")
-    if not max_noise > 0:
-        raise ValueError(f"`max_noise` must be above 0, not {max_noise!r}.")
+    check_level("confidence", confidence)
+    check_positive("max_noise", max_noise)
     companion.require_two(specimens)
     if "deconvolution" in specimens.uns:
         raise ValueError(

@@ -40,7 +40,7 @@ def separability(
     Parameters
     ----------
     reference
-        Cells on which :func:`signature` has run, or a table of genes × types.
+        Cells on which :func:`signature` has run, or a table of genes × types. Cells may be a MuData.
     genes
         The panel: names, or the bulk itself. By default all genes.
     method

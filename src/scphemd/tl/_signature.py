@@ -42,7 +42,7 @@ def signature(
     Parameters
     ----------
     adata
-        Cells, with all their genes.
+        Cells, with all their genes. Cells may be a MuData.
     groupby
         The column of `obs` with the groups: subpopulations, clusters or cell types.
     layer

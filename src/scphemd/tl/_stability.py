@@ -28,7 +28,7 @@ def stability(
     Parameters
     ----------
     adata
-        Cells on which :func:`archetypes`, and perhaps :func:`subpopulations`, has run.
+        Cells, as an AnnData or a MuData, on which :func:`archetypes`, and perhaps :func:`subpopulations`, has run.
     key
         The `key_added` of the subpopulations, to score them and their archetypes; or that of the archetypes alone.
     n_resamples

@@ -13,7 +13,7 @@ from .._core.subpopulations import find_subpopulations
 from .._storage.cells import takes_cells
 from .._storage.columns import first_rows, text_array
 from .._storage.groups import read_groups
-from .._storage.messages import listed, warn
+from .._storage.messages import check_positive, listed, warn
 from .._storage.results import (
     Slot,
     check_free,
@@ -44,7 +44,7 @@ def subpopulations(
     Parameters
     ----------
     adata
-        Cells on which :func:`archetypes` has run.
+        Cells, as an AnnData or a MuData, on which :func:`archetypes` has run.
     resolution
         Higher values give more subpopulations: Leiden cuts finer and, above 1, less is merged.
     min_confidence
@@ -78,8 +78,7 @@ def subpopulations(
     >>> list(adata.uns["subpopulation"]["report"].columns)
     ['n_cells', 'n_representative']
     """
-    if not 0 < resolution < np.inf:
-        raise ValueError(f"`resolution` must be a positive number, not {resolution!r}.")
+    check_positive("resolution", resolution)
     if not 0 <= min_confidence <= 1:
         raise ValueError(f"`min_confidence` must be from 0 to 1, not {min_confidence!r}.")
     adata = adata.copy() if copy else adata

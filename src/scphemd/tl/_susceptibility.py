@@ -11,7 +11,7 @@ from .._core.fdr import qvalues
 from .._storage import companion
 from .._storage.columns import first_rows
 from .._storage.matrix import dense
-from .._storage.messages import check_count
+from .._storage.messages import check_count, check_level
 from .._storage.results import plain, write_result
 from .._storage.screen import CONDITION, DRUG, Design, codes_of, condition_names, read_design
 from ._entropy import entropy_bits
@@ -93,8 +93,7 @@ def susceptibility(
     check_count("min_replicates", min_replicates, 1 if fdr is None else 2)
     if not -1 <= threshold < 0:
         raise ValueError(f"`threshold` must be from -1 to below 0, such as -0.9 for -90%, not {threshold!r}.")
-    if fdr is not None and not 0 < fdr < 1:
-        raise ValueError(f"`fdr` must be between 0 and 1, or None, not {fdr!r}.")
+    check_level("fdr", fdr, optional=True)
     shares = companion.shares(specimens, allow_failed=True)
     keys = {"perturbation": perturbation_key, "dose": dose_key, "time": time_key, "plate": plate_key}
     keys["cell_line"] = cell_line_key
