@@ -1,0 +1,89 @@
+"""Sphinx configuration. The build needs no network and executes no notebook."""
+
+from importlib.metadata import version as installed_version
+from typing import TypeAliasType, get_args
+
+from docutils.nodes import document
+from sphinx.addnodes import pending_xref
+from sphinx.application import Sphinx
+from sphinx.config import Config
+from sphinx.util.typing import restify
+
+project = "scphemd"
+author = "The scphemd contributors"
+version = release = installed_version(project)
+
+extensions = [
+    "myst_nb",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx.ext.napoleon",
+    "sphinx.ext.viewcode",
+    "sphinx_autodoc_typehints",
+    "sphinx_copybutton",
+]
+templates_path = ["_templates"]
+exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+nb_execution_mode = "off"
+nb_merge_streams = True
+
+default_role = "literal"
+napoleon_google_docstring = False
+always_use_bars_union = True
+typehints_defaults = "braces"
+
+# A broken link to a function fails the build. Other packages' types stay unlinked, as that would take the network.
+nitpicky = True
+nitpick_ignore_regex = [("py:(class|data|obj)", r"(?!scphemd\.).*")]
+
+html_theme = "sphinx_book_theme"
+html_title = project
+html_show_copyright = False
+copybutton_prompt_text = r">>> |\.\.\. "
+copybutton_prompt_is_regexp = True
+
+# Links are written to work in the repository. On the site, these files are elsewhere.
+MOVED = {"](../notebooks/": "](tutorials/", "](../docs/": "](../", "](../CHANGELOG.md": "](changelog.md"}
+
+
+def _relink(app: Sphinx, page: str, source: list[str]) -> None:
+    for in_repository, on_site in MOVED.items():
+        source[0] = source[0].replace(in_repository, on_site)
+
+
+def _returns_as_prose(app: Sphinx, kind: str, name: str, obj: object, options: object, lines: list[str]) -> None:
+    """Indent the Returns section into one entry. Otherwise napoleon makes an item of each line."""
+    if "Returns" in lines:
+        start = lines.index("Returns") + 2
+        end = next((row - 1 for row in range(start, len(lines)) if lines[row].startswith("---")), len(lines))
+        lines[start:end] = [line and f"    {line}" for line in lines[start:end]]
+
+
+def _resolve_summaries(app: Sphinx, tree: document) -> None:
+    """Let short names in the API's tables find their function, although the tables are outside its module."""
+    if app.env.docname == "api":
+        for link in tree.findall(pending_xref):
+            if link["reftype"] == "func":
+                link["refspecific"] = True
+
+
+def _spell_out_alias(annotation: object, config: Config) -> str | None:
+    """Show what a private alias such as `Ground` stands for."""
+    if not isinstance(annotation, TypeAliasType):
+        return None
+    members = get_args(annotation.__value__)
+    return " | ".join(_spell_out_alias(member, config) or restify(member, "smart") for member in members)
+
+
+typehints_formatter = _spell_out_alias
+suppress_warnings = ["config.cache"]  # the formatter is a function, which Sphinx cannot cache
+
+
+def setup(app: Sphinx) -> None:
+    """Connect the hooks above."""
+    app.connect("source-read", _relink)
+    app.connect("autodoc-process-docstring", _returns_as_prose, priority=400)
+    app.connect("doctree-read", _resolve_summaries)
