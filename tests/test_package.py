@@ -43,6 +43,15 @@ def test_lower_layers_import_nothing_from_above(layer):
                 assert not banned & {alias.name.split(".")[0] for alias in node.names}, path
 
 
+@pytest.mark.parametrize("layer", ["io", "pp", "tl", "get", "datasets", "pl"])
+def test_upper_layers_import_only_from_below(layer):
+    allowed = {"_storage", "get"} if layer == "pl" else {"_storage", "_core"}
+    for path in (ROOT / "src" / "scphemd" / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == 2:
+                assert (node.module or node.names[0].name).split(".")[0] in allowed, path
+
+
 @pytest.mark.parametrize("function", PUBLIC, ids=lambda function: function.__module__)
 def test_public_functions_follow_the_conventions(function):
     parameters = inspect.signature(function).parameters.values()

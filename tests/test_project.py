@@ -107,3 +107,12 @@ def test_halves_land_nearest_their_twins(real_data, name):
 @pytest.mark.filterwarnings("ignore:.*(fit poorly|under 10 cells|summed)")
 def test_bulk_lands_near_its_single_cell_twin(real_data):
     assert projection.bulk_twins(real_data)["EMD"] >= 0.9
+
+
+def test_a_near_twin_lands_beside_its_original():
+    rng = np.random.default_rng(0)
+    reference = ad.AnnData(np.repeat(np.eye(4) + 0.3, 3, axis=0) * rng.lognormal(0, 0.05, (12, 4)))
+    ph.tl.emd(reference, ground_distance=1 - np.eye(4))
+    ph.tl.specimen_map(reference)
+    twins = ph.tl.project(ad.AnnData(reference.X * rng.lognormal(0, 0.001, (12, 4))), reference)
+    np.testing.assert_allclose(twins.obsm["X_phemd"][:, :3], reference.obsm["X_phemd"][:, :3], atol=0.02)

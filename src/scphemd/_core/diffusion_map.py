@@ -88,6 +88,9 @@ def extend(fitted: DiffusionMap, distances: np.ndarray, n_neighbors: int) -> np.
 
     It takes one step of the same walk, so a fitted point comes back to its own place.
     """
-    steps = local_kernel(distances, local_bandwidths(distances, n_neighbors), fitted.bandwidths) / fitted.densities
+    # The nearest point is not counted, as a fitted point does not count itself. Else its twin would land elsewhere.
+    nearest = distances.min(axis=1)
+    bandwidths = nearest + local_bandwidths(distances - nearest[:, None], n_neighbors)
+    steps = local_kernel(distances, bandwidths, fitted.bandwidths) / fitted.densities
     vectors = fitted.coordinates / np.where(fitted.eigenvalues > 0, fitted.eigenvalues, np.inf)
     return steps @ vectors / steps.sum(axis=1, keepdims=True)

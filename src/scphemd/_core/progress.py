@@ -1,19 +1,24 @@
 """Progress of long steps, as a bar for a person and as log records for a pipeline."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 logger = logging.getLogger("scphemd")
+_inside_steps = ContextVar("inside_steps", default=False)
 
 
 def progress_bar(description: str, total: int, *, delay: float = 1.0) -> tqdm:
     """Return a bar that appears after `delay` seconds, in a terminal or a notebook but never in a log file."""
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(desc=description, total=total, delay=delay, leave=False, disable=not watched)
+    # A notebook cannot move the cursor up, so it has room for one bar only.
+    watched = sys.stderr.isatty() or ("ipykernel" in sys.modules and not _inside_steps.get())
+    hidden = not watched or bool(os.environ.get("TQDM_DISABLE"))
+    return tqdm(desc=description, total=total, delay=delay, leave=False, disable=hidden)
 
 
 @contextmanager
@@ -29,4 +34,8 @@ def steps(name: str, total: int) -> Iterator[Callable[[str], None]]:
         started += 1
 
     with progress_bar(name, total, delay=0) as bar:
-        yield begin
+        outside = _inside_steps.set(True)
+        try:
+            yield begin
+        finally:
+            _inside_steps.reset(outside)

@@ -1,17 +1,21 @@
 """Checks of plain arguments, and the wording that errors and warnings share."""
 
 import math
+import sys
 import warnings
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from pathlib import Path
+
+from tqdm import tqdm
 
 _PACKAGE = str(Path(__file__).parents[1])
 
 
 def warn(message: str) -> None:
     """Warn at the user's own line."""
-    warnings.warn(message, UserWarning, skip_file_prefixes=(_PACKAGE,), stacklevel=2)
+    with tqdm.external_write_mode(file=sys.stderr):  # not in the middle of a progress bar
+        warnings.warn(message, UserWarning, skip_file_prefixes=(_PACKAGE,), stacklevel=2)
 
 
 def listed(names: Iterable[object], limit: int = 8) -> str:

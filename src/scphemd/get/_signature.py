@@ -21,6 +21,10 @@ def signature(adata: AnnData, statistic: str = "mean", *, key: str = "signature"
     key
         The `key_added` of the signature.
 
+    Returns
+    -------
+    Genes × groups.
+
     Examples
     --------
     >>> import scphemd as ph

@@ -57,6 +57,8 @@ def perturbation_test(table: pd.DataFrame, *, fdr: float = 0.05, n_labels: int =
     ax.update_datalim([(0, 0)])
     ax.margins(0.1)
     ax.set(xlim=(0, None), xlabel="Mean EMD to controls", ylabel="−log₁₀ p")
+    if (tied := (places[:, 1] == places[:, 1].max(initial=0)).sum()) > 2:
+        ax.set_title(f"{tied} share the lowest p that the permutations gave", fontsize="small")
     named = np.flatnonzero(called | (len(tested) <= n_labels))[:n_labels]
     if len(named):
         ax.add_artist(PointLabels(ax, places[named], tested.index[named], radius))

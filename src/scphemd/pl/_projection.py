@@ -1,6 +1,7 @@
 """New specimens on the map of a reference."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from .._storage import companion
 from .._storage.results import fingerprint
-from ._colors import by_column
+from ._colors import MISSING_LABEL, by_column
 from ._input import as_specimens
 from ._layout import Panel
 from ._legends import add_legends
@@ -70,8 +71,10 @@ def projection(
     points = np.pad(np.vstack([known, placed])[:, np.array(chosen) - 1], ((0, 0), (0, 2 - len(chosen))))
     colorings, colors = [], np.repeat(["darkgray", "C3"], [len(known), len(placed)])
     if color is not None:
-        colorings = [by_column(_joined_metadata(reference, new), color, "color")]
-        colors = colorings[0].colors
+        coloring = by_column(_joined_metadata(reference, new), color, "color")
+        if (color in reference.obs) != (color in new.obs):  # grey then means only the other set
+            coloring = replace(coloring, entries=[entry for entry in coloring.entries if entry[0] != MISSING_LABEL])
+        colorings, colors = [coloring], coloring.colors
 
     panel = Panel(ax, (4, 3.6))
     ax, size = panel.ax, float(np.clip(6000 / len(points), 8, 50))

@@ -124,9 +124,11 @@ def recipe_premnas(
         kept = _passing_cells(quality, batches)
         skipped = {}
         if quality.mito is None and (min_mito, max_mito) != (None, None):
-            skipped["mitochondrial filter"] = "no gene is named MT-; put symbols in a column of `.var`"
+            skipped["mitochondrial filter"] = "no gene is named MT-; add symbols to `.var`, or pass `max_mito=None`"
         if cell_cycle and phase_genes is None:
-            skipped["cell cycle"] = "too few of its genes were found; add symbols to `.var`, or pass `s_genes`"
+            skipped["cell cycle"] = (
+                "too few of its genes were found; add symbols to `.var`, or pass `s_genes` or `cell_cycle=False`"
+            )
         if skipped:
             warn(" ".join(f"Skipped the {step} step: {reason}." for step, reason in skipped.items()))
 

@@ -16,7 +16,7 @@ from .._storage.columns import Labels
 from .._storage.matrix import Matrix, expression
 from .._storage.messages import check_count
 from .._storage.results import Record, plain, update_record
-from ._representation import Representation, fitted_representation
+from ._representation import Representation, analysed_channels, fitted_representation
 
 N_STATES = 64
 MIN_CELLS_PER_CENTRE = 20
@@ -34,7 +34,8 @@ def histograms(
 ) -> AnnData | None:
     """Divide the subtypes into finer states, and count each specimen's cells in both.
 
-    The step of :func:`phemd` after :func:`subtypes`. :func:`ground_distance` comes next.
+    The step of :func:`phemd` after :func:`subtypes`. :func:`ground_distance` comes next. The parameters are those of
+    :func:`phemd`, whose `key_added` is `key` here.
 
     Returns
     -------
@@ -91,6 +92,8 @@ def add_histograms(
 
     layer = record["params"].get("layer")
     measured = None if layer is None and adata.X is None else expression(adata, layer)
+    if measured is not None and (analysed := analysed_channels(adata)) is not None:
+        measured = measured.select(analysed | np.isin(measured.features, representation.matrix.features))
 
     def cut(rows: slice) -> tuple:
         cells = representation.part(rows)
@@ -104,7 +107,10 @@ def add_histograms(
         states = assign_states(aligned(cells.points(), matches), codes, centres, state_subtypes)
         return states, 0.0 if values is None else group_sums(values.read(slice(None)), codes, n_subtypes)
 
-    states, sums = np.empty(adata.n_obs, np.int32), np.zeros((n_subtypes, 0 if measured is None else adata.n_vars))
+    states, sums = (
+        np.empty(adata.n_obs, np.int32),
+        np.zeros((n_subtypes, 0 if measured is None else len(measured.features))),
+    )
     blocks = row_blocks(adata.n_obs, (measured or representation.matrix).block_size)
     for position, (block_states, block_sums) in enumerate(distribute(summarise, cut, blocks, "cells")):
         states[blocks[position]] = block_states

@@ -49,6 +49,7 @@ def phemd(
     Runs :func:`embed_cells`, :func:`subtypes`, :func:`histograms`, :func:`ground_distance`, :func:`emd`,
     :func:`specimen_map` and :func:`specimen_groups`, and writes only once all have succeeded. By default the
     distances are between fine states in expression space; `n_states=None, ground="phate"` is the paper's recipe.
+    To change only the subtypes, states or ground distance, call those steps, which do not run PHATE again.
 
     Parameters
     ----------

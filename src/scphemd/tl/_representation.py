@@ -61,8 +61,8 @@ def choose_representation(
     matrix = expression(adata, layer)
     if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
         mask_var = "highly_variable"
-    if mask_var is None and "analysed" in adata.var.columns and adata.var["analysed"].dtype == bool:
-        mask_var = "analysed"  # the readers mark instrument channels there
+    if mask_var is None:
+        mask_var = analysed_channels(adata)
     if mask_var is not None:
         matrix = matrix.select(mask(adata.var, mask_var, "mask_var"))
         if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):
@@ -73,6 +73,12 @@ def choose_representation(
         return Representation(matrix, None, layer)
     with threadpool_limits(1):
         return Representation(matrix, None, layer, *principal_axes(sample, N_PCS))
+
+
+def analysed_channels(adata: AnnData) -> np.ndarray | None:
+    """Return the mask with which the readers set instrument channels aside, if there is one."""
+    marks = adata.var.get("analysed")
+    return marks.to_numpy() if marks is not None and marks.dtype == bool else None
 
 
 def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarray) -> Record | None:
