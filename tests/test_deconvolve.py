@@ -197,6 +197,7 @@ def test_s_mode_helps_and_intervals_cover(cells):
 
 
 @real_bulk_may_warn
+@pytest.mark.slow
 def test_blood(real_data):
     scores = benchmark.blood([("robust", None)], real_data).iloc[0]
     assert scores["per-type r"] >= 0.83

@@ -100,11 +100,13 @@ def test_plot_shows_both_sets(reference):
 
 
 @pytest.mark.parametrize("name", ["wnv", "bcrxl"])
+@pytest.mark.slow
 def test_halves_land_nearest_their_twins(real_data, name):
     assert projection.halves(name, real_data)["EMD"] >= 0.8
 
 
 @pytest.mark.filterwarnings("ignore:.*(fit poorly|under 10 cells|summed)")
+@pytest.mark.slow
 def test_bulk_lands_near_its_single_cell_twin(real_data):
     assert projection.bulk_twins(real_data)["EMD"] >= 0.9
 

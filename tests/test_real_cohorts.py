@@ -14,11 +14,13 @@ def test_mel75_has_the_most_exhausted_cd8_cells(real_data):
     assert specimens.to_df()[markers.prod(axis=1).idxmax()].idxmax() == "Mel75"
 
 
+@pytest.mark.slow
 def test_default_separation(real_data):
     cohorts = [fitted(ad.read_h5ad(real_data / "cohorts" / f"{name}.h5ad"), n_subtypes=None) for name in COHORTS]
     assert np.mean([separation(cohort.obsp["emd"], cohort.obs["label"]) for cohort in cohorts]) >= 0.55
 
 
+@pytest.mark.slow
 def test_batch_key_removes_batch_and_keeps_infection(real_data):
     adata = ad.read_h5ad(real_data / "cohorts" / "wnv.h5ad")
     plain, aligned = (fitted(adata, n_subtypes=None, batch_key=key) for key in (None, "batch"))
