@@ -313,7 +313,7 @@ def set_value(value):
         (spoil("population", " "), {"subtype_key": "population"}, "1 of 240 cells.*'population'"),
         (set_value(np.nan), {"n_draw": 20}, "NaN or infinite.*'m2'"),
         (set_value(np.inf), {}, "NaN or infinite.*'m2'"),
-        (lambda adata: adata.obs.__setitem__("specimen", "one"), {}, "at least two specimens"),
+        (lambda adata: setattr(adata, "obs", adata.obs.assign(specimen="one")), {}, "at least two specimens"),
         (lambda adata: adata.X.fill(0.5), {}, "cells differ"),
         (spoil("phemd_subtype", "mine"), {}, "key_added"),
         (None, {"key_added": "a/b"}, "key_added"),

@@ -108,7 +108,11 @@ def test_limits_that_remove_many_cells_warn(small):
     [
         (sc.pp.log1p, {}, "log-transformed.*counts"),
         (lambda adata: setattr(adata, "X", adata.X.toarray() - 1), {}, "scaled.*counts"),
-        (lambda adata: adata.obs.__setitem__("run", [None] + ["a"] * 299), {"batch_key": "run"}, "1 of 300 cells"),
+        (
+            lambda adata: setattr(adata, "obs", adata.obs.assign(run=[None] + ["a"] * 299)),
+            {"batch_key": "run"},
+            "1 of 300 cells",
+        ),
         (None, {"min_genes": 5000}, "removes 300 of 300.*At least 30"),
         (None, {"max_mito": 15}, "pass 0.15"),
         (None, {"s_genes": ["nope"], "g2m_genes": ["TOP2A"]}, "0 of `s_genes`"),

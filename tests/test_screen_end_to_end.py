@@ -37,8 +37,16 @@ def test_resistant_and_undetectable_are_told_apart(scores):
     assert scores["resistant"] and scores["undetectable"]
 
 
-def test_cocktails_cover_the_rest(scores):
-    assert scores["covered"] and scores["exact"]
+def test_cocktails_cover_the_rest(scores, cells):
+    assert scores["covered"]
+    bulk, names = ph.datasets.screen(), planted_names(cells)
+    truth = pd.DataFrame(bulk.obsm["true_susceptibility"], bulk.obs_names, bulk.uns["true_groups"])
+    truth = truth.groupby([bulk.obs["perturbation"], bulk.obs["dose"]], observed=True).mean()
+    effects = ph.tl.susceptibility(deconvolve_file(bulk, cells))
+    for method in ("greedy", "exact"):
+        for row in ph.tl.cocktail(effects, method=method).itertuples():
+            # The lowest dose that passes is often on the edge, so its true effect may fall just short of -0.9.
+            assert truth.loc[(row.perturbation, row.dose), [names[name] for name in row.adds]].max() <= -0.75
 
 
 def test_planted_kills_are_found_at_low_noise(cells):

@@ -73,6 +73,7 @@ def cell_yield(
         size = 5 if len(names) <= MAX_SEPARATE_BARS else 3
         label = f"left out ({len(too_few)})"
         marks += ax.plot(positions, too_few[left_out_order], "kx", markersize=size, clip_on=False, label=label)
+    ax.update_datalim([(0, counts.max())])  # matplotlib 3.10 overlooks the bars on a log scale
     ax.autoscale(axis="y")
     ax.set_ylim(bottom=floor)
     ax.set_ylabel("Cells")
