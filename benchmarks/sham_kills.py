@@ -31,8 +31,7 @@ def sham_rates(wells, n_triplicates):
             np.arange(wells.n_obs), [rng.choice(plates[plate]) for plate in rng.permutation(len(plates))[:3]]
         )
         wells.obs["perturbation_type"] = np.where(sham, "trt_cp", "ctl_vehicle")
-        effects = ph.tl.susceptibility(wells)
-        calls.append([effects.layers["killed"].any(), (effects.X <= -0.9).any()])
+        calls.append([ph.tl.susceptibility(wells, **rule).layers["killed"].any() for rule in ({}, {"fdr": None})])
     return dict(zip(["default", "the paper's rule"], np.mean(calls, axis=0), strict=True))
 
 
