@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::FutureWarning",
     "ignore:.*var_names are not unique",
     "ignore:Variable names are not unique",
+    "ignore:Cannot join columns with the same name",
 )
 
 
