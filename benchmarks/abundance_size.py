@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scores import markdown
 
-from scphemd._core import abundance
+from scphemd._core.stats import abundance
 
 N_RUNS = 4000
 SHARES = (0.01, 0.05, 0.3)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from scphemd._core.archetypal import fit_levels, successive_projections
-from scphemd._core.simplex import simplex_weights
+from scphemd._core.archetypes.archetypal import fit_levels, successive_projections
+from scphemd._core.archetypes.simplex import simplex_weights
 
 N_CELLS, N_COMPONENTS, COUNTS = 12_730, 50, range(2, 31)
 

@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist, squareform
 from scores import markdown
 
 import scphemd as ph
-from scphemd._core.emd import pairwise_emd
+from scphemd._core.transport.emd import pairwise_emd
 
 
 class World:

@@ -11,7 +11,7 @@ import numpy as np
 import ot
 from scipy.spatial.distance import cdist
 
-from scphemd._core.emd import pairwise_emd
+from scphemd._core.transport.emd import pairwise_emd
 
 SPECIMENS_BY_BINS = {10: 1500, 30: 700, 64: 400, 128: 200, 300: 70, 1000: 20}
 DIMENSIONS = 10

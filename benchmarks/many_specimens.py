@@ -11,7 +11,7 @@ from phemd_scale import in_memory
 from scores import markdown, peak_memory
 
 import scphemd as ph
-from scphemd.tl import _phemd
+from scphemd.tl._phemd import phemd
 
 STEPS = {"emd": "EMD", "specimen_map": "map", "specimen_groups": "groups"}
 
@@ -42,8 +42,8 @@ def main():
     parser.add_argument("--specimens", type=int, default=5000)
     adata = in_memory(parser.parse_args().specimens, 100)
     rows = {}
-    steps = {step: measured(rows, name)(getattr(_phemd, step)) for step, name in STEPS.items()}
-    with patch.multiple(_phemd, **steps), measured(rows, "all of `tl.phemd`"):
+    steps = {step: measured(rows, name)(getattr(phemd, step)) for step, name in STEPS.items()}
+    with patch.multiple(phemd, **steps), measured(rows, "all of `tl.phemd`"):
         ph.tl.phemd(adata, "specimen")
     table = pd.DataFrame(rows).T
     # Each step resets the high-water mark, so this is the peak from the EMD on.

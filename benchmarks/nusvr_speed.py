@@ -12,8 +12,8 @@ import pandas as pd
 from scores import markdown
 from sklearn.svm import NuSVR
 
-from scphemd._core.blocks import map_blocks, row_blocks
-from scphemd._core.nusvr import NUS, fit_nusvr
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.deconvolution.nusvr import NUS, fit_nusvr
 
 GENES_AND_TYPES = [(200, 10), (978, 10), (2000, 10), (2000, 30)]
 PROFILES = 512

@@ -16,7 +16,7 @@ COHORTS = ("bcrxl", "wnv", "yeast", "tcell", "kidney", "covid")
 def separation(distances: np.ndarray, labels: pd.Series) -> float:
     """ANOSIM's R for categories; for numbers, Spearman's correlation of distances with differences in dense rank."""
     # Here, because the environments of other packages import this file too.
-    from scphemd._core.separation import separation as score
+    from scphemd._core.stats.separation import separation as score
 
     ordered = pd.api.types.is_numeric_dtype(labels) and not pd.api.types.is_bool_dtype(labels)
     return score(distances, pd.factorize(labels, sort=ordered)[0], ordered=ordered)

@@ -13,7 +13,7 @@ from scipy import stats
 from scores import markdown
 
 import scphemd as ph
-from scphemd._core import screen
+from scphemd._core.screen import effects as screen
 
 WELLS, CONDITIONS = 39_710, 12_000
 SUBPOPULATIONS = [f"P-{number}" for number in range(1, 11)]

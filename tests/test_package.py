@@ -6,14 +6,24 @@ import subprocess
 import sys
 import time
 import warnings
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import scphemd as ph
-from scphemd._core.progress import steps
+from scphemd._core.common.progress import steps
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src" / "scphemd"
+LAYERS = {
+    "_core": [],
+    "_utils": [],
+    "_data": ["_utils"],
+    "_results": ["_utils", "_data"],
+    **dict.fromkeys(["io", "pp", "tl", "get", "datasets"], ["_core", "_utils", "_data", "_results"]),
+    "pl": ["_utils", "_data", "_results", "get"],
+}
 PUBLIC = [getattr(getattr(ph, module), name) for module in ph.__all__ for name in getattr(ph, module).__all__]
 
 
@@ -32,24 +42,23 @@ print(sorted({"scanpy", "phate", "ot", "matplotlib.pyplot"} & set(sys.modules)),
     assert run("-c", program) == "[]\n[] []\n"
 
 
-@pytest.mark.parametrize("layer", ["_core", "_storage"])
-def test_lower_layers_import_nothing_from_above(layer):
-    banned = {"scphemd"} | ({"anndata", "mudata", "scanpy", "matplotlib"} if layer == "_core" else set())
-    for path in (ROOT / "src" / "scphemd" / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                assert node.level < 2 and (node.module or "").split(".")[0] not in banned, path
-            elif isinstance(node, ast.Import):
-                assert not banned & {alias.name.split(".")[0] for alias in node.names}, path
+def imports_of(path):
+    """The absolute names of all that a file imports, inside functions too."""
+    package = ".".join(path.parent.relative_to(SOURCE.parent).parts)
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", ["io", "pp", "tl", "get", "datasets", "pl"])
-def test_upper_layers_import_only_from_below(layer):
-    allowed = {"_storage", "get"} if layer == "pl" else {"_storage", "_core"}
-    for path in (ROOT / "src" / "scphemd" / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == 2:
-                assert (node.module or node.names[0].name).split(".")[0] in allowed, path
+@pytest.mark.parametrize("layer", sorted(path.parent.name for path in SOURCE.glob("*/__init__.py")))
+def test_layers_import_only_from_below(layer):
+    for path in (SOURCE / layer).rglob("*.py"):
+        for package, part, *_ in (f"{name}.".split(".") for name in imports_of(path)):
+            assert package != "scphemd" or part in {layer, *LAYERS[layer]}, f"{path} imports {part}"
+            assert layer != "_core" or package not in {"anndata", "mudata", "scanpy", "matplotlib"}, path
 
 
 @pytest.mark.parametrize("function", PUBLIC, ids=lambda function: function.__module__)

@@ -9,13 +9,13 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 
-from scphemd._core import diffusion_map as diffusion
-from scphemd._core.groups import partition_around_medoids
-from scphemd._core.manifold import fit_manifold
-from scphemd._core.nearest import build_index
-from scphemd._core.pca import principal_axes
-from scphemd._core.states import specimen_scaling
-from scphemd._core.subtypes import order_along_tree
+from scphemd._core.cells.manifold import fit_manifold
+from scphemd._core.cells.states import specimen_scaling
+from scphemd._core.cells.subtypes import order_along_tree
+from scphemd._core.common.nearest import build_index
+from scphemd._core.common.pca import principal_axes
+from scphemd._core.maps import diffusion_map as diffusion
+from scphemd._core.maps.groups import partition_around_medoids
 
 seeds = st.integers(0, 2**32 - 1)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import scphemd as ph
-from scphemd._storage.results import FORMAT_VERSION
+from scphemd._results.record import FORMAT_VERSION
 
 
 def results():

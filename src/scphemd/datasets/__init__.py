@@ -2,8 +2,7 @@
 
 from ._branching import branching
 from ._cell_line import cell_line
-from ._cell_line_mixtures import cell_line_mixtures
-from ._melanoma import melanoma
+from ._download import cell_line_mixtures, melanoma
 from ._screen import screen
 
 __all__ = ["branching", "cell_line", "cell_line_mixtures", "melanoma", "screen"]

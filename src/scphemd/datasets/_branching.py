@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._storage.messages import check_count
+from scphemd._utils.messages import check_count
 
 _SUBTYPES = [f"C-{number}" for number in range(1, 15)]
 _N_MAIN_SUBTYPES = 9

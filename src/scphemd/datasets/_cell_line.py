@@ -7,10 +7,10 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.blocks import row_blocks
-from .._core.cell_cycle_genes import G2M_GENES, S_GENES
-from .._storage.matrix import VALUES_PER_BLOCK
-from .._storage.messages import check_count
+from scphemd._core.archetypes.cell_cycle_genes import G2M_GENES, S_GENES
+from scphemd._core.common.blocks import row_blocks
+from scphemd._data.matrix import VALUES_PER_BLOCK
+from scphemd._utils.messages import check_count
 
 # Each label's share of the cells.
 _SUBPOPULATIONS = {"S1": 0.30, "S2": 0.25, "S3": 0.19, "S4": 0.14, "S5": 0.10, "S6": 0.02}

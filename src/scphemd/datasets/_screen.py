@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._storage.messages import check_count, check_nonnegative
+from scphemd._utils.messages import check_count, check_nonnegative
+
 from ._cell_line import subpopulation_profiles
 
 # Each subpopulation's share of the untreated culture.

@@ -1,11 +1,21 @@
 """How close estimated fractions are to known ones."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._storage.truth import compare, scores
+from scphemd._data.columns import text_array
+from scphemd._data.fractions import fraction_table
+from scphemd._data.matrix import dense
+from scphemd._results import companion
+from scphemd._results.companion import is_rna_share
+from scphemd._utils.messages import listed, warn
+
+_SUMMARIES = ("mean", "pooled")
+_ROUNDING = 1e-6  # fractions may have been stored in single precision
 
 
 def accuracy(
@@ -50,3 +60,112 @@ def accuracy(
     {'r': 1.0, 'rmse': 0.1, 'bias': 0.1, 'coverage': nan}
     """
     return scores(compare(specimens, truth, types))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Samples × the truth's types. The bounds are NaN where the stored intervals do not apply."""
+
+    names: pd.Index
+    members: np.ndarray  # estimated labels × types: which were added up into which
+    true: np.ndarray
+    estimated: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def compare(specimens: AnnData, truth: pd.DataFrame | None, types: Mapping[str, str] | pd.Series | None) -> Comparison:
+    """Bring the estimates and the truth to the same samples, types and scale."""
+    shares = companion.shares(specimens, allow_failed=True)
+    known = _stored_truth(specimens) if truth is None else _given_truth(truth, specimens.obs_names)
+    members = _members(specimens.var_names, known.columns, types)
+    fitted = ~np.isnan(shares).any(axis=1)
+    if not fitted.any():
+        raise ValueError("No sample has estimates to score. Check the bulk, and run `ph.tl.deconvolve` again.")
+    if not fitted.all():
+        warn(f"The samples {listed(specimens.obs_names[~fitted])} have no estimates, and are left out of the score.")
+
+    summed = shares[fitted] @ members
+    totals = summed.sum(axis=1, keepdims=True)
+    # A sample given wholly to dropped labels stays at 0: leaving it out would flatter the method.
+    estimated = summed / np.where(totals > 0, totals, 1)
+    bounds = np.full((2, *estimated.shape), np.nan)
+    if "lower" in specimens.layers and "upper" in specimens.layers and members.any(axis=1).all():
+        # After a selection of types, `X` no longer sums to 1, and has been rescaled too.
+        if np.allclose(dense(specimens.X)[fitted], shares[fitted], rtol=0, atol=_ROUNDING):
+            single = members.sum(axis=0) == 1
+            for bound, layer in zip(bounds, ("lower", "upper"), strict=True):
+                bound[:, single] = dense(specimens.layers[layer])[np.ix_(fitted, members.argmax(axis=0)[single])]
+    return Comparison(known.columns, members, known.to_numpy()[fitted], estimated, *bounds)
+
+
+def scores(comparison: Comparison) -> pd.DataFrame:
+    """Tabulate the scores of each type, their mean, and the scores of all entries together."""
+    entries = np.array([comparison.true, comparison.estimated, comparison.lower, comparison.upper])
+    rows = [_score(*entries[..., position]) for position in range(len(comparison.names))]
+    rows += [pd.DataFrame(rows).mean().to_dict(), _score(*entries.reshape(4, -1))]
+    names = list(comparison.names)
+    for summary in _SUMMARIES:
+        if summary in names:
+            label = summary
+            while label in names:
+                label += " (type)"
+            names[names.index(summary)] = label
+    return pd.DataFrame(rows, index=[*names, *_SUMMARIES])
+
+
+def _score(true: np.ndarray, estimated: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> dict[str, float]:
+    if np.ptp(true) < _ROUNDING:
+        r = np.nan
+    else:
+        r = 0.0 if np.ptp(estimated) < _ROUNDING else np.corrcoef(true, estimated)[0, 1]
+    covered = ((lower - _ROUNDING <= true) & (true <= upper + _ROUNDING))[~np.isnan(lower + upper)]
+    return {
+        "r": r,
+        "rmse": np.sqrt(np.mean((estimated - true) ** 2)),
+        "bias": np.mean(estimated - true),
+        "coverage": covered.mean() if len(covered) else np.nan,
+    }
+
+
+def _stored_truth(specimens: AnnData) -> pd.DataFrame:
+    slot = "true_rna_fractions" if is_rna_share(specimens) else "true_fractions"
+    if slot not in specimens.obsm or "true_groups" not in specimens.uns:
+        raise KeyError(
+            f"These specimens lack `.obsm[{slot!r}]` or `.uns['true_groups']`, which come from `ph.pp.mixtures`. "
+            "Pass `truth`, a DataFrame of samples × types."
+        )
+    table = pd.DataFrame(np.asarray(specimens.obsm[slot]), columns=text_array(specimens.uns["true_groups"]))
+    return fraction_table(table, f".obsm[{slot!r}]")
+
+
+def _given_truth(truth: pd.DataFrame, samples: pd.Index) -> pd.DataFrame:
+    if isinstance(truth, pd.DataFrame):
+        truth = truth.rename(index=str, columns=str)
+        if len(missing := samples[~samples.isin(truth.index)]):
+            remedy = "Transpose it" if missing.isin(truth.columns).all() else "Index it by sample, or leave those out"
+            raise KeyError(
+                f"`truth` has no row for the samples {listed(missing)}; its rows are {listed(truth.index)}. {remedy}."
+            )
+        truth = truth[truth.index.isin(samples)]
+    return fraction_table(truth, "truth").loc[samples]
+
+
+def _members(labels: pd.Index, names: pd.Index, types: Mapping[str, str] | pd.Series | None) -> np.ndarray:
+    if not isinstance(types, Mapping | pd.Series | None):
+        raise TypeError(
+            f"`types` must be a dict or a Series from estimated labels to the truth's, not a {type(types).__name__}."
+        )
+    renamed = {} if types is None else {str(label): str(name) for label, name in types.items()}
+    members = names.get_indexer([renamed.get(label, label) for label in labels])[:, None] == np.arange(len(names))
+    if not members.any():
+        raise ValueError(
+            f"None of the estimated labels {listed(labels)} matches the true types {listed(names)}. "
+            "Map the first to the second with `types`."
+        )
+    if len(absent := names[~members.any(axis=0)]):
+        warn(
+            f"No estimated label matches the true types {listed(absent)}, which count as estimates of 0. "
+            "Map labels to them with `types`, or drop them from `truth`."
+        )
+    return members

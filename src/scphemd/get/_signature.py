@@ -3,9 +3,9 @@
 import pandas as pd
 from anndata import AnnData
 
-from .._storage.cells import takes_cells
-from .._storage.messages import check_choice
-from .._storage.signature import STATISTICS, read_signature
+from scphemd._results.handler import takes_cells
+from scphemd._results.signature import STATISTICS, read_signature
+from scphemd._utils.messages import check_choice
 
 
 @takes_cells

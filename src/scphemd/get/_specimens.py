@@ -2,8 +2,8 @@
 
 from anndata import AnnData
 
-from .._storage.cells import takes_cells
-from .._storage.specimen_table import specimen_table
+from scphemd._results.cohort import specimen_table
+from scphemd._results.handler import takes_cells
 
 
 @takes_cells

@@ -1,13 +1,12 @@
 """Reading and writing files."""
 
-from ._read_bulk import read_bulk
-from ._read_fcs import read_fcs
-from ._read_gct import read_gct
-from ._read_lincs import read_lincs
-from ._read_tables import read_tables
-from ._write_fractions import write_fractions
-from ._write_gctx import write_gctx
-from ._write_table import write_table
+from ._cytometry.read_fcs import read_fcs
+from ._cytometry.read_tables import read_tables
+from ._gct.read import read_gct
+from ._gct.write import write_gctx
+from ._lincs.read import read_lincs
+from ._tables.read_bulk import read_bulk
+from ._tables.write import write_fractions, write_table
 
 __all__ = [
     "read_bulk",

@@ -1,4 +1,4 @@
-"""Opening files so that a fault names the file, and a failed write damages nothing."""
+"""Opening files so that a fault names the file, a matrix fits in memory, and a failed write damages nothing."""
 
 import csv
 import gzip
@@ -11,7 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+
+from scphemd._utils.memory import available_bytes
+
 type PathLike = str | os.PathLike[str]
+_BLOCK_VALUES = 2**21
 
 
 def existing(path: PathLike, argument: str) -> Path:
@@ -62,3 +67,20 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def block_rows(width: int) -> int:
+    """Return the number of rows to move at a time."""
+    return max(1, _BLOCK_VALUES // max(width, 1))
+
+
+def allocate(path: Path, shape: tuple[int, int], remedy: str) -> np.ndarray:
+    """Return an empty float32 matrix, or refuse. Linux would grant it, and kill the process as it fills."""
+    needed, available = 4 * shape[0] * shape[1], available_bytes()
+    problem = f"{path}: {shape[0]:,} samples × {shape[1]:,} genes need {needed / 1e9:.3g} GB of memory"
+    if needed > available:
+        raise ValueError(f"{problem}, and {available / 1e9:.3g} GB are available. {remedy}")
+    try:
+        return np.empty(shape, dtype=np.float32)
+    except MemoryError as error:
+        raise ValueError(f"{problem}, which the system refused. {remedy}") from error

@@ -3,12 +3,12 @@
 import pandas as pd
 from anndata import AnnData
 
-from .. import get
-from .._storage import companion
-from .._storage.companion import is_rna_share
-from .._storage.messages import listed
-from .._storage.multimodal import is_mudata
-from .._storage.results import Record
+from scphemd import get
+from scphemd._data.mudata import is_mudata
+from scphemd._results import companion
+from scphemd._results.companion import is_rna_share
+from scphemd._results.record import Record
+from scphemd._utils.messages import listed
 
 GROUP = "phemd_group"
 

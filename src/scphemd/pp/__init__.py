@@ -2,8 +2,7 @@
 
 from ._arcsinh import arcsinh
 from ._harmony import harmony
-from ._mixtures import mixtures
-from ._pseudobulk import pseudobulk
+from ._pseudobulk import mixtures, pseudobulk
 from ._recipe_premnas import recipe_premnas
 
 __all__ = ["arcsinh", "harmony", "mixtures", "pseudobulk", "recipe_premnas"]

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._storage.cells import changes_modality
-from .._storage.matrix import expression
-from .._storage.messages import listed
+from scphemd._data.matrix import expression
+from scphemd._results.handler import changes_modality
+from scphemd._utils.messages import listed
 
 # The values of `var["kind"]` that are not the intensity of a stain.
 _NOT_STAINS = ("time", "event length", "scatter", "instrument", "annotation")

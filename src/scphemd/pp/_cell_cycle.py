@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .._core.cell_cycle_genes import G2M_GENES, OLD_SYMBOLS, S_GENES
-from .._core.expression import score_weights
-from .._storage.genes import best_names, comparable
+from scphemd._core.archetypes.cell_cycle_genes import G2M_GENES, OLD_SYMBOLS, S_GENES
+from scphemd._core.archetypes.expression import score_weights
+from scphemd._data.genes import best_names, comparable
 
 MIN_GENES = 5
 PHASES = ("G1", "S", "G2M")

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from anndata import AnnData
 
-from .._core.draw import seed_from
-from .._core.harmony import harmonize
-from .._core.progress import steps
-from .._storage.batches import batch_labels
-from .._storage.cells import takes_cells
-from .._storage.matrix import dense, embedding
-from .._storage.messages import check_nonnegative
-from .._storage.results import check_free, plain, write_result
+from scphemd._core.common.draw import seed_from
+from scphemd._core.common.harmony import harmonize
+from scphemd._core.common.progress import steps
+from scphemd._data.design import batch_labels
+from scphemd._data.matrix import dense, embedding
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import check_free, plain, write_result
+from scphemd._utils.messages import check_nonnegative
 
 MAX_DIMENSIONS = 500
 

@@ -1,13 +1,19 @@
-"""Bulk profiles made by adding up cells."""
+"""Bulk profiles made by adding up cells: whole groups, or mixtures of known composition."""
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.blocks import map_blocks, row_blocks
-from .._storage.cells import takes_cells
-from .._storage.columns import Labels, constant_columns, first_rows, labels
-from .._storage.matrix import Matrix, dense, expression, raw_counts
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.grouped import group_sums
+from scphemd._core.stats.yields import whole_counts
+from scphemd._data.columns import Labels, constant_columns, first_rows, labels, text_array
+from scphemd._data.fractions import fraction_table
+from scphemd._data.matrix import Matrix, dense, expression, raw_counts
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import plain
+from scphemd._utils.messages import check_count, check_nonnegative, listed
 
 
 @takes_cells
@@ -77,3 +83,118 @@ def add_cells(counts: Matrix, copies: sparse.csr_array) -> tuple[np.ndarray, np.
         sums[profiles] += block_sums
         totals.append(block_totals)
     return sums, np.concatenate(totals)
+
+
+@takes_cells
+def mixtures(
+    adata: AnnData,
+    groupby: str,
+    *,
+    n_mixtures: int = 100,
+    n_cells: int = 500,
+    fractions: pd.DataFrame | None = None,
+    platform_effect: float = 0.0,
+    noise: float = 0.0,
+    layer: str | None = None,
+    rng: int | np.random.Generator = 0,
+) -> AnnData:
+    """Add up cells, drawn with replacement, into mixtures of known composition.
+
+    Gene g of mixture m is its summed count times ``exp(a[g] + e[m, g])``, where a and e are normal with mean 0.
+    A signature made from the same cells flatters a method: for a fair test, mix cells that it has not seen.
+
+    Parameters
+    ----------
+    adata
+        The cells, as an AnnData or a MuData.
+    groupby
+        A column of `obs` in which every cell has a label, such as its type.
+    n_mixtures
+        Number of mixtures, unless `fractions` is given.
+    n_cells
+        Cells in each mixture. Fractions are rounded to whole cells.
+    fractions
+        Mixtures × groups: the shares of cells wanted. Rows are rescaled to 1, and a group with no column is left out.
+        By default they are drawn from the flat Dirichlet distribution.
+    platform_effect
+        Standard deviation of a, the natural log of a factor for each gene that all mixtures share.
+    noise
+        Standard deviation of e, the natural log of a factor for each gene in each mixture.
+    layer
+        The layer that holds counts. By default `"counts"` if there is one, else `X`.
+    rng
+        Seed or generator. A seed draws the same cells whatever `platform_effect` and `noise` are.
+
+    Returns
+    -------
+    Mixtures × genes, ready for :func:`~scphemd.tl.deconvolve` and then :func:`~scphemd.get.accuracy`.
+
+    `obsm["true_fractions"]`, `obsm["true_rna_fractions"]`
+        Mixtures × groups: each group's share of the cells drawn, and of their counts.
+    `uns["true_groups"]`
+        The names of those columns.
+    `obs["n_cells"]`, `uns["scale"]`, `uns["mixtures"]["params"]`
+        The cells in each mixture, `"linear"`, and the arguments.
+
+    Examples
+    --------
+    >>> import pandas as pd, scphemd as ph
+    >>> cells = ph.datasets.cell_line(200, n_genes=300)
+    >>> bulk = ph.pp.mixtures(cells, "clone", fractions=pd.DataFrame({"A": [3, 0], "C": [1, 1]}))
+    >>> bulk.uns["true_groups"].tolist(), bulk.obsm["true_fractions"].tolist()
+    (['A', 'B', 'C'], [[0.75, 0.0, 0.25], [0.0, 0.0, 1.0]])
+    """
+    check_count("n_mixtures", n_mixtures)
+    check_count("n_cells", n_cells)
+    check_nonnegative("platform_effect", platform_effect)
+    check_nonnegative("noise", noise)
+    counts, groups = grouped_counts(adata, groupby, layer)
+    generator = np.random.default_rng(rng)
+    if fractions is None:
+        names = [f"mixture_{number}" for number in range(n_mixtures)]
+        wanted = generator.dirichlet(np.ones(len(groups.names)), n_mixtures)
+    else:
+        names, wanted = _given_fractions(fractions, groups.names, groupby)
+    sizes = whole_counts(wanted, np.full(len(wanted), n_cells))
+    copies = _draw(groups, sizes, generator)
+
+    values, totals = add_cells(counts, copies)
+    rna = group_sums(sparse.csr_array(copies.multiply(totals[:, None])), groups.codes, len(groups.names)).T
+    if (empty := rna.sum(axis=1) == 0).any():
+        raise ValueError(f"{empty.sum():,} mixtures drew only cells with no counts. Remove such cells from `adata`.")
+    values *= generator.lognormal(0, platform_effect, adata.n_vars)
+    if noise:
+        for profile in values:
+            profile *= generator.lognormal(0, noise, adata.n_vars)
+
+    params = {"groupby": groupby, "n_cells": n_cells, "platform_effect": platform_effect, "noise": noise}
+    return AnnData(
+        values,
+        obs=pd.DataFrame({"n_cells": sizes.sum(axis=1)}, index=names),
+        var=adata.var.copy(),
+        obsm={"true_fractions": sizes / n_cells, "true_rna_fractions": rna / rna.sum(axis=1, keepdims=True)},
+        uns={
+            "scale": "linear",
+            "true_groups": text_array(groups.names),
+            "mixtures": {"params": plain({**params, "layer": layer, "rng": rng})},
+        },
+    )
+
+
+def _given_fractions(fractions: pd.DataFrame, groups: np.ndarray, groupby: str) -> tuple[list[str], np.ndarray]:
+    table = fraction_table(fractions, "fractions")
+    if len(unknown := table.columns.difference(groups)):
+        raise KeyError(
+            f"`fractions` has the columns {listed(unknown)}, which no cell has in `obs[{groupby!r}]`. "
+            f"Give it a row for each mixture, and columns among {listed(groups, 20)}."
+        )
+    return list(table.index), table.reindex(columns=groups, fill_value=0).to_numpy()
+
+
+def _draw(groups: Labels, sizes: np.ndarray, rng: np.random.Generator) -> sparse.csr_array:
+    """Return cells × mixtures: how often each cell was drawn."""
+    cells = np.concatenate(
+        [rng.choice(np.flatnonzero(groups.codes == code), size.sum()) for code, size in enumerate(sizes.T)]
+    )
+    owners = np.concatenate([np.repeat(np.arange(len(sizes)), size) for size in sizes.T])
+    return sparse.csr_array((np.ones(len(cells)), (cells, owners)), shape=(len(groups.codes), len(sizes)))

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.blocks import map_blocks, row_blocks
-from .._storage.genes import best_names
-from .._storage.matrix import Matrix, expression
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._data.genes import best_names
+from scphemd._data.matrix import Matrix, expression
 
 type Limit = float | Literal["auto"] | None
 

@@ -8,17 +8,18 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.blocks import map_blocks, row_blocks
-from .._core.draw import seed_from
-from .._core.expression import fit_reduction, log_normalise
-from .._core.harmony import harmonize
-from .._core.progress import logger, steps
-from .._storage.batches import batch_labels
-from .._storage.cells import changes_modality
-from .._storage.columns import text_array
-from .._storage.matrix import Block, dense, raw_counts
-from .._storage.messages import check_count, check_nonnegative, warn
-from .._storage.results import Slot, check_free, is_record, plain, write_result
+from scphemd._core.archetypes.expression import fit_reduction, log_normalise
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.draw import seed_from
+from scphemd._core.common.harmony import harmonize
+from scphemd._core.common.progress import logger, steps
+from scphemd._data.columns import text_array
+from scphemd._data.design import batch_labels
+from scphemd._data.matrix import Block, dense, raw_counts
+from scphemd._results.handler import changes_modality
+from scphemd._results.record import Slot, check_free, is_record, plain, write_result
+from scphemd._utils.messages import check_count, check_nonnegative, warn
+
 from ._cell_cycle import PHASES, call_phases, cycle_genes, phase_contrasts
 from ._quality import Limit, Quality, check_quality, describe, mitochondrial
 

@@ -1,40 +1,37 @@
 """Tools: they compute a result and store it."""
 
-from ._archetypes import archetypes
-from ._assign import assign
-from ._cocktail import cocktail
-from ._compare_methods import compare_methods
-from ._deconvolve import deconvolve
-from ._differential_abundance import differential_abundance
-from ._draw_cells import draw_cells
-from ._embed_cells import embed_cells
-from ._emd import emd
-from ._entropy import entropy
-from ._ground_distance import ground_distance
-from ._histograms import histograms
-from ._intrinsic_dimension import intrinsic_dimension
-from ._landmark_coordinates import landmark_coordinates
-from ._landmarks import landmarks
-from ._map_associations import map_associations
-from ._permanova import permanova
-from ._perturbation_test import perturbation_test
-from ._phemd import phemd
-from ._predict_features import predict_features
-from ._predict_specimens import predict_specimens
-from ._project import project
-from ._pseudotime import pseudotime
-from ._sampling_noise import sampling_noise
-from ._separability import separability
-from ._signature import signature
-from ._specimen_groups import specimen_groups
-from ._specimen_map import specimen_map
-from ._stability import stability
-from ._subpopulations import subpopulations
-from ._subtypes import subtypes
-from ._susceptibility import susceptibility
-from ._transport import transport
-from ._validate_prediction import validate_prediction
-from ._with_yield import with_yield
+from ._compare.compare_methods import compare_methods
+from ._compare.differential_abundance import differential_abundance
+from ._compare.map_associations import map_associations
+from ._compare.permanova import permanova
+from ._compare.perturbation_test import perturbation_test
+from ._compare.sampling_noise import sampling_noise
+from ._compare.transport import transport
+from ._deconvolve.deconvolve import deconvolve
+from ._deconvolve.entropy import entropy
+from ._deconvolve.separability import separability
+from ._deconvolve.signature import signature
+from ._maps.emd import emd
+from ._maps.intrinsic_dimension import intrinsic_dimension
+from ._maps.landmarks import landmark_coordinates, landmarks
+from ._maps.pseudotime import pseudotime
+from ._maps.specimen_groups import specimen_groups
+from ._maps.specimen_map import specimen_map
+from ._maps.with_yield import with_yield
+from ._phemd.embed_cells import draw_cells, embed_cells
+from ._phemd.ground_distance import ground_distance
+from ._phemd.histograms import histograms
+from ._phemd.phemd import phemd
+from ._phemd.project import project
+from ._phemd.subtypes import subtypes
+from ._predict.side_features import predict_features, predict_specimens
+from ._predict.validate_prediction import validate_prediction
+from ._screen.cocktail import cocktail
+from ._screen.susceptibility import susceptibility
+from ._subpopulations.archetypes import archetypes
+from ._subpopulations.assign import assign
+from ._subpopulations.stability import stability
+from ._subpopulations.subpopulations import subpopulations
 
 __all__ = [
     "archetypes",

@@ -1,0 +1,1 @@
+"""Premnas: from counts to archetypes and subpopulations."""

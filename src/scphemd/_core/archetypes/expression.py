@@ -1,0 +1,66 @@
+"""From counts to log expression, gene scores and a few components."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.pca import orient
+
+COUNTS_PER_CELL = 1e4
+MAX_DEVIATIONS = 10
+
+
+def log_normalise(
+    counts: np.ndarray | sparse.csr_array, target: float = COUNTS_PER_CELL
+) -> np.ndarray | sparse.csr_array:
+    """Scale each cell to `target` counts, and take log(1 + x), in float32."""
+    totals = counts.sum(axis=1, dtype=np.float64)
+    factors = (target / np.where(totals > 0, totals, 1)).astype(np.float32)
+    logged = counts.astype(np.float32)
+    if isinstance(logged, np.ndarray):
+        logged *= factors[:, None]
+        return np.log1p(logged, out=logged)
+    logged.data *= np.repeat(factors, np.diff(logged.indptr))
+    np.log1p(logged.data, out=logged.data)
+    return logged
+
+
+def score_weights(gene_means: np.ndarray, genes: np.ndarray, excluded: np.ndarray) -> np.ndarray:
+    """Return the contrast of `genes` with other genes of like expression, none of them `excluded`."""
+    weights = np.zeros(len(gene_means))
+    weights[genes] = 1
+    others = np.flatnonzero(~excluded)
+    for gene in genes:
+        alike = others[np.argsort(np.abs(gene_means[others] - gene_means[gene]), kind="stable")[:30]]
+        weights[alike] -= 1 / len(alike)
+    return weights / len(genes)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Principal axes of some genes, each scaled to unit variance."""
+
+    means: np.ndarray
+    deviations: np.ndarray
+    axes: np.ndarray
+
+    def standardise(self, logged: np.ndarray) -> np.ndarray:
+        """Centre and scale, with a cap so that a gene seen in one cell cannot make a component."""
+        return np.minimum((logged - self.means) / self.deviations, MAX_DEVIATIONS)
+
+
+def fit_reduction(sample: np.ndarray, n_components: int) -> Reduction:
+    """Fit scaled PCA to dense log expression."""
+    from scipy.linalg import eigh
+
+    deviations = sample.std(axis=0, dtype=np.float64).astype(np.float32)
+    scaling = Reduction(sample.mean(axis=0, dtype=np.float64).astype(np.float32), deviations.clip(1e-6), np.empty(0))
+    scaled = scaling.standardise(sample)
+    scaled -= scaled.mean(axis=0)
+    n_genes = sample.shape[1]
+    n_components = min(n_components, n_genes, len(sample) - 1)
+    with threadpool_limits(1):
+        axes = eigh((scaled.T @ scaled).astype(np.float64), subset_by_index=(n_genes - n_components, n_genes - 1))[1]
+    return Reduction(scaling.means, scaling.deviations, orient(axes[:, ::-1]).astype(np.float32))

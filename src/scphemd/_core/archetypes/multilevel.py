@@ -1,0 +1,110 @@
+"""Archetypes at many resolutions, pruned and unified into one set (after Mohammadi et al. 2020)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.blocks import map_blocks, row_blocks
+
+from .archetypal import Level, fit_levels, successive_projections
+from .signal import Signal, distance_to_hull, find_signal
+from .simplex import simplex_weights
+
+MIN_NOVELTY = 2.0  # in standard deviations of the noise
+
+
+@dataclass(frozen=True)
+class Archetypes:
+    """The final archetypes, and those of every level, side by side."""
+
+    vertices: np.ndarray
+    stacked: np.ndarray
+    stacked_levels: np.ndarray
+    kept: np.ndarray
+    signal: Signal
+    fits: list[Level]
+
+
+def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max_iter: int) -> Archetypes:
+    """Fit every level from 2 to `k_max`, or to what the rank allows; `n_archetypes` picks one instead of unifying."""
+    with threadpool_limits(1):
+        signal = find_signal(points)
+        centred = points - signal.mean
+        # With a constant column, k dimensions give the k + 1 starts that a simplex in them has.
+        lifted = np.column_stack([centred, np.full(len(points), centred.std())])
+        starts = successive_projections(lifted, max(k_max, n_archetypes or 0))[0]
+    if len(starts) < max(2, n_archetypes or 0):
+        raise ValueError(
+            f"The cells span {max(len(starts) - 1, 0)} dimensions, too few for {n_archetypes or 2} archetypes. "
+            "Ask for fewer, or use a representation with more components."
+        )
+    counts = np.arange(2, len(starts) + 1)
+    fits = fit_levels(centred, starts, counts.tolist(), max_iter=max_iter)
+    stacked, levels = np.vstack([fit.archetypes for fit in fits]) + signal.mean, np.repeat(counts, counts)
+    weights = stacked_weights(points, stacked, levels).toarray()
+    with threadpool_limits(1):
+        kept = prune(weights, sparse.vstack([fit.builders for fit in fits], format="csr"))
+        unified = unify(points, weights[:, kept], signal)
+        signal = signal.spanned_by(unified)
+    vertices = stacked[levels == n_archetypes] if n_archetypes else unified
+    return Archetypes(vertices, stacked, levels, kept, signal, fits)
+
+
+def cell_weights(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+    """Return each cell as the nearest convex mix of `vertices`."""
+    blocks = row_blocks(len(points), 8192)
+    return np.vstack(list(map_blocks(lambda rows: simplex_weights(points[rows], vertices), blocks, "cells")))
+
+
+def stacked_weights(points: np.ndarray, stacked: np.ndarray, levels: np.ndarray) -> sparse.csr_array:
+    """Return each cell's weights at every level, side by side; `levels` holds each archetype's level."""
+
+    def weigh(rows: slice) -> sparse.csr_array:
+        parts = [simplex_weights(points[rows], stacked[levels == level]) for level in np.unique(levels)]
+        return sparse.csr_array(np.hstack(parts).astype(np.float32))
+
+    return sparse.vstack(list(map_blocks(weigh, row_blocks(len(points), 1024), "cells")), format="csr")
+
+
+def level_shares(points: np.ndarray, stacked: np.ndarray, levels: np.ndarray, kept: np.ndarray) -> sparse.csr_array:
+    """Return each cell as a distribution over the archetypes that pruning kept."""
+    shares = stacked_weights(points, stacked, levels)[:, np.flatnonzero(kept)]
+    shares.data /= np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
+    return shares
+
+
+def prune(weights: np.ndarray, builders: sparse.csr_array) -> np.ndarray:
+    """Return which archetypes to keep: those that are specific, reliable and more than one odd cell."""
+    centred = weights - weights.mean(axis=0)
+    centred /= np.linalg.norm(centred, axis=0).clip(1e-12)
+    similarity = (centred.T @ centred).clip(0).astype(np.float64)
+    np.fill_diagonal(similarity, 0)
+    linked = (similarity > 0).astype(float)
+    triangles = (similarity * (linked @ linked)).sum(axis=1)
+    transitivity = triangles / (similarity.sum(axis=1) * (linked.sum(axis=1) - 1)).clip(1e-12)
+    specific = transitivity >= transitivity.mean() - 3 * transitivity.std()
+    built = builders > 1e-6
+    reliable = built.multiply(weights.T).max(axis=1).toarray() >= weights.max(axis=0) - 1e-3
+    # In clean data a true archetype may fail both tests by chance, but unlike an outlier it has many cells close by.
+    populous = (weights > 0.8).sum(axis=0) >= 5
+    return specific & (populous | (reliable & (built.sum(axis=1) >= 2)))
+
+
+def unify(points: np.ndarray, weights: np.ndarray, signal: Signal) -> np.ndarray:
+    """Choose archetypes until every other is, within noise, a mix of those chosen.
+
+    An archetype stands here for the weighted mean of its cells, in the directions that carry signal. The extreme
+    cells that build it differ from each other by noise, which would pass for a new state.
+    """
+    candidates = weights.T @ signal.project(points) / weights.sum(axis=0).clip(1e-12)[:, None]
+    limit = MIN_NOVELTY * signal.noise
+    chosen = [int((candidates**2).sum(axis=1).argmax())]
+    while (gaps := distance_to_hull(candidates, candidates[chosen])).max() > limit:
+        chosen.append(int(gaps.argmax()))
+    for pick in chosen[::-1]:
+        others = [other for other in chosen if other != pick]
+        if others and distance_to_hull(candidates[[pick]], candidates[others])[0] <= limit:
+            chosen = others
+    return candidates[chosen] @ signal.axes.T + signal.mean

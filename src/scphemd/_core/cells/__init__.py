@@ -1,0 +1,1 @@
+"""PhEMD: the manifold of cells, and its subtypes and states."""

@@ -1,0 +1,1 @@
+"""What every subject uses: blocks of work, groups, principal axes, neighbours and batches."""

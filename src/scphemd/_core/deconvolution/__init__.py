@@ -1,0 +1,1 @@
+"""Premnas: signatures, and the composition of bulk profiles."""

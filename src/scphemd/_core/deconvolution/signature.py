@@ -1,0 +1,101 @@
+"""What each group of cells expresses, how sure that is, and how much RNA its cells hold."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from scphemd._core.common.grouped import group_sums
+
+PER_MILLION = 1e6
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Sums over the cells of each donor and group; all but `n_cells` and `rna` are per gene too."""
+
+    n_cells: np.ndarray  # donors × groups
+    rna: np.ndarray  # donors × groups
+    values: np.ndarray  # donors × groups × genes
+    squares: np.ndarray  # groups × genes
+    logs: np.ndarray  # groups × genes
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def per_million(linear: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
+    """Scale each cell to a million, and return the totals too."""
+    scaled = linear.astype(np.float64)
+    totals = scaled.sum(axis=1)
+    scaled.data *= np.repeat(PER_MILLION / np.where(totals > 0, totals, 1), np.diff(scaled.indptr))
+    return scaled, totals
+
+
+def block_sums(linear: sparse.csr_array, groups: np.ndarray, donors: np.ndarray, shape: tuple[int, int]) -> Sums:
+    """Add up a block of cells; `shape` is donors × groups. Cells with no counts do not count."""
+    scaled, totals = per_million(linear)
+    pairs, n_pairs = donors * shape[1] + groups, shape[0] * shape[1]
+    return Sums(
+        np.bincount(pairs, totals > 0, n_pairs).reshape(shape),
+        np.bincount(pairs, totals, n_pairs).reshape(shape),
+        group_sums(scaled, pairs, n_pairs).reshape(*shape, -1),
+        group_sums(scaled.power(2), groups, shape[1]),
+        group_sums(scaled.log1p(), groups, shape[1]) / np.log(2),
+    )
+
+
+def summarise(sums: Sums) -> dict[str, np.ndarray]:
+    """Return, as genes × groups, the `mean`, the `variance` between cells, the mean `log` and the `error`.
+
+    The error is the variance of the mean as a guess at another donor's.
+    """
+    n_cells = sums.n_cells.sum(axis=0)[:, None]
+    mean = sums.values.sum(axis=0) / n_cells
+    variance = (sums.squares - n_cells * mean**2).clip(0) / (n_cells - 1).clip(1)
+    variance = np.where(n_cells > 1, variance, mean**2)  # one cell says nothing of its spread
+    # The method of moments for one-way random effects.
+    sizes = sums.n_cells[..., None]
+    between = (sizes * (sums.values / sizes.clip(1) - mean) ** 2).sum(axis=0)
+    excess = (between - ((sizes > 0).sum(axis=0) - 1) * variance).clip(0)
+    donor_variance = excess / (n_cells - (sizes**2).sum(axis=0) / n_cells).clip(1)
+    error = variance / n_cells + donor_variance
+    return {"mean": mean.T, "variance": variance.T, "log": (sums.logs / n_cells).T, "error": error.T}
+
+
+def rna_content(sums: Sums) -> np.ndarray:
+    """Return the mean counts of a cell of each group, as if all donors had been sequenced equally deeply."""
+    content = sums.rna.sum(axis=0) / sums.n_cells.sum(axis=0)
+    for _ in range(100):
+        depth = sums.rna.sum(axis=1) / (sums.n_cells @ content).clip(1e-300)
+        content = sums.rna.sum(axis=0) / (depth @ sums.n_cells)
+    return content
+
+
+def wilcoxon_scores(values: sparse.csr_array, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """Return the rank-sum z-score of each group against the rest, genes × groups, corrected for ties."""
+    by_gene = sparse.csc_array(values)
+    by_gene.eliminate_zeros()
+    return _rank_scores(by_gene.data, groups[by_gene.indices], by_gene.indptr, np.bincount(groups, minlength=n_groups))
+
+
+@numba.njit(nogil=True, cache=True)
+def _rank_scores(values: np.ndarray, groups: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    n_cells = float(sizes.sum())
+    scores = np.zeros((len(starts) - 1, len(sizes)))
+    for gene in range(len(scores)):
+        order = starts[gene] + np.argsort(values[starts[gene] : starts[gene + 1]])
+        n_zeros = n_cells - len(order)
+        rank_sums, ties, first = sizes * (n_zeros + 1) / 2, n_zeros**3 - n_zeros, 0
+        while first < len(order):
+            last = first + 1
+            while last < len(order) and values[order[last]] == values[order[first]]:
+                last += 1
+            for position in order[first:last]:
+                rank_sums[groups[position]] += (n_zeros + first + last) / 2  # beyond the rank that a zero has
+            ties += float(last - first) ** 3 - (last - first)
+            first = last
+        variance = sizes * (n_cells - sizes) / 12 * (n_cells + 1 - ties / (n_cells * (n_cells - 1)))
+        scores[gene] = (rank_sums - sizes * (n_cells + 1) / 2) / np.sqrt(np.maximum(variance, 1e-9))
+    return scores

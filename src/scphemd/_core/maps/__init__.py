@@ -1,0 +1,1 @@
+"""PhEMD: the geometry of a matrix of distances between specimens."""

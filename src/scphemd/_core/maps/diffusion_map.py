@@ -1,0 +1,96 @@
+"""A diffusion map of a distance matrix, with a bandwidth for each point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.blocks import row_blocks
+from scphemd._core.common.pca import orient
+
+DENSE_SOLVER_LIMIT = 1000
+
+
+@dataclass(frozen=True)
+class DiffusionMap:
+    """The coordinates, and what is needed to extend them to new points."""
+
+    coordinates: np.ndarray
+    eigenvalues: np.ndarray
+    bandwidths: np.ndarray
+    densities: np.ndarray
+
+
+def local_bandwidths(distances: np.ndarray, n_neighbors: int) -> np.ndarray:
+    """Return each row's distance to its `n_neighbors`-th neighbour, not counting itself or its copies."""
+    positive = np.where(distances > 0, distances, np.inf)
+    rank = min(n_neighbors, distances.shape[1]) - 1
+    positive.partition(rank, axis=1)
+    bandwidths = np.minimum(positive[:, rank], distances.max(axis=1))
+    return np.where(bandwidths > 0, bandwidths, 1.0)
+
+
+def choose_n_neighbors(distances: np.ndarray) -> int:
+    """Start from the root of half the points, and grow until the neighbourhoods join all points.
+
+    Tight sets of replicates would otherwise be islands, whose places on the map say nothing about their distances.
+    """
+    from scipy.sparse import csr_array, vstack
+    from scipy.sparse.csgraph import connected_components
+
+    n_neighbors = max(3, round(np.sqrt(len(distances) / 2)))
+    blocks = [distances[rows] for rows in row_blocks(len(distances), 512)]
+    while True:
+        graph = vstack([csr_array(block <= local_bandwidths(block, n_neighbors)[:, None]) for block in blocks])
+        if connected_components(graph, directed=False, return_labels=False) == 1:
+            return n_neighbors
+        n_neighbors += max(1, n_neighbors // 4)
+
+
+def local_kernel(distances: np.ndarray, row_bandwidths: np.ndarray, column_bandwidths: np.ndarray) -> np.ndarray:
+    """Return the affinities of Haghverdi et al. (2016)."""
+    squares = row_bandwidths[:, None] ** 2 + column_bandwidths**2
+    return np.sqrt(2 * np.outer(row_bandwidths, column_bandwidths) / squares) * np.exp(-(distances**2) / squares)
+
+
+def diffusion_map(distances: np.ndarray, n_components: int, n_neighbors: int) -> DiffusionMap:
+    """Return right eigenvectors of the density-normalised walk, times their eigenvalues, without the constant one."""
+    from scipy.linalg import eigh
+    from scipy.sparse.linalg import eigsh
+
+    n_points = len(distances)
+    n_components = min(n_components, n_points - 1)
+    blocks = row_blocks(n_points, 512)
+    bandwidths = np.concatenate([local_bandwidths(distances[rows], n_neighbors) for rows in blocks])
+    kernel = np.empty((n_points, n_points))
+    for rows in blocks:
+        kernel[rows] = local_kernel(distances[rows], bandwidths[rows], bandwidths)
+    densities = kernel.sum(axis=1)
+    with threadpool_limits(1):
+        degrees = kernel @ (1 / densities) / densities
+        weights = 1 / (densities * np.sqrt(degrees))
+        constant = np.sqrt(degrees / degrees.sum())
+        # Far-apart groups repeat the eigenvalue 1, so the constant vector is removed by name rather than by rank.
+        for rows in blocks:
+            kernel[rows] = kernel[rows] * np.outer(weights[rows], weights) - np.outer(constant[rows], constant)
+        if n_points <= max(DENSE_SOLVER_LIMIT, 4 * n_components):
+            values, vectors = eigh(kernel, driver="evd")
+        else:
+            values, vectors = eigsh(kernel, n_components, which="LA", v0=np.cos(np.arange(n_points)))
+    leading = np.argsort(-values, kind="stable")[:n_components]
+    eigenvalues = np.where(values[leading] > 1e-10, values[leading], 0.0)
+    coordinates = orient(vectors[:, leading] / constant[:, None]) * eigenvalues
+    return DiffusionMap(coordinates, eigenvalues, bandwidths, densities)
+
+
+def extend(fitted: DiffusionMap, distances: np.ndarray, n_neighbors: int) -> np.ndarray:
+    """Place new points, given as rows of distances to the fitted ones, by Nyström's extension.
+
+    It takes one step of the same walk, so a fitted point comes back to its own place.
+    """
+    # The nearest point is not counted, as a fitted point does not count itself. Else its twin would land elsewhere.
+    nearest = distances.min(axis=1)
+    bandwidths = nearest + local_bandwidths(distances - nearest[:, None], n_neighbors)
+    steps = local_kernel(distances, bandwidths, fitted.bandwidths) / fitted.densities
+    vectors = fitted.coordinates / np.where(fitted.eigenvalues > 0, fitted.eigenvalues, np.inf)
+    return steps @ vectors / steps.sum(axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""Predicting specimens from side features, and the reverse."""

@@ -1,0 +1,57 @@
+"""Side features: their distances and ranks, and filling them in by diffusion (van Dijk et al. 2018)."""
+
+import numpy as np
+
+# Distances that differ by rounding alone, as between evenly spaced doses, must get the same rank.
+_DIGITS = 10
+
+
+def standardize(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Return z-scores by the columns of `reference`, without the columns that are constant there."""
+    varies = np.ptp(reference, axis=0) > 1e-12 * np.abs(reference).max(axis=0)
+    return (values[:, varies] - reference[:, varies].mean(axis=0)) / reference[:, varies].std(axis=0)
+
+
+def unit_length(values: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1; a zero row stays zero."""
+    lengths = np.linalg.norm(values, axis=1, keepdims=True)
+    return values / np.where(lengths > 0, lengths, 1)
+
+
+def feature_distances(values: np.ndarray, reference: np.ndarray, metric: str) -> np.ndarray:
+    """Return 1 - cosine, or the root mean square difference in z-scores, from each row to each reference row."""
+    if metric == "cosine":
+        return np.maximum(1 - unit_length(values) @ unit_length(reference).T, 0).round(_DIGITS)
+    rows, columns = standardize(values, reference), standardize(reference, reference)
+    squares = (rows**2).sum(axis=1)[:, None] + (columns**2).sum(axis=1) - 2 * rows @ columns.T
+    return np.sqrt((np.maximum(squares, 0) / max(rows.shape[1], 1)).round(_DIGITS))
+
+
+def pairs(distances: np.ndarray) -> np.ndarray:
+    """Return the entries above the diagonal."""
+    return distances[~np.tri(len(distances), dtype=bool)]
+
+
+def pair_ranks(distances: np.ndarray, among_reference: np.ndarray) -> np.ndarray:
+    """Return each distance's rank among the reference's pairs, from 0, interpolated, with ties at their mean."""
+    values, counts = np.unique(pairs(among_reference), return_counts=True)
+    return np.interp(distances, values, np.cumsum(counts) - (counts + 1) / 2)
+
+
+def neighbor_weights(distances: np.ndarray, k: int) -> np.ndarray:
+    """Spread each row's weight evenly over its `k` nearest columns, and those tied with the last of them."""
+    rank = min(k, distances.shape[1]) - 1
+    near = distances <= np.partition(distances, rank, axis=1)[:, [rank]] * (1 + 1e-9)
+    return near / near.sum(axis=1, keepdims=True)
+
+
+def diffusion_weights(to_known: np.ndarray, among_known: np.ndarray, k: int, t: int) -> np.ndarray:
+    """Return where a walk of `t` steps from each unknown point ends, as weights on the known points.
+
+    The walk visits known points only, so no weight is lost however few they are. Each is its own first neighbour.
+    """
+    weights = neighbor_weights(to_known, k)
+    for _ in range(t - 1):
+        reached = weights.any(axis=0)
+        weights = weights[:, reached] @ neighbor_weights(among_known[reached], k)
+    return weights

@@ -1,0 +1,1 @@
+"""Premnas: the effects of drugs, and cocktails of them."""

@@ -1,0 +1,1 @@
+"""Tests and intervals, with specimens as the unit."""

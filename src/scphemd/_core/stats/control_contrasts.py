@@ -1,0 +1,76 @@
+"""Test many small groups against shared controls, at equal yield."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scphemd._core.transport.emd import cross_emd, pairwise_emd
+
+from .permanova import Outcome, TermTest, gower
+from .yields import Cells
+
+_QUIET = 0.1  # contrasts with a larger p-value lend their permutations to the others
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The rows of a perturbation and of its controls, and the test of the two in that order."""
+
+    treated: np.ndarray
+    controls: np.ndarray
+    test: TermTest
+
+
+def common_depth(treated: np.ndarray, controls: np.ndarray) -> int:
+    """Return a yield that all reach, from a ladder with four steps to a halving, so that contrasts can share draws."""
+    steps = max(0, np.ceil(4 * np.log2(controls.min() / treated.min()) - 1e-9))
+    return max(1, int(controls.min() * 2 ** (-steps / 4)))
+
+
+def stored_outcomes(contrasts: Sequence[Contrast], distances: np.ndarray) -> Iterator[Outcome]:
+    """Test each contrast on the distances given."""
+    for contrast in contrasts:
+        rows = np.concatenate([contrast.treated, contrast.controls])
+        yield contrast.test.location(gower(distances[np.ix_(rows, rows)]))
+
+
+def rarefied_outcomes(
+    contrasts: Sequence[Contrast], depths: np.ndarray, cells: Cells, rng: np.random.Generator
+) -> list[Outcome]:
+    """Test each contrast on one draw of cells at its own depth."""
+    sharing: dict[tuple[int, bytes], list[int]] = {}
+    for position, (contrast, depth) in enumerate(zip(contrasts, depths, strict=True)):
+        sharing.setdefault((depth, contrast.controls.tobytes()), []).append(position)
+    outcomes = {}
+    for (depth, _), positions in sharing.items():
+        controls = cells.draw(contrasts[positions[0]].controls, depth, rng)
+        among_controls = pairwise_emd(controls, cells.ground)
+        for position in positions:
+            treated = cells.draw(contrasts[position].treated, depth, rng)
+            to_all = cross_emd(treated, np.vstack([treated, controls]), cells.ground)
+            distances = np.vstack([to_all, np.hstack([to_all[:, len(treated) :].T, among_controls])])
+            outcomes[position] = contrasts[position].test.location(gower(distances))
+    return [outcomes[position] for position in range(len(contrasts))]
+
+
+def pooled_pvalues(contrasts: Sequence[Contrast], outcomes: Sequence[Outcome], depths: np.ndarray) -> np.ndarray:
+    """Resolve p-values that are as low as their design allows, by the permutations of similar, quiet contrasts.
+
+    Without an effect, the rank of the observed statistic is independent of the set of permuted ones, so choosing
+    contrasts by their p-value does not bias the pool. All other p-values are left as they are.
+    """
+    pvalues = np.array([outcome.pvalue for outcome in outcomes])
+    sizes = np.array([len(contrast.treated) for contrast in contrasts])
+    df = np.array([contrast.test.df_residual for contrast in contrasts])
+    quiet = (pvalues > _QUIET) & np.array([outcome.r2 != 0 for outcome in outcomes])
+    for position, (contrast, outcome) in enumerate(zip(contrasts, outcomes, strict=True)):
+        if outcome.pvalue > min(contrast.test.min_pvalue, _QUIET):
+            continue
+        # Fewer cells spread the noise over more directions, which narrows pseudo-F: such a pool would flatter.
+        similar = (sizes == sizes[position]) & (4 * np.abs(df - df[position]) <= df[position])
+        peers = np.flatnonzero(quiet & similar & (2 * depths >= depths[position]))
+        if len(peers):
+            pool = np.concatenate([outcomes[peer].statistics for peer in peers.tolist()])
+            pvalues[position] = min(outcome.pvalue, (1 + (pool >= outcome.statistics[0]).sum()) / (1 + len(pool)))
+    return pvalues

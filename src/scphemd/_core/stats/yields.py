@@ -1,0 +1,67 @@
+"""Unequal numbers of cells: rarefy specimens to a common one, or group those that sampling scatters alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MAX_RATIO = 1.5  # of the variances within a stratum
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The cells seen in each bin. A `missing` share was not sampled: it is fixed, and is the last bin of `ground`."""
+
+    counts: np.ndarray
+    ground: np.ndarray
+    missing: np.ndarray | None = None
+
+    @property
+    def totals(self) -> np.ndarray:
+        """Each specimen's number of cells."""
+        return self.counts.sum(axis=1)
+
+    def histograms(self, counts: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """Turn cells drawn from the specimens in `rows` into shares of the bins of `ground`."""
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        if self.missing is None:
+            return shares
+        missing = self.missing[rows, None]
+        return np.hstack([shares * (1 - missing), missing])
+
+    def draw(self, rows: np.ndarray | slice, depths: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
+        """Return the histograms of these specimens, rarefied."""
+        return self.histograms(rarefied(self.counts[rows], depths, rng), rows)
+
+
+def whole_counts(shares: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
+    """Turn shares into counts with the given totals, rounding up the largest remainders."""
+    totals = np.rint(n_cells).astype(np.int64)[:, None]
+    exact = shares * totals
+    counts = np.floor(exact).astype(np.int64)
+    ranks = np.argsort(np.argsort(counts - exact, axis=1, kind="stable"), axis=1)
+    return counts + (ranks < totals - counts.sum(axis=1, keepdims=True))
+
+
+def rarefied(counts: np.ndarray, depths: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
+    """Draw `depths` of each row's cells without replacement, which is as if only so many had been measured."""
+    depths = np.broadcast_to(depths, len(counts))
+    return np.array([rng.multivariate_hypergeometric(row, depth) for row, depth in zip(counts, depths, strict=True)])
+
+
+def median_pvalue(pvalues: np.ndarray | list[float]) -> float:
+    """Combine the p-values of several draws: the level at which more than half of them reject."""
+    return float(np.sort(pvalues)[len(pvalues) // 2])
+
+
+def yield_strata(shares: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
+    """Return a stratum for each specimen. Yields need not match where neighbours differ by far more than sampling."""
+    from scipy.spatial import KDTree
+
+    sampling = (shares * (1 - shares)).sum(axis=1).mean() / n_cells
+    # Neighbours rather than the whole cohort, since a map's later axes show noise however large its first is.
+    gaps = KDTree(shares).query(shares, k=2)[0][:, 1]
+    variances = sampling + max(np.median(gaps**2 / 2 - sampling), 0)
+    starts = [variances.min()]
+    while (beyond := variances > MAX_RATIO * starts[-1]).any():
+        starts.append(variances[beyond].min())
+    return np.searchsorted(starts, variances, side="right") - 1

@@ -1,0 +1,1 @@
+"""PhEMD: earth mover's distances, and the flows behind them."""

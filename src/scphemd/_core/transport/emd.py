@@ -1,0 +1,105 @@
+"""Exact earth mover's distances between many histograms over the same bins."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from scphemd._core.common.blocks import distribute, row_blocks
+
+from .network_simplex import Ground, new_workspace, prepare_ground, solve_tile
+
+MAX_PIVOTS_PER_BIN = 1000  # hard problems take about ten
+TOLERATED_ERROR = 1e-6  # for a worst-case relative bound; real errors are far smaller
+
+
+def pairwise_emd(histograms: np.ndarray, ground_distance: np.ndarray) -> np.ndarray:
+    """Return the symmetric matrix of earth mover's distances between the rows of `histograms`.
+
+    Rows are non-negative masses with a positive sum, and are scaled to sum to one. `ground_distance` is finite,
+    non-negative and symmetric with a zero diagonal; it need not obey the triangle inequality. Rounding errors are
+    relative to its largest entry: at most about 1e-13 of it with 128 bins, and 1e-11 with 1,000. A warning says
+    when that entry is so large that they could matter.
+    """
+    masses = _unit_rows(histograms)
+    ground = prepare_ground(ground_distance)
+    blocks = row_blocks(len(masses), _tile_side(masses.shape[1]))
+    tiles = [(rows, columns) for k, rows in enumerate(blocks) for columns in blocks[k:]]
+
+    distances = np.zeros((len(masses), len(masses)))
+    for values, (rows, columns) in zip(_solve_tiles(masses, masses, tiles, ground), tiles, strict=True):
+        distances[rows, columns] = values
+        distances[columns, rows] += values.T
+    return distances
+
+
+def cross_emd(histograms_a: np.ndarray, histograms_b: np.ndarray, ground_distance: np.ndarray) -> np.ndarray:
+    """Return the earth mover's distance from each row of `histograms_a` to each row of `histograms_b`.
+
+    The input is as for `pairwise_emd`.
+    """
+    masses_a, masses_b = _unit_rows(histograms_a), _unit_rows(histograms_b)
+    ground = prepare_ground(ground_distance)
+    side = _tile_side(masses_a.shape[1])
+    tiles = [(rows, columns) for rows in row_blocks(len(masses_a), side) for columns in row_blocks(len(masses_b), side)]
+
+    distances = np.zeros((len(masses_a), len(masses_b)))
+    for values, tile in zip(_solve_tiles(masses_a, masses_b, tiles, ground), tiles, strict=True):
+        distances[tile] = values
+    return distances
+
+
+def _solve_tiles(
+    left: np.ndarray, right: np.ndarray, tiles: list[tuple[slice, slice]], ground: Ground
+) -> Iterator[np.ndarray]:
+    """Yield each tile. If both sides are one array, a tile on the diagonal holds only the pairs above it."""
+
+    def cut(tile: tuple[slice, slice]) -> tuple:
+        return left[tile[0]], right[tile[1]], left is right and tile[0] == tile[1]
+
+    for distances, shortest_move in distribute(partial(_solve, ground), cut, tiles, "EMD"):
+        _warn_if_imprecise(ground, shortest_move)
+        yield distances
+
+
+def _unit_rows(histograms: np.ndarray) -> np.ndarray:
+    masses = np.ascontiguousarray(histograms, dtype=np.float64)
+    return masses / masses.sum(axis=1, keepdims=True)
+
+
+def _tile_side(n_bins: int) -> int:
+    """Size tiles to take some tens of milliseconds: long enough to hide Python, short enough to share out evenly."""
+    return int(np.clip(3072 // max(n_bins, 1), 2, 128))
+
+
+def emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_diagonal: bool) -> np.ndarray:
+    """Return the distances between two sets of histograms that sum to 1, on one thread."""
+    distances, shortest_move = _solve(ground, rows, columns, above_diagonal)
+    _warn_if_imprecise(ground, shortest_move)
+    return distances
+
+
+def _solve(ground: Ground, rows: np.ndarray, columns: np.ndarray, above_diagonal: bool) -> tuple[np.ndarray, float]:
+    n_bins = len(ground.distance)
+    # The kernel does not check bounds.
+    if not rows.shape[1] == columns.shape[1] == n_bins:
+        raise ValueError(
+            f"Histograms with {rows.shape[1]} and {columns.shape[1]} bins do not fit a ground distance with {n_bins}."
+        )
+    max_pivots = MAX_PIVOTS_PER_BIN * n_bins
+    distances = np.zeros((len(rows), len(columns)))
+    shortest_move = solve_tile(rows, columns, above_diagonal, ground, new_workspace(n_bins), max_pivots, distances)
+    if np.isnan(distances).any():
+        raise RuntimeError(f"The earth mover's distance did not reach its optimum within {max_pivots} pivots.")
+    return distances, shortest_move
+
+
+def _warn_if_imprecise(ground: Ground, shortest_move: float) -> None:
+    if ground.resolution > TOLERATED_ERROR * shortest_move:
+        warnings.warn(
+            f"Some earth mover's distances may be too high: the largest ground distance, {ground.distance.max():.3g}, "
+            "is so far above those over which mass moves that they lose precision. Lower the largest ground distances.",
+            RuntimeWarning,
+            stacklevel=1,
+        )

@@ -1,0 +1,1 @@
+"""Reading the user's objects: matrices, columns, genes and study designs."""

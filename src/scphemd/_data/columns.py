@@ -1,0 +1,136 @@
+"""Reading columns of `obs` and `var`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from natsort import natsorted
+
+from scphemd._results.record import partition_fingerprint
+from scphemd._utils.messages import listed
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A grouping: each row's code, and the name of each code."""
+
+    codes: np.ndarray
+    names: np.ndarray
+
+    def categorical(self) -> pd.Categorical:
+        """Return the grouping as a column."""
+        return pd.Categorical.from_codes(self.codes, self.names)
+
+
+def text_array(names: object) -> np.ndarray:
+    """Return labels in the one form that both h5ad and zarr keep."""
+    return np.array([str(name) for name in np.asarray(names, dtype=object)], dtype=object)
+
+
+def column(adata: AnnData, name: str, argument: str) -> pd.Series:
+    """Fetch the column of `obs` that `argument` names."""
+    if not isinstance(name, str) or name not in adata.obs.columns:
+        raise KeyError(
+            f"`{argument}={name!r}` is not a column of `.obs`. Choose from: {listed(adata.obs.columns, 20)}."
+        )
+    return adata.obs[name]
+
+
+def as_categorical(values: pd.Series) -> pd.Categorical:
+    """Keep a categorical's order, and sort other labels naturally, as scanpy does."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return pd.Categorical(values)
+    return pd.Categorical(values, categories=natsorted(values.dropna().unique()))
+
+
+def labels(adata: AnnData, name: str, argument: str, *, where: np.ndarray | None = None) -> Labels:
+    """Read a column in which every cell must have a label; those outside `where` need none, and get code -1."""
+    where = np.ones(adata.n_obs, bool) if where is None else where
+    values = as_categorical(column(adata, name, argument))[where]
+    names = text_array(values.categories)
+    blank = np.array([not name.strip() for name in names] + [True])  # code -1 is a missing value
+    if n_missing := blank[values.codes].sum():
+        raise ValueError(
+            f"{n_missing:,} of {len(values):,} cells have no label in `obs[{name!r}]` (`{argument}`). "
+            "Label those cells or remove them."
+        )
+    used = np.bincount(values.codes, minlength=len(names)) > 0
+    if (repeated := pd.Index(names[used]).duplicated()).any():
+        raise ValueError(
+            f"`obs[{name!r}]` holds {listed(names[used][repeated])} both as text and as a number. "
+            "Convert the column with `.astype(str)` if they are the same."
+        )
+    codes = np.full(len(where), -1, np.int32)
+    codes[where] = (np.cumsum(used, dtype=np.int32) - 1)[values.codes]
+    return Labels(codes, names[used])
+
+
+def mask(table: pd.DataFrame, selection: str | np.ndarray, argument: str) -> np.ndarray:
+    """Read a selection of the rows of `obs` or `var`: a boolean column's name, or a boolean array."""
+    if isinstance(selection, str):
+        if selection not in table.columns:
+            raise KeyError(f"`{argument}={selection!r}` is not a column. Choose from: {listed(table.columns, 20)}.")
+        selection = table[selection]
+    elif isinstance(selection, pd.Series) and not selection.index.equals(table.index):
+        raise ValueError(f"`{argument}` is a Series in another order than the data. Reindex it, or name a column.")
+    values = np.asarray(selection)
+    if values.dtype != bool or values.shape != (len(table),):
+        raise ValueError(f"`{argument}` must be {len(table):,} True or False values, or the name of such a column.")
+    if not values.any():
+        raise ValueError(f"`{argument}` selects nothing. Set at least one value to True.")
+    return values
+
+
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """Return where each code from 0 upwards first occurs."""
+    first = pd.Series(codes).drop_duplicates().sort_values()
+    return first.index[first >= 0].to_numpy(copy=True)
+
+
+def constant_columns(adata: AnnData, codes: np.ndarray) -> list[str]:
+    """Name the columns of `obs` that have one value within each group; code -1 is ignored."""
+    rows = np.flatnonzero(codes >= 0)
+    first = first_rows(codes)[codes[rows]]
+
+    def is_constant(values: pd.Series, step: int) -> bool:
+        here, there = values.iloc[rows[::step]], values.iloc[first[::step]]
+        try:
+            return here.reset_index(drop=True).equals(there.reset_index(drop=True))
+        except (TypeError, ValueError):  # lists or arrays as values
+            return False
+
+    # A thousand rows rule out most columns at little cost.
+    coarse = max(1, len(rows) // 1000)
+    return [name for name in adata.obs.columns if all(is_constant(adata.obs[name], step) for step in (coarse, 1))]
+
+
+def label_colors(adata: AnnData, name: str, names: np.ndarray) -> np.ndarray | None:
+    """Return the colours that scanpy has stored for the labels `names` of a column, if it has."""
+    from matplotlib.colors import to_hex
+
+    categories = pd.Index(text_array(as_categorical(adata.obs[name]).categories))
+    colors = adata.uns.get(f"{name}_colors", ())
+    if len(colors) < len(categories):
+        return None
+    return text_array([to_hex(colors[position]) for position in categories.get_indexer(names)])
+
+
+def ordered_labels(adata: AnnData, name: str, partition: str, rows: np.ndarray, made_by: str) -> tuple[Labels, Labels]:
+    """Read a column in the stored order but under its present names; the second result holds the other labels."""
+    current = labels(adata, name, "key") if name in adata.obs.columns else None
+    if current is None or partition_fingerprint(current.codes) != partition:
+        raise ValueError(
+            f"The result is stale: `obs[{name!r}]` was removed, or cells changed label, after it was computed. "
+            f"Restore the column and keep your edits in another, or run `{made_by}` again."
+        )
+    order = current.codes[rows]
+    position = np.full(len(current.names), -1, np.int32)
+    position[order] = np.arange(len(order))
+    others = np.flatnonzero(position < 0)
+    other_position = np.full(len(current.names), -1, np.int32)
+    other_position[others] = np.arange(len(others))
+    return (
+        Labels(position[current.codes], current.names[order]),
+        Labels(other_position[current.codes], current.names[others]),
+    )

@@ -1,0 +1,190 @@
+"""Reading rows of `X`, a layer or an embedding, a block at a time, from memory or disk."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from scphemd._utils.messages import listed
+
+from .columns import text_array
+
+type Block = np.ndarray | sparse.csr_array
+
+VALUES_PER_BLOCK = 2**22
+MAX_LOG_VALUE = 21  # log2 of two million
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A matrix that stays where it is until rows are asked for."""
+
+    data: Any
+    source: str  # how a user would write it, for messages
+    features: np.ndarray
+    columns: np.ndarray | None = None
+
+    @property
+    def block_size(self) -> int:
+        """Return a number of rows that is quick to work on and small in memory."""
+        return int(np.clip(VALUES_PER_BLOCK // max(self.data.shape[1], 1), 256, 16384))
+
+    def select(self, keep: np.ndarray) -> "Matrix":
+        """Keep the features at the given positions, or those of a mask."""
+        columns = np.arange(len(self.features)) if self.columns is None else self.columns
+        return replace(self, features=self.features[keep], columns=columns[keep])
+
+    def read(self, rows: slice | np.ndarray) -> Block:
+        """Read a slice, or positions, as a dense array or as CSR."""
+        if isinstance(rows, np.ndarray) and not (isinstance(self.data, np.ndarray) or sparse.issparse(self.data)):
+            return self._gather(rows)
+        block = self.data[rows]
+        # On this thread, since blocks are already spread over threads or workers.
+        block = block.compute(scheduler="synchronous") if is_dask(block) else block
+        block = sparse.csr_array(block) if sparse.issparse(block) else np.asarray(block)
+        return block if self.columns is None else block[:, self.columns]
+
+    def _gather(self, rows: np.ndarray) -> Block:
+        """Read positions from disk as a few slices, which every format serves quickly."""
+        wanted, order = np.unique(rows, return_inverse=True)
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted // self.block_size)) + 1)
+        parts = [self.read(slice(run[0], run[-1] + 1))[run - run[0]] for run in runs if len(run)] or [
+            self.read(slice(0))
+        ]
+        return (sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts))[order]
+
+    def part(self, rows: slice) -> "Matrix":
+        """Return some rows in a form that can be sent to a worker, which reads those of a Dask array itself."""
+        return replace(self, data=self.data[rows])
+
+    def read_finite(self, rows: slice | np.ndarray) -> Block:
+        """Read rows, and refuse NaN and infinity."""
+        block = self.read(rows)
+        if not np.isfinite(stored_values(block)).all():
+            if isinstance(block, np.ndarray):
+                affected = np.flatnonzero(~np.isfinite(block).all(axis=0))
+            else:
+                affected = np.unique(block.indices[~np.isfinite(block.data)])
+            raise ValueError(
+                f"`{self.source}` has NaN or infinite values, first in the features {listed(self.features[affected])}. "
+                "Remove those features or the cells affected, or fill the values in."
+            )
+        return block
+
+    def read_counts(self, rows: slice | np.ndarray) -> Block:
+        """Read rows, and refuse values that are not on a linear scale. Counts need not be whole numbers."""
+        block = self.read_finite(rows)
+        values = stored_values(block)
+        if values.min(initial=0) < 0:
+            found = "has negative values, so it is scaled"
+        elif is_counts(block):
+            return block
+        elif values.max(initial=0) < MAX_LOG_VALUE:
+            found = "has only small fractional values, so it looks log-transformed"
+        elif _is_partly_logged(block):
+            found = "has whole numbers in some cells and small fractions in others, so those look log-transformed"
+        else:
+            return block
+        raise ValueError(f"`{self.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
+
+
+def stored_values(block: Block) -> np.ndarray:
+    """Return every value of a dense block, or the stored ones of a sparse block."""
+    return block if isinstance(block, np.ndarray) else block.data
+
+
+def dense(block: Block, dtype: type = np.float64) -> np.ndarray:
+    """Return a block as a dense array."""
+    return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), dtype=dtype)
+
+
+def is_counts(block: Block) -> bool:
+    """Say whether all values are whole numbers and none is negative."""
+    values = stored_values(block)
+    return bool((values >= 0).all() and (values == np.rint(values)).all())
+
+
+def _is_partly_logged(block: Block) -> bool:
+    n_fractional, n_values = (abs(block - block.astype(np.int64)) > 0).sum(axis=1), (block > 0).sum(axis=1)
+    logged = (n_fractional > 0.9 * n_values) & ((block >= MAX_LOG_VALUE).sum(axis=1) == 0)
+    return bool(logged.any() and ((n_fractional == 0) & (n_values > 100)).any())
+
+
+def raw_counts(adata: AnnData) -> Matrix:
+    """Return the layer "counts", or else `X` unless scanpy has recorded a transformation of it."""
+    if "counts" in adata.layers:
+        return expression(adata, "counts")
+    matrix = expression(adata)
+    if "log1p" in adata.uns and not is_counts(matrix.read(slice(matrix.block_size))):
+        raise ValueError(
+            "`.X` is log-transformed, as `.uns['log1p']` records, but counts are needed. "
+            "Put the raw counts in `.layers['counts']`."
+        )
+    return matrix
+
+
+def expression(adata: AnnData, layer: str | None = None) -> Matrix:
+    """Return `X`, or a layer."""
+    if layer is None:
+        if adata.X is None:
+            raise ValueError("`.X` is empty. Name the values with `layer`, or an embedding with `use_rep`.")
+        return _matrix(adata.X, ".X", adata.var_names)
+    if layer not in adata.layers:
+        names = [name for name in adata.layers if name is not None]
+        raise KeyError(f"`layer={layer!r}` is not in `.layers`. Choose from: {listed(names)}.")
+    return _matrix(adata.layers[layer], f".layers[{layer!r}]", adata.var_names)
+
+
+def embedding(adata: AnnData, use_rep: str) -> Matrix:
+    """Return an entry of `obsm`; "X" means `X`, as in scanpy."""
+    if use_rep == "X":
+        return expression(adata)
+    if use_rep not in adata.obsm:
+        raise KeyError(
+            f"`use_rep={use_rep!r}` is not in `.obsm`. Compute it first, or choose from: {listed(adata.obsm)}."
+        )
+    data = adata.obsm[use_rep]
+    data = data.to_memory() if hasattr(data, "iloc") and hasattr(data, "to_memory") else data  # a lazy DataFrame
+    source = f".obsm[{use_rep!r}]"
+    if isinstance(data, pd.DataFrame):
+        return _matrix(data.to_numpy(), source, data.columns)
+    if data.ndim != 2:
+        raise ValueError(f"`{source}` has shape {data.shape}. Reshape it to cells × dimensions.")
+    return _matrix(data, source, [f"{use_rep}[{position}]" for position in range(data.shape[1])])
+
+
+def _matrix(data: Any, source: str, features: object) -> Matrix:
+    if data.dtype.kind not in "fiub" or data.shape[1] == 0:
+        raise ValueError(f"`{source}` must hold numbers, but has {data.shape[1]} columns of type {data.dtype}.")
+    # Rows of CSC cost a pass over the whole matrix each.
+    if not sparse.issparse(data) and getattr(getattr(data, "_meta", data), "format", None) == "csc":
+        raise ValueError(
+            f"`{source}` is stored by column (CSC), so cells cannot be read from disk a block at a time. Load it with "
+            "`.to_memory()`, or save it again as CSR."
+        )
+    return Matrix(data.tocsr() if sparse.issparse(data) else data, source, text_array(features))
+
+
+def is_dask(value: object) -> bool:
+    """Say whether a value is a Dask collection, without importing Dask."""
+    return hasattr(value, "__dask_graph__")
+
+
+def load_annotations(adata: AnnData) -> None:
+    """Bring `obs`, `var` and `uns` of `anndata.experimental.read_lazy` into memory. The matrices stay on disk."""
+    if not any(hasattr(table, "to_memory") for table in (adata.obs, adata.var)):
+        return
+    for name in ("obs", "var", "uns"):
+        setattr(adata, name, _loaded(getattr(adata, name)))
+
+
+def _loaded(value: Any) -> Any:
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        return {name: _loaded(entry) for name, entry in value.items()}
+    return value.compute(scheduler="synchronous") if is_dask(value) else value

@@ -1,0 +1,222 @@
+"""Reading the design of a screen: which wells are one condition, and which are their controls."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._utils.messages import listed, warn
+
+from .columns import column
+from .doses import DOSE_UNITS, TIME_UNITS, merge_rounded, quantities
+from .selection import as_list
+
+DRUG = ["cell_line", "perturbation", "perturbation_type"]
+CONDITION = [*DRUG, "dose_unit", "dose", "time_unit", "time"]
+_POOL = ["cell_line", "plate", "control"]
+_LOOKALIKES = {
+    "dose": "dos(e|age)|conc",
+    "time": "time|hour|days?$|duration",
+    "plate": "plate",
+    "cell_line": "(cell.?)?line$|cell.?(id$|iname)",
+}
+_CONTROL_TYPES = ("ctl_vehicle", "ctl_vector")
+_CHECK = "Check `control`, `min_replicates` and the keys; None means that there are no doses, times or plates."
+_GENETIC = r"trt_(?:sh|si|oe|xpr)"
+
+
+@dataclass(frozen=True)
+class Design:
+    """The usable wells, indexed by position and with their `pool` of controls, and why the others were left out."""
+
+    treated: pd.DataFrame  # also has each well's `condition`
+    controls: pd.DataFrame
+    left_out: pd.DataFrame
+
+
+def codes_of(table: pd.DataFrame, names: list[str]) -> np.ndarray:
+    """Give the combinations of some columns a number each, in sorted order."""
+    return table.groupby(names, dropna=False, observed=True).ngroup().to_numpy()
+
+
+def read_design(
+    specimens: AnnData,
+    keys: Mapping[str, str | None],
+    control: object,
+    failed: np.ndarray,
+    min_replicates: int,
+) -> Design:
+    """Read the columns that `keys` names for perturbation, dose, time, plate and cell line; warn of all left out."""
+    wells = _read_columns(specimens, keys, control)
+    is_control = wells["is_control"].to_numpy()
+    reasons = pd.Series("", wells.index, dtype=object)
+    notes = []
+
+    def leave_out(wrong: np.ndarray | pd.Series, reason: str, names: pd.Series) -> None:
+        if (wrong := np.asarray(wrong) & (reasons == "").to_numpy()).any():
+            reasons[wrong] = reason
+            notes.append(f"Left out {wrong.sum():,} well(s) with {reason}: {listed(names[wrong].unique())}.")
+
+    leave_out(failed, "no composition", wells["well"])
+    for name in ("perturbation", "plate", "cell_line"):
+        if (blank := wells[name] == "").any() and not blank.all():
+            leave_out(blank & ~(is_control & (name == "perturbation")), f"no {name.replace('_', ' ')}", wells["well"])
+    leave_out(wells["control"] == "", "neither a treatment nor its control", wells["perturbation_type"])
+
+    wells["pool"], wells["mistimed"] = _pools(wells, is_control & (reasons == "").to_numpy())
+    uncontrolled = (wells["pool"] < 0) & ~is_control
+    if (uncontrolled & (reasons == "")).any():
+        leave_out(
+            uncontrolled,
+            "no matching control",
+            _describe(wells[uncontrolled], ["plate", "cell_line"]).reindex(wells.index),
+        )
+    treated = wells[~is_control & (reasons == "")].copy()
+    treated["dose"] = merge_rounded(treated["dose"].to_numpy(), codes_of(treated, [*DRUG, "dose_unit"]))
+    conditions = codes_of(treated, CONDITION)
+    if (few := np.bincount(conditions)[conditions] < min_replicates).any():
+        names = condition_names(treated[few]).reindex(wells.index)
+        leave_out(names.notna(), f"under {min_replicates} replicates", names)
+    if few.all():
+        raise ValueError(" ".join(["No condition is left to analyse.", *notes, _CHECK]))
+    treated = treated[~few].assign(condition=np.unique(conditions[~few], return_inverse=True)[1])
+    controls = wells[is_control & (reasons == "")]
+    one_pool = treated.groupby("condition")["pool"].transform("nunique") == 1
+    if (lone := one_pool & (np.bincount(controls["pool"])[treated["pool"]] == 1)).any():
+        notes.append(f"{listed(treated['perturbation'][lone].unique())} have one control well, too few for a test.")
+    if len(mistimed := treated[treated["mistimed"]]):
+        notes.append(f"{listed(condition_names(mistimed).unique())} have no control at their time, and use time 0.")
+    if len(undosed := treated[treated["dose"] == 0]):
+        notes.append(
+            f"{listed(undosed['perturbation'].unique())} have wells at dose 0, which are not used as controls."
+        )
+    if notes := notes + _unit_notes(treated):
+        warn(" ".join(notes))
+    left_out = wells.assign(reason=reasons)[reasons != ""].set_index("well").rename_axis(None)
+    return Design(treated, controls, left_out[["perturbation", "plate", "reason"]].astype(str))
+
+
+def condition_names(wells: pd.DataFrame) -> pd.Series:
+    """Name conditions as a person would, such as "imatinib, 0.37 µM, 24 h"."""
+    several_kinds = (wells.groupby("perturbation")["perturbation_type"].nunique() > 1).any()
+    lead = (
+        ["cell_line"] * (wells["cell_line"].nunique() > 1)
+        + ["perturbation"]
+        + ["perturbation_type"] * int(several_kinds)
+    )
+    return _describe(wells, lead, ("dose", "time"))
+
+
+def _describe(wells: pd.DataFrame, labels: list[str], amounts: tuple[str, ...] = ("time",)) -> pd.Series:
+    parts = [wells[name].tolist() for name in labels]
+    for name in amounts:
+        pairs = zip(wells[name].tolist(), wells[f"{name}_unit"].tolist(), strict=True)
+        parts.append(
+            ["" if np.isnan(value) else f"{value:g} {unit}" if unit else f"{name} {value:g}" for value, unit in pairs]
+        )
+    return pd.Series([", ".join(filter(None, row)) for row in zip(*parts, strict=True)], wells.index, dtype=object)
+
+
+def _read_columns(specimens: AnnData, keys: Mapping[str, str | None], control: object) -> pd.DataFrame:
+    def text(values: pd.Series | None) -> np.ndarray:
+        if values is None:
+            return np.full(specimens.n_obs, "", object)
+        codes, names = pd.factorize(values)
+        return np.array([*(str(name).strip() for name in names), ""], object)[codes]
+
+    found = {name: _optional_column(specimens, name, key) for name, key in keys.items() if name != "perturbation"}
+    table = {
+        "well": specimens.obs_names.to_numpy(dtype=object),
+        "perturbation": text(column(specimens, str(keys["perturbation"]), "perturbation_key")),
+        "perturbation_type": text(specimens.obs.get("perturbation_type")),
+        "plate": text(found["plate"]),
+        "cell_line": text(found["cell_line"]),
+    }
+    wells = pd.DataFrame(table)
+    wells["is_control"] = _mark_controls(wells, control, keys["perturbation"])
+    for name, known in (("dose", DOSE_UNITS), ("time", TIME_UNITS)):
+        values = pd.Series(np.nan, specimens.obs_names) if (given := found[name]) is None else given
+        if name == "dose":  # a control's is never used, and may be any text
+            values = values.where(~wells["is_control"].to_numpy())
+        spellings = [f"{keys[name]}{separator}unit{ending}".lower() for separator in "_ ." for ending in ("", "s")]
+        spellings += ["unit", "units"] * (name == "dose")
+        units = [
+            specimens.obs[other] for spelling in spellings for other in specimens.obs if str(other).lower() == spelling
+        ]
+        wells[name], wells[f"{name}_unit"] = quantities(values, next(iter(units), None), known)
+    wells["time"] = wells["time"].round(6)
+    return wells
+
+
+def _optional_column(specimens: AnnData, name: str, key: str | None) -> pd.Series | None:
+    if key is None:
+        return None
+    if key != name or key in specimens.obs.columns:
+        return column(specimens, key, f"{name}_key")
+    if alike := [
+        other
+        for other in specimens.obs.columns
+        if re.search(rf"(?<![a-z])({_LOOKALIKES[name]})", str(other), re.IGNORECASE)
+    ]:
+        raise KeyError(f"`.obs` has no {key!r}, but has {listed(alike)}. Pass the right one as `{name}_key`, or None.")
+    return None
+
+
+def _mark_controls(wells: pd.DataFrame, control: object, key: str | None) -> np.ndarray:
+    """Say which wells are controls, and write to `control` the kind of control that each well is or needs."""
+    kinds, drugs = wells["perturbation_type"], wells["perturbation"]
+    if control is None:
+        if not (is_control := kinds.isin(_CONTROL_TYPES)).any():
+            raise ValueError(
+                "No well has the `perturbation_type` 'ctl_vehicle' or 'ctl_vector'. Name the controls with `control`, "
+                f"from: {listed(drugs.unique(), 20)}."
+            )
+    else:
+        names = [str(name) for name in as_list(control)]
+        if absent := sorted(set(names) - set(drugs.unique())):
+            raise ValueError(
+                f"`control` names {listed(absent)}, but `obs[{key!r}]` holds {listed(drugs.unique(), 20)}."
+            )
+        is_control = drugs.isin(names)
+    if control is None or set(kinds[is_control]) >= set(_CONTROL_TYPES):
+        needs_vector = kinds.str.match(_GENETIC) | (kinds == "ctl_vector")
+        needed = np.where(needs_vector, "vector", "vehicle")
+        wells["control"] = np.where(is_control | kinds.str.startswith("trt"), needed, "")
+    else:
+        wells["control"] = np.where(is_control | ~kinds.str.startswith("ctl"), "control", "")
+    return is_control.to_numpy()
+
+
+def _pools(wells: pd.DataFrame, is_control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each well's pool of controls, or -1: those of its plate and time, else those at time 0 or without one.
+
+    The second result marks wells that take those at time 0 although their plate has later ones.
+    """
+    places, later = codes_of(wells, _POOL), (wells["time"] > 0).to_numpy()
+    timed = np.where(later, 1 + codes_of(wells, ["time_unit", "time"]), 0)
+    pools = pd.MultiIndex.from_arrays([places[is_control], timed[is_control]]).unique()
+    same_time, start = (pools.get_indexer(pd.MultiIndex.from_arrays([places, times])) for times in (timed, 0 * timed))
+    return np.where(same_time >= 0, same_time, start), (same_time < 0) & np.isin(places, places[is_control & later])
+
+
+def _unit_notes(treated: pd.DataFrame) -> list[str]:
+    notes = []
+    drugs = codes_of(treated, DRUG)
+    for name in ("dose", "time"):
+        present = treated[name].notna()
+        usual = present.groupby(treated["perturbation_type"]).transform("any") & ~treated[
+            "perturbation_type"
+        ].str.match(_GENETIC)
+        if (missing := ~present & (usual | present.groupby(drugs).transform("any"))).any():
+            names = listed(treated["perturbation"][missing].unique())
+            notes.append(f"Wells of {names} have no {name}, and are conditions of their own.")
+        units = treated[f"{name}_unit"].where(present)
+        if (mixed := units.groupby(drugs).transform("nunique") > 1).any():
+            notes.append(
+                f"{listed(treated['perturbation'][mixed].unique())} have {name}s in units that cannot be converted "
+                f"({listed(units[mixed].dropna().unique())}), which are kept apart."
+            )
+    return notes

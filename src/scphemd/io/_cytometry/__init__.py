@@ -1,0 +1,1 @@
+"""Cells from FCS files and exported tables, one file a specimen."""

@@ -1,0 +1,126 @@
+"""Finding the same measurement in files whose channels differ."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from scphemd._utils.messages import listed, warn
+
+from .channel_names import Channel, essence, panel
+
+type Columns = tuple[tuple[str, str], ...]
+type Key = tuple[str, str, int]
+
+
+def align(files: Mapping[str, Columns], rename: Mapping[str, str] | None) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """Return `var` for the channels that all files share, and the position of each in every file."""
+    rename = rename or {}
+    users = defaultdict(list)
+    for name, columns in files.items():
+        users[columns].append(name)
+    _check_rename(rename, list(users))
+    panels = _with_borrowed_markers([panel(columns, rename) for columns in users])
+    keyed = _keys(panels)
+    shared = [key for key in keyed[0] if all(key in keys for keys in keyed)]
+    versions = [[one[keys[key]] for one, keys in zip(panels, keyed, strict=True)] for key in shared]
+
+    lacking: dict[Key, str] = {}
+    for channels, keys in zip(panels, keyed, strict=True):
+        for key in (key for key in keys if key not in shared and key not in lacking):
+            absent = [
+                name for names, other in zip(users.values(), keyed, strict=True) if key not in other for name in names
+            ]
+            one = channels[keys[key]]
+            lacking[key] = f"{one.name!r}{f' on {one.channel}' if one.marker else ''} (not in {listed(absent, 2)})"
+    if lacking:
+        report = "; ".join(list(lacking.values())[:12]) + ("; and more" if len(lacking) > 12 else "")
+        remedy = "If these are other spellings of one marker, pass `rename`; otherwise read each panel on its own."
+        if not any(same[0].kind == "marker" for same in versions):
+            raise ValueError(f"The files share no marker: {report}. {remedy}")
+        warn(f"Left out {len(lacking)} channels that not every file has: {report}. {remedy}")
+    if moved := [
+        s[0].name for s in versions if len({one.mass or essence(one.channel) for one in s}) > 1 and s[0].marker
+    ]:
+        warn(f"{listed(moved)} are on different channels in different files. Their intensities may not be comparable.")
+
+    first = [same[0] for same in versions]
+    var = pd.DataFrame(
+        {
+            "channel": [", ".join({essence(one.channel): one.channel for one in same}.values()) for same in versions],
+            "kind": pd.Categorical([one.kind for one in first]),
+            "analysed": [one.kind == "marker" for one in first],
+        },
+        index=pd.Index(_unique_names(first), dtype=str),
+    )
+    positions = {columns: np.array([keys[key] for key in shared]) for columns, keys in zip(users, keyed, strict=True)}
+    return var, [positions[columns] for columns in files.values()]
+
+
+def _check_rename(rename: Mapping[str, str], layouts: list[Columns]) -> None:
+    if not rename:
+        return
+    known = {name for columns in layouts for pair in columns for name in pair}
+    known |= {one.marker for columns in layouts for one in panel(columns, {})}
+    if unknown := [name for name in rename if name not in known]:
+        raise KeyError(f"`rename` names {listed(unknown)}, but the files have {listed(sorted(known - {''}), 40)}.")
+
+
+def _with_borrowed_markers(panels: list[list[Channel]]) -> list[list[Channel]]:
+    """Label a channel as the other files do. An `unlabelled` mass among labelled ones had no antibody, and stays so."""
+    labelled: dict[str, dict[str, Channel]] = defaultdict(dict)
+    for one in (one for channels in panels for one in channels if one.marker):
+        labelled[one.channel].setdefault(essence(one.marker), one)
+    borrowed = {}
+    for channels in panels:
+        for i, one in enumerate(channels):
+            if not one.marker and one.kind != "unlabelled" and len(labelled[one.channel]) == 1:
+                (other,) = labelled[one.channel].values()
+                if one.kind in ("marker", other.kind):
+                    channels[i] = borrowed[one.channel] = other
+    if borrowed:
+        warn(
+            f"The channels {listed(borrowed)} have no marker name in some files, and are taken to be "
+            f"{listed(one.marker for one in borrowed.values())} as in the others."
+        )
+    # A file with no labels at all cannot say which of its masses are unused, but the others can.
+    unused = {one.channel: one.kind for channels in panels for one in channels if one.mass and one.kind != "marker"}
+    return [
+        [one if one.marker else replace(one, kind=unused.get(one.channel, one.kind)) for one in channels]
+        for channels in panels
+    ]
+
+
+def _keys(panels: list[list[Channel]]) -> list[dict[Key, int]]:
+    """Identify a column by its name, and also by its channel if any file repeats that name."""
+    counts = [Counter(essence(one.name) for one in channels) for channels in panels]
+    repeated = {name for count in counts for name, n in count.items() if n > 1}
+    keyed = []
+    for channels in panels:
+        keys: dict[Key, int] = {}
+        seen: Counter[tuple[str, str]] = Counter()
+        for i, one in enumerate(channels):
+            name = essence(one.name)
+            pair = name, essence(one.channel) if name in repeated else ""
+            seen[pair] += 1
+            keys[*pair, seen[pair]] = i
+        keyed.append(keys)
+    return keyed
+
+
+def _unique_names(channels: Sequence[Channel]) -> list[str]:
+    """Add the channel to a repeated name, unless this is the only analysed column of that name."""
+    everywhere = Counter(one.name for one in channels)
+    analysed = Counter(one.name for one in channels if one.kind == "marker")
+    names: list[str] = []
+    for one in channels:
+        alone = everywhere[one.name] == 1 or (one.kind == "marker" and analysed[one.name] == 1)
+        name = base = one.name if alone or not one.marker else f"{one.name}_{one.channel}"
+        number = 1
+        while name in names:
+            number += 1
+            name = f"{base}_{number}"
+        names.append(name)
+    return names

@@ -1,0 +1,83 @@
+"""Flow and mass cytometry files."""
+
+from collections.abc import Iterable, Mapping
+
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._utils.messages import check_count, listed, warn
+from scphemd.io._files import PathLike
+
+from .channel_alignment import align
+from .fcs import describe, events
+from .specimen_files import cell_matrix, cell_table, describe_files, list_files, with_cells
+from .spillover import compensations
+
+
+def read_fcs(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    metadata: PathLike | pd.DataFrame | None = None,
+    compensate: bool | pd.DataFrame | None = None,
+    rename: Mapping[str, str] | None = None,
+    dataset: int | None = None,
+) -> AnnData:
+    """Read FCS files, one a specimen, into one AnnData of cells × channels.
+
+    Every file is checked before memory is allocated. The result takes 4 bytes a value, and is refused if that is more
+    than the available memory.
+
+    Parameters
+    ----------
+    paths
+        A file, a list of files, or a folder, whose `.fcs` and `.lmd` files are read.
+    metadata
+        A table with a row for each file, named in a column `file` with or without its extension. A column `specimen`
+        names the specimens, which otherwise take their files' names.
+    compensate
+        None applies each file's own spillover matrix, and refuses if only some files have one or if they may be
+        compensated already. True applies the matrices in those cases too, and False keeps the stored values. A
+        DataFrame of fluorochromes × detectors, both named by channel, is applied to every file.
+    rename
+        New marker names, by channel or by marker. Applied before the files are aligned.
+    dataset
+        Which data set of each file to read, from 0. None reads the first, and warns if there are more.
+
+    Returns
+    -------
+    Cells, with linear float32 intensities of the channels that all files share. `obs` has `specimen`, `file` and the
+    metadata. `var` has `channel`, `kind`, `analysed` (true for markers) and `compensated`.
+
+    Examples
+    --------
+    >>> import flowio, pathlib, tempfile, scphemd as ph
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     with open(pathlib.Path(folder, "A1.fcs"), "wb") as file:
+    ...         _ = flowio.create_fcs(file, [1, 20, 2, 30], ["Time", "Nd142Di"], ["Time", "142Nd_CD19"])
+    ...     cells = ph.io.read_fcs(folder)
+    >>> cells.var["analysed"].to_dict()
+    {'Time': False, 'CD19': True}
+    """
+    check_count("dataset", dataset, 0, optional=True)
+    files = {name: describe(path, dataset or 0) for name, path in list_files(paths, (".fcs", ".lmd"), metadata).items()}
+    if dataset is None and (several := [name for name, data in files.items() if data.has_next]):
+        warn(f"Read only the first of several data sets in {listed(several)}. Choose one with `dataset`.")
+    rows = describe_files(list(files), metadata)
+    counts = {name: data.n_events for name, data in files.items()}
+    files = {name: files[name] for name in with_cells(counts)}
+    columns = {name: tuple((one.channel, one.label) for one in data.parameters) for name, data in files.items()}
+    var, positions = align(columns, rename)
+    corrections = compensations(list(files.values()), compensate)
+
+    values = cell_matrix(sum(counts.values()), len(var))
+    start, compensated = 0, set()
+    for data, kept, correction in zip(files.values(), positions, corrections, strict=True):
+        if correction:
+            compensated |= {i for i, column in enumerate(kept) if column in correction.columns}
+        for block in events(data):
+            if correction:
+                block[:, correction.columns] = block[:, correction.columns] @ correction.inverse
+            values[start : start + len(block)] = block[:, kept]
+            start += len(block)
+    var["compensated"] = [i in compensated for i in range(len(var))]
+    return AnnData(values, obs=cell_table(rows, counts), var=var)

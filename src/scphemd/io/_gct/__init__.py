@@ -1,0 +1,1 @@
+"""The Broad Institute's matrix formats, GCT and GCTX."""

@@ -1,0 +1,113 @@
+"""Reading a matrix of either format, or a part of it by name."""
+
+import gzip
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._utils.messages import listed, warn
+from scphemd.io._files import PathLike, allocate, existing, is_gzip
+from scphemd.io._tables.metadata import ids
+
+from .hdf5 import Gctx
+from .text import Gct
+
+type Source = Gct | Gctx
+type Names = str | int | Iterable[str | int]
+
+
+def open_matrix(path: PathLike) -> Source:
+    """Open a GCT or GCTX file, whatever its name."""
+    file = existing(path, "path")
+    if is_gzip(file):
+        # The text reader reports a damaged archive.
+        with suppress(EOFError, zlib.error, gzip.BadGzipFile), gzip.open(file) as packed:
+            if packed.read(4) == b"\x89HDF":
+                raise ValueError(f"{file} is a gzipped GCTX, which cannot be read in parts. Unpack it with gunzip.")
+    source = Gctx(file) if h5py.is_hdf5(file) else Gct(file)
+    if "" in source.sample_ids:
+        raise ValueError(f"{file} has a sample without an id. Name it, or correct the number of samples.")
+    if source.sample_ids.has_duplicates:
+        repeated = source.sample_ids[source.sample_ids.duplicated()].unique()
+        raise ValueError(f"{file} repeats the sample ids {listed(repeated)}. Give each sample an id of its own.")
+    return source
+
+
+def requested(argument: str, names: Names) -> pd.Index:
+    """Return one name or several as distinct text."""
+    wanted = ids([names] if isinstance(names, str | bytes) or not isinstance(names, Iterable) else names).unique()
+    if wanted.empty:
+        raise ValueError(f"`{argument}` is empty. Name at least one, or pass None for all.")
+    return wanted
+
+
+def made_unique(names: Iterable[str]) -> pd.Index:
+    """Let the first of a name keep it, and number the others."""
+    result = list(names)
+    taken = set(result)
+    last: dict[str, int] = {}
+    for position, name in enumerate(result):
+        if name in last:
+            while result[position] in taken:
+                last[name] += 1
+                result[position] = f"{name}-{last[name]}"
+            taken.add(result[position])
+        last.setdefault(name, 0)
+    return pd.Index(result, dtype=str)
+
+
+def read_gct(path: PathLike, *, samples: Names | None = None, genes: Names | None = None) -> AnnData:
+    r"""Read a GCT 1.2, GCT 1.3 or GCTX file.
+
+    Parameters
+    ----------
+    path
+        The file. Its content decides the format, and a GCT may be gzipped.
+    samples, genes
+        Ids to read, in the order wanted; all by default. The rest of the matrix is not loaded.
+
+    Returns
+    -------
+    Samples × genes, with a dense float32 `X`, the file's ids as text, and its metadata in `obs` and `var`, where -666
+    is missing. Repeated gene ids are numbered, with a warning.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, scphemd as ph
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "bulk.gct")
+    ...     _ = path.write_text("#1.2\n2\t2\nName\tDescription\t007\t008\nESR1\tna\t1\t2\nTFF1\tna\t3\t4\n")
+    ...     bulk = ph.io.read_gct(path, samples="007")
+    >>> bulk.to_df()
+         ESR1  TFF1
+    007   1.0   3.0
+    """
+    source = open_matrix(path)
+    rows = _positions(source.path, "samples", samples, source.sample_ids)
+    columns = _positions(source.path, "genes", genes, source.gene_ids)
+    obs, var = source.obs(rows), source.var(columns)
+    values = allocate(source.path, (len(rows), len(columns)), "Read a part with `samples=` or `genes=`.")
+    source.fill(values, rows, columns)
+    if var.index.has_duplicates:
+        repeated = var.index[var.index.duplicated()].unique()
+        warn(f"{source.path} repeats the gene ids {listed(repeated)}. All are kept; repeats end in -1, -2 and so on.")
+        var.index = made_unique(var.index)
+    return AnnData(values, obs=obs, var=var)
+
+
+def _positions(path: Path, argument: str, names: Names | None, known: pd.Index) -> np.ndarray:
+    if names is None:
+        return np.arange(len(known))
+    wanted = requested(argument, names)
+    rank = wanted.get_indexer(known)
+    found = np.flatnonzero(rank >= 0)
+    absent = wanted.difference(known[found], sort=False)
+    if len(absent):
+        raise KeyError(f"`{argument}`: {path} has no {listed(absent)}. Use its ids, such as {listed(known[:3])}.")
+    return found[np.argsort(rank[found], kind="stable")]

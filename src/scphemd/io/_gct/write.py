@@ -1,0 +1,79 @@
+"""Writing GCTX."""
+
+import h5py
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from scphemd._utils.messages import listed
+from scphemd.io._files import PathLike, block_rows, replacing
+from scphemd.io._tables.metadata import MISSING
+
+from .hdf5 import GENES, MATRIX, SAMPLES
+
+
+def write_gctx(adata: AnnData, path: PathLike) -> None:
+    """Write samples × genes as a GCTX file.
+
+    The file takes its name only once it is complete, so a failed write leaves an existing file as it was.
+
+    Parameters
+    ----------
+    adata
+        `X` (dense, sparse or backed) is written as float32, block by block, and `obs` and `var` as metadata, with
+        -666 for missing values and 1 and 0 for booleans. The format has no place for the other slots.
+    path
+        The file to write or replace.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, anndata as ad, pandas as pd, scphemd as ph
+    >>> bulk = ad.AnnData(pd.DataFrame([[7.5, 9.0]], index=["well"], columns=["ESR1", "TFF1"]))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ph.io.write_gctx(bulk, pathlib.Path(folder, "bulk.gctx"))
+    ...     ph.io.read_gct(pathlib.Path(folder, "bulk.gctx")).to_df()
+          ESR1  TFF1
+    well   7.5   9.0
+    """
+    if not isinstance(adata, AnnData):
+        raise TypeError(f"`adata` must be an AnnData, not a {type(adata).__name__}. Call `write_gctx(adata, path)`.")
+    values = adata.X
+    if values is None or 0 in adata.shape:
+        raise ValueError("`adata.X` is empty. Put the values to write, samples × genes, in `X`.")
+    if adata.obs_names.has_duplicates:
+        raise ValueError("`adata.obs_names` repeats names. Call `adata.obs_names_make_unique()` first.")
+    fields = _fields(adata.obs, "obs", SAMPLES) | _fields(adata.var, "var", GENES)
+    with replacing(path) as temporary, h5py.File(temporary, "x", track_order=True) as file:
+        file.attrs["version"] = np.bytes_("GCTX1.0")
+        for group in (SAMPLES, GENES):
+            file.create_group(group, track_order=True)
+        for name, field in fields.items():
+            file[name] = field
+        matrix = file.create_dataset(MATRIX, adata.shape, dtype=np.float32)
+        step = block_rows(adata.n_vars)
+        for start in range(0, adata.n_obs, step):
+            block = values[start : start + step]
+            matrix[start : start + step] = np.asarray(block.toarray() if sparse.issparse(block) else block, np.float32)
+
+
+def _fields(table: pd.DataFrame, slot: str, group: str) -> dict[str, np.ndarray]:
+    names = [str(name) for name in table.columns]
+    unfit = [name for name in names if name in ("id", "", ".") or "/" in name or names.count(name) > 1]
+    if unfit:
+        raise ValueError(
+            f"GCTX cannot hold the columns {listed(unfit)} of `adata.{slot}`. "
+            "Rename them: names must be distinct, have no slash, and not be 'id'."
+        )
+    fields = {f"{group}/{name}": _encoded(column) for name, column in table.items()}
+    return {f"{group}/id": _encoded(table.index.to_series()), **fields}
+
+
+def _encoded(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "biu" and not column.hasnans:
+        return column.to_numpy(np.int64)
+    if column.dtype.kind in "biuf":
+        numbers = column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
+        return np.where(np.isnan(numbers), MISSING, numbers)
+    codes, distinct = pd.factorize(column)
+    return np.array([str(value).encode() for value in (*distinct, MISSING)])[codes]

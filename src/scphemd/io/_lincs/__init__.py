@@ -1,0 +1,1 @@
+"""LINCS L1000 profiles, with the metadata of any release."""

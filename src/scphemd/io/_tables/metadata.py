@@ -1,0 +1,80 @@
+"""Turning metadata fields into columns that AnnData can store."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from .text import plain
+
+MISSING = -666
+# Missing among numbers only: among labels, NA is a name like any other.
+NOT_A_NUMBER = frozenset({"", "na", "nan", "n/a", "#n/a", "null", "none"})
+
+_MISSING_TEXT = re.compile(r"(-666(\.0*)?)?")
+# No leading zeros, and no more digits than a float holds: 007 and barcodes are labels.
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_LABEL_COLUMN = re.compile(r"(.*_)?(id|i?name|symbol|plate|well)|cell_line|perturbation")
+
+
+def text(value: object) -> str:
+    """Spell a cell. Whole numbers lose their `.0`, since MATLAB and R store ids as floats."""
+    if isinstance(value, bytes):
+        value = value.decode("utf-8", errors="replace")
+    elif isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    return str(value).strip()
+
+
+def ids(values: Iterable[object]) -> pd.Index:
+    """Make an index of text."""
+    return pd.Index([text(value) for value in values], dtype=str)
+
+
+def without_point(names: pd.Series) -> pd.Series:
+    """Turn 5720.0 back into 5720, in ids that were saved as floats."""
+    return names.replace(r"^(\d+)\.0+$", r"\1", regex=True)
+
+
+def labels(values: np.ndarray | pd.Series) -> pd.Categorical:
+    """Read a field as text, with -666 and empty cells missing."""
+    codes, distinct = pd.factorize(values)
+    texts = [text(value) for value in np.asarray(distinct)]
+    names = sorted(name for name in set(texts) if not _MISSING_TEXT.fullmatch(name))
+    categories = pd.Index(names, dtype=str)
+    return pd.Categorical.from_codes(np.append(categories.get_indexer(texts), -1)[codes], categories)
+
+
+def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categorical:
+    """Read a field as numbers if it holds nothing else and its name is not that of a label."""
+    if _LABEL_COLUMN.fullmatch(plain(name)):
+        return labels(values)
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        numbers = np.asarray(values)
+        if numbers.dtype == np.float32:
+            # By way of the shortest decimal, so that a dose of 0.1 equals 0.1.
+            distinct, codes = np.unique(numbers, return_inverse=True)
+            numbers = distinct.astype(str).astype(float)[codes]
+        return np.where(numbers == MISSING, np.nan, numbers) if (numbers == MISSING).any() else numbers
+    field = labels(values)
+    known = [name for name in field.categories if name.casefold() not in NOT_A_NUMBER]
+    if not known or not all(map(_NUMBER.fullmatch, known)):
+        return field
+    numbers = np.append(pd.to_numeric(field.categories, errors="coerce").to_numpy(float), np.nan)[field.codes]
+    whole = all(name.lstrip("+-").isdigit() for name in known) and not np.isnan(numbers).any()
+    return numbers.astype(np.int64) if whole else numbers
+
+
+def frame(fields: Iterable[tuple[object, np.ndarray | pd.Series]], index: pd.Index, rows: np.ndarray) -> pd.DataFrame:
+    """Keep `rows` of each field. A field's type is that of all its rows, so a selection does not change it."""
+    columns: dict[str, np.ndarray | pd.Categorical] = {}
+    for given, values in fields:
+        # HDF5 and zarr take a slash for a subgroup, and anndata reserves `_index`.
+        name = re.sub(r"[/\\]", "_", text(given))
+        name = name if name.strip(".") else "unnamed"
+        while name in columns or name == "_index":
+            name += "_"
+        kept = column(name, values)[rows]
+        columns[name] = kept.remove_unused_categories() if isinstance(kept, pd.Categorical) else kept
+    return pd.DataFrame(columns, index=index[rows])

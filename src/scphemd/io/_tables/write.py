@@ -1,0 +1,147 @@
+"""Writing results for spreadsheets and programs, and fractions as CIBERSORTx does."""
+
+import csv
+import gzip
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._data.matrix import dense, expression
+from scphemd._utils.messages import listed
+from scphemd.io._files import PathLike, replacing
+
+from .spreadsheet import escaped
+from .workbook import check_sheet_size, write_sheet
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+# Each column, and the columns of `obs` that fill it, best first.
+_QUALITY = {"P-value": ("nusvr_pvalue",), "Correlation": ("nusvr_r", "fit_r"), "RMSE": ("nusvr_rmse", "fit_rmse")}
+
+
+def write_table(table: pd.DataFrame, path: PathLike, *, escape: bool = True) -> None:
+    """Write a table so that its labels stay text when a spreadsheet opens it.
+
+    A failed write leaves an existing file as it was.
+
+    Parameters
+    ----------
+    table
+        Any result. Its index comes first, unless it is unnamed and counts from 0. A list in a cell is joined with "; ".
+    path
+        A name that ends in `.xlsx`, or in `.csv`, `.tsv` or `.txt` (tabs), which `.gz` may follow. In xlsx every label
+        is a text cell, exactly as given.
+    escape
+        Text files have no cell types, so a label that a spreadsheet would run or change (`=cmd`, `+1`, `007`, `SEPT2`,
+        `1E5`) gets an apostrophe in front. False writes every label as it is, for programs.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, pandas as pd, scphemd as ph
+    >>> table = pd.DataFrame({"score": [0.5, -1.0]}, pd.Index(["ESR1", "SEPT2"], name="gene"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ph.io.write_table(table, path := pathlib.Path(folder, "genes.csv"))
+    ...     print(path.read_text().strip())
+    gene,score
+    ESR1,0.5
+    'SEPT2,-1.0
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(
+            f"`table` must be a DataFrame, not a {type(table).__name__}. "
+            "Convert an AnnData with `.to_df()`, and a Series with `.to_frame()`."
+        )
+    name = Path(path).name.lower()
+    separator = _SEPARATORS.get(Path(name.removesuffix(".gz")).suffix)
+    if separator is None and not name.endswith(".xlsx"):
+        raise ValueError(f"Cannot tell the format of {path}. End the name in .csv, .tsv, .txt or .xlsx.")
+    header, columns = _laid_out(table)
+    rows = chain([header], zip(*(map(_cell, column) for column in columns), strict=True))
+    with replacing(path) as temporary:
+        if separator is None:
+            check_sheet_size(len(table) + 1, len(header))
+            write_sheet(temporary, rows)
+            return
+        with (gzip.open if name.endswith(".gz") else open)(temporary, "wt", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter=separator, lineterminator="\n").writerows(_escaped(rows) if escape else rows)
+
+
+def _laid_out(table: pd.DataFrame) -> tuple[list[object], list[Iterable[object]]]:
+    """Return the header and the columns, the levels of the index first."""
+    header: list[object] = [_text(name, " ") for name in table.columns]
+    columns = [column.array for _, column in table.items()]
+    index = table.index
+    if index.name is None and index.equals(pd.RangeIndex(len(index))):
+        return header, columns
+    levels = [index.get_level_values(level).array for level in range(index.nlevels)]
+    return [*map(_text, index.names), *header], levels + columns
+
+
+def _cell(value: object) -> object:
+    """Return a number, a truth value, text, or None for a missing value."""
+    if isinstance(value, np.float32 | np.float16):
+        value = float(str(value))  # so that 0.1 is not 0.10000000149
+    elif isinstance(value, np.bool_ | np.integer | np.floating):
+        value = value.item()
+    if isinstance(value, Real):
+        return None if value != value else value
+    return _text(value) or None
+
+
+def _text(value: object, joint: str = "; ") -> str:
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if pd.api.types.is_list_like(value) and isinstance(value, Iterable) and not isinstance(value, dict):
+        return joint.join(filter(None, map(_text, value)))
+    return "" if pd.isna(value) else str(value)
+
+
+def _escaped(rows: Iterable[Iterable[object]]) -> Iterator[list[object]]:
+    return ([escaped(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def write_fractions(specimens: AnnData, path: PathLike, *, escape: bool = True) -> None:
+    """Write fractions in the layout of CIBERSORTx's results: Mixture, the types, P-value, Correlation and RMSE.
+
+    After ν-SVR the last three are `nusvr_pvalue`, `nusvr_r` and `nusvr_rmse`. After another method there is no p-value,
+    and the others are `fit_r` and `fit_rmse`, which are of logs and so not comparable with CIBERSORTx's. What
+    `specimens` lacks is left empty.
+
+    Parameters
+    ----------
+    specimens
+        Samples × types, as from :func:`scphemd.tl.deconvolve`.
+    path, escape
+        As in :func:`write_table`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, anndata as ad, pandas as pd, scphemd as ph
+    >>> specimens = ad.AnnData(pd.DataFrame({"B": [0.25], "T": [0.75]}, ["blood"]))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ph.io.write_fractions(specimens, path := pathlib.Path(folder, "fractions.csv"))
+    ...     print(path.read_text().strip())
+    Mixture,B,T,P-value,Correlation,RMSE
+    blood,0.25,0.75,,,
+    """
+    if not isinstance(specimens, AnnData):
+        raise TypeError(f"`specimens` must be an AnnData, not a {type(specimens).__name__}. Use `io.write_table`.")
+    if taken := [name for name in specimens.var_names if name in ("Mixture", *_QUALITY)]:
+        raise ValueError(f"The layout has its own columns {listed(taken)}. Rename those types in `var_names`.")
+    values = expression(specimens).read(slice(0, specimens.n_obs))
+    values = dense(values, np.float32 if values.dtype == np.float32 else np.float64)
+    if (values < 0).any() or (values.sum(axis=1) > 1.001).any():
+        raise ValueError(
+            "`specimens.X` does not hold fractions. Pass the result of `tl.deconvolve` or `get.specimens`, "
+            "or write other values with `io.write_table`."
+        )
+    table = pd.DataFrame(values, pd.Index(specimens.obs_names, name="Mixture"), specimens.var_names)
+    quality = {
+        name: next((np.asarray(specimens.obs[key]) for key in keys if key in specimens.obs), np.nan)
+        for name, keys in _QUALITY.items()
+    }
+    write_table(table.assign(**quality), path, escape=escape)

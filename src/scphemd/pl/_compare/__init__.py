@@ -1,0 +1,1 @@
+"""Plots of tests, and of what explains a difference."""

@@ -1,0 +1,115 @@
+"""The markers that a deconvolution used, and how well they explain each sample."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from scphemd._data.columns import text_array
+from scphemd.pl._draw.colors import Coloring, by_subtype
+from scphemd.pl._draw.layout import Panel, length_for
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.marks import draw_means, points, top_strip
+from scphemd.pl._draw.text import PointLabels
+from scphemd.pl._input import deconvolution_record
+
+_MAX_LABELLED = 12
+_GOOD, _POOR = "tab:blue", "tab:orange"
+
+
+def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
+    """Draw each sample's unexplained share against the correlation of its fit; the best lie at the lower right.
+
+    Dashed lines are the limits beyond which a fit is poor. Up to 12 samples are named: all of them, or else the poor
+    fits if those are few enough. Samples whose fit failed have no place, and are counted in the legend.
+
+    Parameters
+    ----------
+    specimens
+        The result of :func:`~scphemd.tl.deconvolve`.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the points.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt, scphemd as ph
+    >>> cells = ph.datasets.cell_line(600, n_genes=400)
+    >>> ph.tl.signature(cells, "true_subpopulation")
+    >>> specimens = ph.tl.deconvolve(ph.pp.mixtures(cells, "true_subpopulation", n_mixtures=6), cells)
+    >>> ph.pl.fit_quality(specimens).get_legend().get_texts()[0].get_text()
+    'good (6)'
+    >>> plt.close()
+    """
+    record = deconvolution_record(specimens, "obs", ["fit_r", "unexplained", "poor_fit"])
+    places = specimens.obs[["fit_r", "unexplained"]].to_numpy(dtype=float)
+    fitted = np.isfinite(places).all(axis=1)
+    places, names = places[fitted], specimens.obs_names[fitted]
+    poor = specimens.obs["poor_fit"].to_numpy(dtype=bool)[fitted]
+    colors = to_rgba_array([_GOOD, _POOR])[poor.astype(int)]
+
+    panel = Panel(ax, (4, 3.2))
+    ax = panel.ax
+    # Apart, so that a few poor fits stay large among thousands of good ones.
+    radius = max(points(ax, places[rows, 0], places[rows, 1], colors[rows]) for rows in (~poor, poor))
+    ax.axvline(record["min_fit_r"], color="k", ls="--", lw=0.8)
+    ax.axhline(record["max_unexplained"], color="k", ls="--", lw=0.8)
+    # From a perfect fit to beyond the limits, so that small differences between good fits look small.
+    width = max(1 - places[:, 0].min(initial=record["min_fit_r"]), 0.01)
+    height = max(places[:, 1].max(initial=record["max_unexplained"]), 0.01)
+    ax.set(xlim=(1 - 1.1 * width, 1 + 0.05 * width), ylim=(-0.05 * height, 1.1 * height))
+    ax.set(xlabel="Correlation of fit and sample", ylabel="Unexplained share")
+    named = poor | (len(places) <= _MAX_LABELLED)
+    if 0 < named.sum() <= _MAX_LABELLED:
+        ax.add_artist(PointLabels(ax, places[named], names[named], radius))
+
+    entries = [(f"good ({(~poor).sum():,})", _GOOD), (f"poor ({poor.sum():,})", _POOR)]
+    if not fitted.all():
+        entries.append((f"failed ({(~fitted).sum():,})", "none"))
+    add_legends(ax, [Coloring("Fit", colors, entries)], marker="o")
+    return panel.fit()
+
+
+def signature(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
+    """Draw the signature on the markers that were used, each scaled from 0 in its lowest type to 1 in its highest.
+
+    Markers are grouped by the type in which they peak, shown in the strip above, with the most specific first.
+    They are named if there is room. Types whose rows look alike are hard to tell apart.
+
+    Parameters
+    ----------
+    specimens
+        The result of :func:`~scphemd.tl.deconvolve`.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the heatmap.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt, scphemd as ph
+    >>> cells = ph.datasets.cell_line(600, n_genes=400)
+    >>> ph.tl.signature(cells, "true_subpopulation")
+    >>> specimens = ph.tl.deconvolve(ph.pp.mixtures(cells, "true_subpopulation", n_mixtures=6), cells)
+    >>> [label.get_text() for label in ph.pl.signature(specimens).get_yticklabels()]
+    ['S1', 'S2', 'S3', 'S4', 'S5', 'S6']
+    >>> plt.close()
+    """
+    markers = text_array(deconvolution_record(specimens, "varm", ["signature"])["markers"])
+    means = np.asarray(specimens.varm["signature"], dtype=float)
+    coloring = by_subtype(specimens)
+    peak, span = means.argmax(axis=0), np.ptp(means, axis=0)
+    breadth = (means - means.min(axis=0)).sum(axis=0) / np.where(span > 0, span, np.nan)  # flat markers come last
+    order = np.lexsort((breadth, peak))
+
+    panel = Panel(ax, (length_for(len(order), 0.16), length_for(specimens.n_vars, 0.25)))
+    ax = panel.ax
+    ax.set_xlim(-0.5, len(order) - 0.5)  # The strip takes its limits from the axes.
+    top_strip(ax, coloring.colors[peak[order]])
+    ax.set_xlabel(f"{len(order):,} markers")
+    return draw_means(panel, means[:, order], coloring, markers[order], scale=True, optional_names=True)

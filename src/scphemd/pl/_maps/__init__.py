@@ -1,0 +1,1 @@
+"""Plots of the distances between specimens, and of their map."""

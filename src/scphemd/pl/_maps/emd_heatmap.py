@@ -1,0 +1,97 @@
+"""The distances between specimens."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from scipy.cluster.hierarchy import leaves_list
+
+from scphemd._data.columns import column
+from scphemd._results import companion
+from scphemd.pl._draw.colors import Coloring, by_column, sort_ranks
+from scphemd.pl._draw.layout import Panel, margin
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.marks import heatmap, top_strips
+from scphemd.pl._draw.text import name_specimens
+from scphemd.pl._input import GROUP, as_specimens
+
+
+def emd_heatmap(
+    adata: AnnData,
+    color: str | Sequence[str] | None = None,
+    *,
+    dendrogram: bool = True,
+    key: str = "phemd",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the earth mover's distance between every two specimens.
+
+    Parameters
+    ----------
+    adata
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    color
+        Columns of the specimens' `obs` to show as strips above the matrix. By default, the groups if there are any.
+    dendrogram
+        Whether to draw the tree stored by :func:`~scphemd.tl.specimen_groups` and order the specimens by it.
+        Without it, they are ordered by the columns in `color`.
+    key
+        Where the result is stored, if `adata` holds cells.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the matrix. The strips, the tree and colour bars are its `child_axes`.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
+    >>> specimens.obsp["emd"] = np.array([[0.0, 0.2, 0.7], [0.2, 0.0, 0.5], [0.7, 0.5, 0.0]])
+    >>> specimens.obs["arm"] = ["mock", "mock", "drug"]
+    >>> ax = ph.pl.emd_heatmap(specimens, "arm", dendrogram=False)
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['2', '0', '1']
+    >>> plt.close()
+    """
+    specimens = as_specimens(adata, key)
+    distances = companion.distances(specimens)
+    if color is None:
+        color = [GROUP] if GROUP in specimens.obs else []
+    columns = [color] if isinstance(color, str) else list(color)
+    strips = [by_column(specimens, name, "color") for name in columns]
+    if dendrogram:
+        linkage = companion.linkage(specimens)
+        order = leaves_list(linkage)
+    else:
+        ranks = [sort_ranks(column(specimens, name, "color")) for name in reversed(columns)]
+        order = np.lexsort([np.arange(specimens.n_obs), *ranks])
+
+    side = float(np.clip(2.4 + 0.08 * specimens.n_obs, 3, 5.5))
+    panel = Panel(ax, (side, side))
+    ax = panel.ax
+    # Not the default colour map, which numeric strips use.
+    image = heatmap(ax, distances[np.ix_(order, order)], "magma")
+    offset = top_strips(ax, strips, order)
+    if dendrogram:
+        _draw_tree(margin(ax, "top", offset, 0.15 * ax.bbox.height / ax.figure.dpi), linkage, order)
+    add_legends(ax, [Coloring("EMD", np.empty(0), scale=image), *strips])
+    panel.fit()
+    for axis in (ax.xaxis, ax.yaxis):
+        name_specimens(axis, list(specimens.obs_names[order]))
+    return panel.fit()
+
+
+def _draw_tree(ax: Axes, linkage: np.ndarray, order: np.ndarray) -> None:
+    # SciPy's own drawing recurses, and fails on the deep trees of large cohorts.
+    nodes = [(float(position), 0.0) for position in np.argsort(order)]
+    links = []
+    for first, second, height, _ in linkage:
+        (x1, y1), (x2, y2) = nodes[int(first)], nodes[int(second)]
+        links.append([(x1, y1), (x1, height), (x2, height), (x2, y2)])
+        nodes.append(((x1 + x2) / 2, height))
+    ax.add_collection(LineCollection(links, colors="0.25", linewidths=0.8 if len(order) < 100 else 0.4))
+    ax.set_ylim(0, 1.03 * linkage[:, 2].max() or 1)

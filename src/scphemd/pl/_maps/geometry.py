@@ -1,0 +1,141 @@
+"""The intrinsic dimension of the specimens, and the landmarks that span them."""
+
+from typing import Literal
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from scphemd._results import companion
+from scphemd._results.maps import DIMENSION, LANDMARKS, read_current
+from scphemd._results.record import Record
+from scphemd._utils.messages import check_choice, check_count
+from scphemd.pl._draw.colors import by_column
+from scphemd.pl._draw.layout import Panel
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.text import PointLabels
+
+
+def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension", ax: Axes | None = None) -> Axes:
+    """Draw the estimate for each number of neighbours, and the range that was averaged. Trust it where it is flat.
+
+    Parameters
+    ----------
+    specimens
+        A companion on which :func:`~scphemd.tl.intrinsic_dimension` has run.
+    key
+        The `key_added` of that run.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the curve.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.random.default_rng(0).dirichlet([1, 1, 1], 30))
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
+    >>> dimension = ph.tl.intrinsic_dimension(specimens)
+    >>> ph.pl.intrinsic_dimension(specimens).get_ylabel()
+    'Intrinsic dimension'
+    >>> plt.close()
+    """
+    record = read_current(specimens, key, DIMENSION)
+    k_min, k_max, dimension = record["params"]["k_min"], record["params"]["k_max"], record["dimension"]
+    panel = Panel(ax, (4, 2.6))
+    ax = panel.ax
+    ax.plot(record["k"], record["estimates"], marker="o", markersize=2.5, linewidth=1)
+    marks = [
+        ax.axhline(dimension, color="k", ls="--", lw=0.9, label=f"dimension {dimension:.2f}"),
+        ax.axvspan(k_min - 0.5, k_max + 0.5, color="0.9", zorder=0, label=f"k = {k_min} to {k_max}"),
+    ]
+    ax.set(xlabel="Neighbours, k", ylabel="Intrinsic dimension", ylim=(0, 1.15 * np.nanmax(record["estimates"]) or 1))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.tick_params(labelsize="small")
+    ax.spines[["top", "right"]].set_visible(False)
+    add_legends(ax, [], marks=marks)
+    return panel.fit()
+
+
+def landmarks(
+    specimens: AnnData,
+    color: str | None = None,
+    *,
+    kind: Literal["map", "distortion"] = "map",
+    n_labels: int = 15,
+    key: str = "landmark",
+    ax: Axes | None = None,
+) -> Axes:
+    """Ring the landmarks on the map, or draw how the distortion falls as they are added.
+
+    Parameters
+    ----------
+    specimens
+        A companion on which :func:`~scphemd.tl.landmarks` has run; for the map, :func:`~scphemd.tl.specimen_map` too.
+    color
+        A column of `obs`, for the map.
+    kind
+        Which of the two to draw.
+    n_labels
+        How many landmarks to name on the map, from the first chosen.
+    key
+        The `key_added` of :func:`~scphemd.tl.landmarks`.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.random.default_rng(0).dirichlet([1, 1, 1], 10))
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
+    >>> ph.tl.landmarks(specimens)
+    >>> ph.pl.landmarks(specimens, kind="distortion").get_xlabel()
+    'Landmarks'
+    >>> plt.close()
+    """
+    check_choice("kind", kind, ("map", "distortion"))
+    check_count("n_labels", n_labels, 0)
+    record = read_current(specimens, key, LANDMARKS)
+    panel = _map(specimens, record["positions"], color, n_labels, ax) if kind == "map" else _distortion(record, ax)
+    panel.ax.tick_params(labelsize="small")
+    panel.ax.spines[["top", "right"]].set_visible(False)
+    return panel.fit()
+
+
+def _map(specimens: AnnData, positions: np.ndarray, color: str | None, n_labels: int, ax: Axes | None) -> Panel:
+    coordinates, coloring = companion.map_coordinates(specimens), by_column(specimens, color, "color")
+    points = np.pad(coordinates, ((0, 0), (0, 1)))[:, :2]
+    size = float(np.clip(4000 / specimens.n_obs, 6, 40))
+    panel = Panel(ax, (4.4, 4))
+    ax = panel.ax
+    ax.scatter(points[:, 0], points[:, 1], s=size, c=coloring.colors, edgecolors="white", linewidths=0.4)
+    ring = (np.sqrt(size) + 3) ** 2
+    label = f"landmarks ({len(positions)} of {specimens.n_obs})"
+    x, y = points[positions].T
+    rings = ax.scatter(x, y, s=ring, facecolors="none", edgecolors="k", linewidths=0.9, label=label)
+    ax.set(xlabel="DC1", ylabel="DC2" if coordinates.shape[1] > 1 else "")
+    ax.margins(0.12)
+    ax.locator_params(nbins=5)
+    if len(named := positions[:n_labels]):
+        ax.add_artist(PointLabels(ax, points[named], specimens.obs_names[named], np.sqrt(ring) / 2))
+    add_legends(ax, [coloring], marks=[rings], marker="o")
+    return panel
+
+
+def _distortion(record: Record, ax: Axes | None) -> Panel:
+    distortions, mu = record["distortions"], record["params"]["mu"]
+    panel = Panel(ax, (4, 2.6))
+    ax = panel.ax
+    ax.plot(np.arange(len(distortions)) + 1, distortions, marker="o", markersize=3, linewidth=1, clip_on=False)
+    limit = ax.axhline(mu, color="k", ls="--", lw=0.9, label=f"mu = {mu:.2g}")
+    ax.set(xlabel="Landmarks", ylabel="Largest distortion", ylim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    add_legends(ax, [], marks=[limit])
+    return panel

@@ -1,0 +1,225 @@
+"""The map of specimens, and new specimens on it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from mpl_toolkits.mplot3d import Axes3D
+
+from scphemd._results import companion
+from scphemd._results.record import fingerprint
+from scphemd._utils.messages import listed
+from scphemd.pl._draw.colors import MISSING_LABEL, Coloring, by_column, by_value
+from scphemd.pl._draw.layout import Panel, inches_from
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.text import PointLabels
+from scphemd.pl._input import GROUP, as_specimens
+
+MAX_LABELLED = 30
+# In inches, by number of components.
+_PLOT_SIZES = {1: (4, 1.6), 2: (4, 3.6), 3: (4.8, 4.8)}
+_Z_LABEL_ROOM = 0.55
+
+
+def specimen_map(
+    adata: AnnData,
+    color: str | None = None,
+    *,
+    components: Sequence[int] | None = None,
+    labels: bool | None = None,
+    size: float | None = None,
+    key: str = "phemd",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the diffusion map, on which specimens made of similar cells lie close together.
+
+    Parameters
+    ----------
+    adata
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    color
+        A column of the specimens' `obs`, or a subtype, to show its share. By default, the groups if there are any.
+    components
+        One, two or three diffusion components, counted from 1. By default, the first two.
+        With three, `ax` must have `projection="3d"`.
+    labels
+        Whether to name the specimens. By default, if there are at most 30.
+    size
+        Area of a marker in square points. By default, it shrinks as specimens are added.
+    key
+        Where the result is stored, if `adata` holds cells.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the map.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
+    >>> specimens.obsm["X_phemd"] = np.array([[-0.5, 0.1], [-0.2, -0.2], [0.7, 0.1]])
+    >>> specimens.obs["dose"] = [0.0, 1.0, 10.0]
+    >>> ph.pl.specimen_map(specimens, "dose").get_xlabel()
+    'DC1'
+    >>> plt.close()
+    """
+    specimens = as_specimens(adata, key)
+    coordinates = companion.map_coordinates(specimens)
+    components = checked_components(components, coordinates.shape[1], ax)
+    coloring = _coloring(specimens, color)
+    points = coordinates[:, np.array(components) - 1]
+    solid = len(components) == 3
+    size = float(np.clip(6000 / specimens.n_obs, 6, 55)) if size is None else size
+
+    panel = Panel(ax, _PLOT_SIZES[len(components)], projection="3d" if solid else None)
+    ax = panel.ax
+    ax.set(**{f"{axis}label": f"DC{component}" for axis, component in zip("xyz", components, strict=False)})
+    if len(components) == 1:
+        points = np.column_stack([points, np.zeros(len(points))])
+        ax.set_yticks([])
+        ax.spines["left"].set_visible(False)
+    style: dict = {"s": size, "c": coloring.colors, "edgecolors": "white", "linewidths": 0.4}
+    if solid:
+        style["depthshade"] = False  # Shading would make the colours differ from the legend's.
+    ax.scatter(*points.T, **style)
+    ax.locator_params(nbins=5)
+    ax.tick_params(labelsize="small")
+    if solid:
+        _leave_room_for_labels(ax)
+    else:
+        ax.margins(0.1)
+        ax.spines[["top", "right"]].set_visible(False)
+    if labels or (labels is None and specimens.n_obs <= MAX_LABELLED):
+        ax.add_artist(PointLabels(ax, points, specimens.obs_names, np.sqrt(size) / 2))
+    add_legends(ax, [coloring], marker="o", offset=_Z_LABEL_ROOM if solid else 0)
+    return panel.fit()
+
+
+def _leave_room_for_labels(ax: Axes3D) -> None:
+    # Layout engines overlook the labels of 3-D axes, but do make room for an empty inset.
+    ax.set_anchor("NE")  # The axes stay square, so pin them to the corner that the legends hang from.
+    ax.set_box_aspect(None, zoom=0.9)
+    ax.inset_axes((0, 0, _Z_LABEL_ROOM, 0.1), transform=inches_from(ax, (1, 0))).set_axis_off()
+    for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+        axis.labelpad = 9
+
+
+def checked_components(components: Sequence[int] | None, n_stored: int, ax: Axes | None) -> list[int]:
+    chosen = [1, 2][:n_stored] if components is None else np.ravel(components).tolist()
+    if not 1 <= len(chosen) <= 3 or not all(isinstance(number, int) and 1 <= number <= n_stored for number in chosen):
+        raise ValueError(
+            f"`components` must be one to three numbers from 1 to {n_stored}, the number of components in this map, "
+            f"not {components!r}."
+        )
+    if ax is not None and (ax.name == "3d") != (len(chosen) == 3):
+        raise ValueError(
+            f"`ax` does not suit {len(chosen)} `components`: three need axes made with "
+            '`fig.add_subplot(projection="3d")`, and fewer need plain axes.'
+        )
+    return chosen
+
+
+def _coloring(specimens: AnnData, color: str | None) -> Coloring:
+    if color is None:
+        return by_column(specimens, GROUP if GROUP in specimens.obs else None, "color")
+    if color not in specimens.obs and color in specimens.var_names:
+        return by_value(f"Share of {color}", companion.shares(specimens)[:, specimens.var_names.get_loc(color)])
+    try:
+        return by_column(specimens, color, "color")
+    except KeyError as error:
+        raise KeyError(f"{error.args[0]} It may also be a subtype: {listed(specimens.var_names, 20)}.") from None
+
+
+def projection(
+    new: AnnData,
+    reference: AnnData,
+    color: str | None = None,
+    *,
+    components: Sequence[int] | None = None,
+    key: str = "phemd",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw projected or predicted specimens as diamonds among those of the reference.
+
+    Parameters
+    ----------
+    new
+        The result of :func:`~scphemd.tl.project` or :func:`~scphemd.tl.predict_specimens`.
+    reference
+        The specimens, or the cells, whose map they were placed on. Cells may be a MuData.
+    color
+        A column of `obs` in either object or in both, such as "novelty". Specimens without it are grey.
+    components
+        One or two diffusion components, counted from 1.
+    key
+        Where the result is stored, if `reference` holds cells.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the map.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> reference = ad.AnnData(np.array([[9.0, 1], [5, 5], [1, 9]]))
+    >>> ph.tl.emd(reference, ground_distance=[[0, 1], [1, 0]])
+    >>> ph.tl.specimen_map(reference)
+    >>> new = ph.tl.project(ad.AnnData(np.array([[7.0, 3]])), reference)
+    >>> [len(points.get_offsets()) for points in ph.pl.projection(new, reference).collections]
+    [3, 1]
+    >>> plt.close()
+    """
+    reference = as_specimens(reference, key)
+    known, placed = companion.map_coordinates(reference), companion.map_coordinates(new)
+    other_map = new.uns.get("projection", {}).get("map", fingerprint(known)) != fingerprint(known)
+    if "phemd_map" in new.uns or other_map or known.shape[1] != placed.shape[1]:
+        raise ValueError("`new` is not on this reference's map. Run `ph.tl.project(new, reference)` first.")
+    chosen = checked_components(components, known.shape[1], None)
+    if len(chosen) > 2:
+        raise ValueError(f"`components` must be one or two numbers, not {components!r}.")
+    points = np.pad(np.vstack([known, placed])[:, np.array(chosen) - 1], ((0, 0), (0, 2 - len(chosen))))
+    colorings, colors = [], np.repeat(["darkgray", "C3"], [len(known), len(placed)])
+    if color is not None:
+        coloring = by_column(_joined_metadata(reference, new), color, "color")
+        if (color in reference.obs) != (color in new.obs):  # grey then means only the other set
+            coloring = replace(coloring, entries=[entry for entry in coloring.entries if entry[0] != MISSING_LABEL])
+        colorings, colors = [coloring], coloring.colors
+
+    panel = Panel(ax, (4, 3.6))
+    ax, size = panel.ax, float(np.clip(6000 / len(points), 8, 50))
+    (x, y), (new_x, new_y) = points[: len(known)].T, points[len(known) :].T
+    ax.scatter(x, y, s=size, c=colors[: len(known)], edgecolors="white", linewidths=0.4)
+    ax.scatter(new_x, new_y, s=0.8 * size, c=colors[len(known) :], marker="D", edgecolors="black", linewidths=0.6)
+    ax.set(**{f"{axis}label": f"DC{component}" for axis, component in zip("xy", chosen, strict=False)})
+    ax.locator_params(nbins=5)
+    ax.margins(0.1)
+    ax.spines[["top", "right"]].set_visible(False)
+    if new.n_obs <= MAX_LABELLED // 2:
+        ax.add_artist(PointLabels(ax, points[len(known) :], new.obs_names, np.sqrt(size) / 2))
+    marks = [
+        Line2D([], [], linestyle="", marker="o", color="darkgray", label="Reference"),
+        Line2D(
+            [], [], linestyle="", marker="D", color="black", markerfacecolor="white" if color else "C3", label="New"
+        ),
+    ]
+    add_legends(ax, colorings, marks=marks, marker="o")
+    return panel.fit()
+
+
+def _joined_metadata(reference: AnnData, new: AnnData) -> AnnData:
+    """Stack the two `obs`, with the reference's categories first, so that they keep their colours."""
+    obs = pd.concat([reference.obs, new.obs], ignore_index=True).rename(index=str)
+    for name in reference.obs.select_dtypes("category"):
+        own = reference.obs[name].cat.categories
+        obs[name] = pd.Categorical(
+            obs[name], own.union(pd.Index(obs[name].dropna().astype(object).unique()), sort=False)
+        )
+    return AnnData(obs=obs, uns={name: value for name, value in reference.uns.items() if name.endswith("_colors")})

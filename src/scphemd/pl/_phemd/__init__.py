@@ -1,0 +1,1 @@
+"""Plots of subtypes, and of the cells that specimens hold."""

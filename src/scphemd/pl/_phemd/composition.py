@@ -1,0 +1,191 @@
+"""What specimens are made of, and how many cells each has."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from scphemd._data.columns import as_categorical, column
+from scphemd._results import companion
+from scphemd.pl._draw.colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
+from scphemd.pl._draw.layout import Panel, length_for
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.marks import MAX_SEPARATE_BARS, bars, stacked_bars, top_strips
+from scphemd.pl._draw.text import literal, name_specimens, name_ticks
+from scphemd.pl._input import as_specimens, measured
+
+# About one for each pixel.
+_MAX_BARS = 1000
+
+
+def composition(
+    adata: AnnData,
+    groupby: str | None = None,
+    *,
+    sort_by: str | None = None,
+    key: str = "phemd",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the share of each subtype as stacked bars, one for each specimen or for each group of specimens.
+
+    Specimens keep their order. More than 60 are too many to look up by name, and follow the map's first component.
+    Of more than 1,000, each bar is the mean of a few neighbours, and without a map they follow their largest subtype.
+    A bulk sample whose deconvolution failed is left empty, and does not count towards its group.
+
+    Parameters
+    ----------
+    adata
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    groupby
+        A column of the specimens' `obs`. Draws the mean of each of its groups, in which every specimen counts equally.
+    sort_by
+        A column of the specimens' `obs` to order them by. It is shown as a strip above the bars.
+    key
+        Where the result is stored, if `adata` holds cells.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the bars.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
+    >>> specimens.obs["arm"] = ["mock", "mock", "drug"]
+    >>> [label.get_text().split() for label in ph.pl.composition(specimens, "arm").get_xticklabels()]
+    [['drug', '(n=1)'], ['mock', '(n=2)']]
+    >>> plt.close()
+    """
+    if groupby is not None and sort_by is not None:
+        raise ValueError("Pass `groupby` for a bar per group or `sort_by` for a bar per specimen, but not both.")
+    specimens = as_specimens(adata, key)
+    shares = companion.shares(specimens, allow_failed=True)
+    subtypes = by_subtype(specimens)
+    strips = [] if sort_by is None else [by_column(specimens, sort_by, "sort_by")]
+    if groupby is None:
+        order = _specimen_order(specimens, shares, sort_by)
+        names = list(specimens.obs_names[order])
+        order, shares = _merge_neighbors(order, np.nan_to_num(shares[order]))
+    else:
+        names, shares = _group_means(specimens, groupby, shares)
+
+    panel = Panel(ax, (length_for(len(names), 0.25 if groupby is None else 0.7), 3.2))
+    ax = panel.ax
+    stacked_bars(ax, shares, subtypes.colors)
+    ax.set_ylabel(f"{'Share' if groupby is None else 'Mean share'} of {measured(specimens)}")
+    add_legends(ax, [*strips, subtypes])
+    panel.fit()
+    if groupby is None:
+        name_specimens(ax.xaxis, names)
+        top_strips(ax, strips, order, offset=0.09)  # Clear of the topmost tick label.
+    else:
+        name_ticks(ax.xaxis, names, optional=len(names) > MAX_SEPARATE_BARS)
+        ax.set_xlabel(literal(groupby))
+    return panel.fit()
+
+
+def _specimen_order(specimens: AnnData, shares: np.ndarray, sort_by: str | None) -> np.ndarray:
+    keys = [np.arange(specimens.n_obs)]
+    if specimens.n_obs > MAX_SEPARATE_BARS and "X_phemd" in specimens.obsm:
+        # Read directly: even a map that is out of date, after selecting subtypes, gives a useful order.
+        keys.append(np.asarray(specimens.obsm["X_phemd"])[:, 0])
+    elif specimens.n_obs > _MAX_BARS:
+        # Means of unlike neighbours would all look the same. NaN sorts last.
+        largest = shares.max(axis=1)
+        keys += [-largest, np.where(np.isnan(largest), np.nan, shares.argmax(axis=1))]
+    if sort_by is not None:
+        keys.append(sort_ranks(column(specimens, sort_by, "sort_by")))
+    return np.lexsort(keys)
+
+
+def _merge_neighbors(order: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the middle specimen and the mean shares of each bar."""
+    edges = np.linspace(0, len(order), min(len(order), _MAX_BARS) + 1).round().astype(int)
+    return order[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(shares, edges[:-1]) / np.diff(edges)[:, None]
+
+
+def _group_means(specimens: AnnData, groupby: str, shares: np.ndarray) -> tuple[list[str], np.ndarray]:
+    values = column(specimens, groupby, "groupby")
+    labels = [*as_categorical(values).categories, MISSING_LABEL]
+    ranks = sort_ranks(values)
+    present, codes = np.unique(ranks, return_inverse=True)
+    sizes = np.bincount(codes[~np.isnan(shares).any(axis=1)], minlength=len(present))
+    sums = np.zeros((len(present), shares.shape[1]))
+    np.add.at(sums, codes, np.nan_to_num(shares))
+    # Two lines keep a few labels level. Many are turned upright, and have room for one.
+    separator = "\n" if len(present) <= 8 else " "
+    names = [f"{labels[rank]}{separator}(n={size})" for rank, size in zip(present, sizes, strict=True)]
+    return names, sums / np.maximum(sizes, 1)[:, None]
+
+
+def cell_yield(
+    adata: AnnData, color: str | None = None, *, log: bool = False, key: str = "phemd", ax: Axes | None = None
+) -> Axes:
+    """Draw the number of cells in each specimen, largest first.
+
+    A dashed line marks `min_cells`, and crosses mark the specimens that were left out for having fewer.
+
+    Parameters
+    ----------
+    adata
+        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    color
+        A column of the specimens' `obs`.
+    log
+        Whether to use a logarithmic axis.
+    key
+        Where the result is stored, if `adata` holds cells.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the bars.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
+    >>> specimens.obs["n_cells"] = [120, 900, 450]
+    >>> [label.get_text() for label in ph.pl.cell_yield(specimens).get_xticklabels()]
+    ['1', '2', '0']
+    >>> plt.close()
+    """
+    specimens = as_specimens(adata, key)
+    if "n_cells" not in specimens.obs:
+        raise KeyError('These specimens have no cell counts. Run `tl.phemd` on the cells, or set `obs["n_cells"]`.')
+    coloring = by_column(specimens, color, "color")
+    counts = specimens.obs["n_cells"].to_numpy(dtype=float)
+    order = np.argsort(-counts, kind="stable")
+    left_out = specimens.uns.get("left_out", {})
+    too_few = np.asarray(left_out.get("n_cells", []), dtype=float)
+    left_out_order = np.argsort(-too_few, kind="stable")
+    names = [*specimens.obs_names[order], *(left_out["specimens"][index] for index in left_out_order)]
+
+    panel = Panel(ax, (length_for(len(names), 0.25), 2.6))
+    ax = panel.ax
+    floor = 0.8 if log else 0.0
+    ax.set_yscale("log" if log else "linear")
+    bars(ax, np.full(len(counts), floor), counts[order], coloring.colors[order], len(names))
+    marks: list[Artist] = []
+    if "min_cells" in left_out:
+        label = f"min_cells = {left_out['min_cells']}"
+        # White between the dashes, so that the line shows on dark bars.
+        marks.append(ax.axhline(left_out["min_cells"], color="k", gapcolor="w", ls="--", lw=0.9, label=label))
+    if len(too_few):
+        # Crosses, because bars this short would not show.
+        positions = np.arange(len(counts), len(names))
+        size = 5 if len(names) <= MAX_SEPARATE_BARS else 3
+        label = f"left out ({len(too_few)})"
+        marks += ax.plot(positions, too_few[left_out_order], "kx", markersize=size, clip_on=False, label=label)
+    ax.update_datalim([(0, counts.max())])  # matplotlib 3.10 overlooks the bars on a log scale
+    ax.autoscale(axis="y")
+    ax.set_ylim(bottom=floor)
+    ax.set_ylabel("Cells")
+    ax.tick_params(axis="y", labelsize="small")
+    add_legends(ax, [coloring], marks=marks)
+    panel.fit()
+    name_specimens(ax.xaxis, names)
+    return panel.fit()

@@ -1,0 +1,60 @@
+"""The errors of a validated prediction."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from scphemd.pl._draw.layout import Panel
+from scphemd.pl._input import check_table
+
+_METHODS = {
+    "error": ("Prediction", "tab:blue"),
+    "baseline_error": ("Nearest\nneighbour", "tab:orange"),
+    "null_error": ("Shuffled\nfeatures", "tab:gray"),
+}
+
+
+def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw each specimen's leave-one-out error beside those of the nearest neighbour and of shuffled features.
+
+    Black lines mark the means, which are also written under each column.
+
+    Parameters
+    ----------
+    table
+        The result of :func:`~scphemd.tl.validate_prediction`.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt, pandas as pd, scphemd as ph
+    >>> errors = pd.DataFrame({"error": [1, 2], "baseline_error": [2, 3], "null_error": [5, 6]})
+    >>> ph.pl.validation(errors.assign(pvalue=0.005, measure="EMD")).get_title()
+    'Against shuffled features: p = 0.005'
+    >>> plt.close()
+    """
+    check_table(table, [*_METHODS, "pvalue", "measure"], "ph.tl.validate_prediction")
+    panel = Panel(ax, (3.2, 2.6))
+    ax = panel.ax
+    # Multiples of the golden ratio spread any number of points evenly, with no random numbers.
+    offsets = 0.5 * ((0.5 + np.arange(len(table)) * (np.sqrt(5) - 1) / 2) % 1 - 0.5)
+    size = float(np.clip(1200 / len(table), 6, 24))
+    labels = []
+    for position, (column, (label, color)) in enumerate(_METHODS.items()):
+        mean = table[column].mean()
+        ax.scatter(position + offsets, table[column], s=size, color=color, alpha=0.7, linewidths=0, clip_on=False)
+        ax.plot([position - 0.33, position + 0.33], [mean, mean], color="k", lw=1.5)
+        labels.append(f"{label}\nmean {mean:.3g}")
+    ax.set_xticks(range(len(labels)), labels)
+    ax.set(xlim=(-0.5, len(labels) - 0.5), ylabel=f"Leave-one-out error\n({table['measure'].iloc[0]})")
+    ax.set_ylim(bottom=0)
+    ax.tick_params(labelsize="small")
+    pvalue = table["pvalue"].iloc[0]
+    title = "No test: features follow yield" if np.isnan(pvalue) else f"Against shuffled features: p = {pvalue:.2g}"
+    ax.set_title(title, fontsize="medium")
+    return panel.fit()

@@ -1,0 +1,133 @@
+"""What a cocktail covers, and what it leaves."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from scphemd._results.effects import read_effects
+from scphemd._utils.messages import listed
+from scphemd.pl._draw.colors import by_subtype
+from scphemd.pl._draw.layout import Panel, length_for
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.text import literal, name_ticks
+
+from .susceptibility import calls, mark_kills, threshold_label
+
+_FATES = ("covered", "resistant", "undetectable", "spared", "unreached")
+# From one drug's zero to the next, in units of susceptibility.
+_PITCH = 2.6
+_REMAINS = "0.93"
+
+
+def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw what each drug of a cocktail does to each subpopulation, as in Figure 5A of the Premnas paper.
+
+    Each drug has a row of bars, with the standard deviation between replicates. Stars mark the kills that the cocktail
+    counts on, and bars are hollow where not even a complete loss could have been called. Subpopulations that remain
+    are shaded, under the reason that :func:`~scphemd.tl.cocktail` gives. An empty cocktail shows instead how close
+    any condition came: each subpopulation's lowest testable susceptibility.
+
+    Parameters
+    ----------
+    effects
+        The result of :func:`~scphemd.tl.susceptibility`.
+    cocktail
+        The result of :func:`~scphemd.tl.cocktail` on these effects.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the bars.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> wells = ad.AnnData(np.repeat([[0.5, 0.3, 0.2], [0, 0.6, 0.4], [0.7, 0, 0.3]], 3, axis=0))
+    >>> wells.obs["perturbation"] = np.repeat(["DMSO", "x", "y"], 3)
+    >>> effects = ph.tl.susceptibility(wells, control="DMSO")
+    >>> ph.pl.cocktail(effects, ph.tl.cocktail(effects)).get_title()
+    '2 of 3 subpopulations covered'
+    >>> plt.close()
+    """
+    threshold = read_effects(effects)["params"]["threshold"]
+    rows, kills, fates = _read_cocktail(effects, cocktail)
+    values, _, untestable = calls(effects)
+    if len(rows):
+        names, title = list(cocktail.index), f"{kills.any(axis=0).sum()} of {effects.n_vars} subpopulations covered"
+        values, untestable, spread = values[rows], untestable[rows], np.asarray(effects.layers["sd"])[rows]
+    else:
+        names, title = ["lowest of any condition"], "The cocktail is empty"
+        values = np.fmin.reduce(np.where(untestable, np.nan, values), keepdims=True)
+        untestable, spread = np.zeros(values.shape, bool), np.full(values.shape, np.nan)
+    zeros = -_PITCH * np.arange(len(names))
+    x, base = np.meshgrid(np.arange(effects.n_vars), zeros)
+    colors, known = by_subtype(effects).colors[x], ~np.isnan(values)
+    limits = (-0.5, effects.n_vars - 0.5)
+
+    panel = Panel(ax, (max(length_for(effects.n_vars, 0.45), 3), length_for(len(names), 0.85)))
+    ax = panel.ax
+    faces = np.where(untestable[..., None], 1, colors)
+    ax.bar(x[known], values[known], 0.7, base[known], color=faces[known], edgecolor=colors[known], linewidth=0.8)
+    low, high = (base + np.clip(values + sign * spread, -1, 1) for sign in (-1, 1))
+    ax.vlines(x.ravel(), low.ravel(), high.ravel(), "k", linewidth=0.7)
+    ax.hlines(zeros, *limits, "0.4", linewidth=0.6)
+    label = threshold_label(threshold)
+    marks: list[Artist] = [ax.hlines(zeros + threshold, *limits, "k", "dashed", label=label, linewidth=0.8)]
+    if kills.any():
+        marks.append(mark_kills(ax, x[kills], (base + values / 2)[kills], 10))
+    if untestable.any():
+        marks.append(Patch(facecolor="w", edgecolor="k", linewidth=0.8, label="not testable"))
+    if not known.all():
+        label = "no value" if len(rows) else "never testable"
+        marks += ax.plot(x[~known], base[~known], "x", color="0.3", markersize=5, label=label)
+    for column in np.flatnonzero(fates != "covered").tolist():
+        ax.axvspan(column - 0.48, column + 0.48, color=_REMAINS, linewidth=0, zorder=0)
+    if (fates != "covered").any():
+        marks.append(Patch(color=_REMAINS, linewidth=0, label="remains"))
+    ax.set(xlim=limits, ylim=(zeros[-1] - 1.15, 1.15), xlabel="Subpopulation")
+    ax.spines[:].set_visible(False)
+    ax.set_yticks(zeros, [literal(name) for name in names])
+    ax.tick_params(axis="y", labelsize="small", length=0)
+    _scales(ax, zeros)
+    top = ax.secondary_xaxis("top")
+    top.spines[:].set_visible(False)
+    ax.set_title(title, fontsize="medium")
+    add_legends(ax, [], marks=marks, offset=0.5)
+    panel.fit()
+    name_ticks(ax.xaxis, effects.var_names)
+    name_ticks(top.xaxis, np.where(fates == "covered", "", fates))
+    return panel.fit()
+
+
+def _scales(ax: Axes, zeros: np.ndarray) -> None:
+    """Give each row a scale on the right."""
+    right = ax.secondary_yaxis("right")
+    right.spines[:].set_visible(False)
+    right.set_yticks((zeros[:, None] + [-1, 0, 1]).ravel(), ["\N{MINUS SIGN}1", "0", "1"] * len(zeros))
+    right.tick_params(labelsize="x-small", length=2)
+    right.set_ylabel("Susceptibility", fontsize="small")
+
+
+def _read_cocktail(effects: AnnData, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the cocktail's rows in `effects`, what each kills, and the fate of each subpopulation."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"`cocktail` must be the result of `ph.tl.cocktail`, not a {type(table).__name__}.")
+    remedy = "Run `ph.tl.cocktail` on these effects, and pass its result."
+    if "kills" not in table or not all(fate in table.attrs for fate in _FATES):
+        raise ValueError(f"`cocktail` lacks its column 'kills' or its `attrs`, which a CSV file loses. {remedy}")
+    names, rows = effects.var_names, effects.obs_names.get_indexer(table.index)
+    if (rows < 0).any():
+        raise KeyError(f"`cocktail` holds {listed(table.index[rows < 0])}, which `effects` lacks. {remedy}")
+    fate_of = {name: fate for fate in _FATES for name in table.attrs[fate]}
+    if unknown := [name for name in names if name not in fate_of]:
+        raise KeyError(f"`cocktail` was chosen without the subpopulations {listed(unknown)}. {remedy}")
+    kills = np.array([names.isin(killed) for killed in table["kills"]], dtype=bool).reshape(len(rows), len(names))
+    if (stale := (kills & ~calls(effects)[1][rows]).any(axis=1)).any():
+        raise ValueError(f"`cocktail` counts on kills by {listed(table.index[stale])} that `effects` lacks. {remedy}")
+    fates = np.array([fate_of[name] for name in names])
+    # `attrs` outlive a selection of rows.
+    return rows, kills, np.where((fates == "covered") & ~kills.any(axis=0), "unreached", fates)

@@ -1,0 +1,150 @@
+"""How the effect of one drug depends on its dose."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from scphemd._data.screen import codes_of
+from scphemd._results.effects import read_effects
+from scphemd._utils.messages import listed, warn
+from scphemd.pl._draw.colors import by_subtype
+from scphemd.pl._draw.layout import Panel
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.text import literal
+
+from .susceptibility import calls, mark_kills, threshold_label
+
+_SERIES = ["cell_line", "perturbation_type", "dose_unit", "time_unit", "time"]
+_STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"), ("--", "v"), (":", "P")]
+
+
+def dose_response(effects: AnnData, perturbation: str, *, time: float | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the susceptibility of each subpopulation to one drug, over its doses on a logarithmic axis.
+
+    Stars mark kills, and points are hollow where not even a complete loss could have been called. Each time, unit of
+    dose and cell line has lines of its own style. A warning names conditions whose dose is missing or 0.
+
+    Parameters
+    ----------
+    effects
+        The result of :func:`~scphemd.tl.susceptibility`.
+    perturbation
+        The drug, as in `effects.obs["perturbation"]`.
+    time
+        The one duration to draw, as in `effects.obs["time"]`. By default, all.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the lines.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> wells = ad.AnnData(np.repeat([[0.5, 0.3, 0.2], [0.4, 0.4, 0.2], [0, 0.6, 0.4]], 3, axis=0))
+    >>> wells.obs["perturbation"] = np.repeat(["DMSO", "x", "x"], 3)
+    >>> wells.obs["dose"] = np.repeat(["0 nM", "100 nM", "1 uM"], 3)
+    >>> ph.pl.dose_response(ph.tl.susceptibility(wells, control="DMSO"), "x").get_xlabel()
+    'Dose (µM)'
+    >>> plt.close()
+    """
+    threshold = read_effects(effects)["params"]["threshold"]
+    rows = _rows(effects.obs, str(perturbation), time)
+    obs = effects.obs.iloc[rows]
+    series = codes_of(obs, _SERIES)
+    if series.max() >= len(_STYLES):
+        raise ValueError(
+            f"{perturbation!r} has {series.max() + 1} combinations of time, unit and cell line; only {len(_STYLES)} "
+            "can be told apart. Pass `time`, or select rows, as in `effects[effects.obs['cell_line'] == ...]`."
+        )
+    values, killed, untestable = (layer[rows] for layer in calls(effects))
+    doses = obs["dose"].to_numpy(dtype=float)
+    coloring = replace(by_subtype(effects), title="Subpopulation")
+    labels = _labels(obs)
+    varies = labels.nunique() > 1
+
+    panel = Panel(ax, (3.8, 3))
+    ax = panel.ax
+    ax.set_xscale("log")
+    ax.axhline(0, color="0.8", lw=0.8, zorder=0)
+    marks: list[Artist] = [ax.axhline(threshold, color="k", ls="--", lw=0.9, label=threshold_label(threshold))]
+    marks.append(mark_kills(ax, doses[np.nonzero(killed)[0]], values[killed], 9))
+    if untestable.any():
+        marks.append(Line2D([], [], ls="", marker="o", ms=4, color="k", mfc="w", label="not testable"))
+    for code, (dashes, marker) in enumerate(_STYLES[: series.max() + 1]):
+        own = series == code
+        for name, color, y, hollow in zip(
+            effects.var_names, coloring.colors, values[own].T, untestable[own].T, strict=True
+        ):
+            ax.plot(doses[own], y, ls=dashes, lw=1.3, marker=marker, ms=4, color=color, label=literal(name))
+            if hollow.any():
+                ax.plot(doses[own][hollow], y[hollow], ls="", marker=marker, ms=4, color=color, mfc="w")
+        if series.any():
+            label = literal(", ".join(filter(None, labels[own].iloc[0][varies])) or "not given")
+            marks.append(Line2D([], [], ls=dashes, lw=1, marker=marker, ms=3, color="k", label=label))
+    _dose_axis(ax, doses, labels["dose_unit"])
+    ax.set(ylim=(-1.08, 1.08), yticks=[-1, -0.5, 0, 0.5, 1], ylabel="Susceptibility")
+    ax.tick_params(labelsize="small")
+    ax.spines[["top", "right"]].set_visible(False)
+    shared = [labels[name].iloc[0] for name in ("cell_line", "time") if not varies[name]]
+    ax.set_title(", ".join(map(literal, filter(None, [str(perturbation), *shared]))), fontsize="medium")
+    add_legends(ax, [coloring], marks=marks)
+    return panel.fit()
+
+
+def _rows(obs: pd.DataFrame, perturbation: str, time: float | None) -> np.ndarray:
+    """Return the conditions to draw, by rising dose."""
+    wanted = (obs["perturbation"] == perturbation).to_numpy(dtype=bool)
+    if not wanted.any():
+        names = [str(name) for name in obs["perturbation"].unique()]
+        close = get_close_matches(perturbation, names)
+        hint = f"Did you mean {listed(close)}?" if close else f"Choose from: {listed(names)}."
+        raise KeyError(f"`effects` has no perturbation {perturbation!r}. {hint}")
+    doses, times = (obs[name].to_numpy(dtype=float) for name in ("dose", "time"))
+    if time is not None:
+        if isinstance(time, str):
+            raise TypeError(f"`time` must be a number, such as 24 for 24 h, not {time!r}.")
+        known = ", ".join(f"{value:g}" for value in np.unique(times[wanted & ~np.isnan(times)]))
+        wanted = wanted & np.isclose(times, time)
+        if not wanted.any():
+            hint = f"Choose from: {known}." if known else "It has no times, so leave `time` out."
+            raise ValueError(f"{perturbation!r} was not measured at `time={time!r}`. {hint}")
+    rows = np.flatnonzero(wanted & (doses > 0))
+    if not len(rows):
+        raise ValueError(
+            f"{perturbation!r} has no dose above 0 to draw. Check the `dose_key` of `ph.tl.susceptibility`, or use "
+            "`ph.pl.susceptibility`, which needs no doses."
+        )
+    if (undosed := wanted & ~(doses > 0)).any():
+        warn(f"Left out {listed(obs.index[undosed])}: a logarithmic axis needs a dose above 0.")
+    return rows[np.argsort(doses[rows], kind="stable")]
+
+
+def _labels(obs: pd.DataFrame) -> pd.DataFrame:
+    """Put into words what sets series apart, with "" for what is unknown."""
+    labels = obs[_SERIES[:-1]].astype(object).fillna("")
+    labels["time"] = [
+        "" if np.isnan(time) else f"{time:g} {unit}" if unit else f"time {time:g}"
+        for time, unit in zip(obs["time"], labels.pop("time_unit"), strict=True)
+    ]
+    return labels
+
+
+def _dose_axis(ax: Axes, doses: np.ndarray, units: pd.Series) -> None:
+    """Put ticks at the doses themselves, unless those would collide."""
+    ax.set_xlim(doses.min() / 1.3, doses.max() * 1.3)
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda dose, _: f"{float(f'{dose:.3g}'):g}"))
+    steps = np.diff(np.log(np.unique(doses)))
+    if (steps > steps.sum() / 9).all():
+        ax.set_xticks(np.unique(doses))
+        ax.xaxis.set_minor_locator(NullLocator())
+    named = " or ".join(literal(unit or "no unit") for unit in units.unique())
+    ax.set_xlabel(f"Dose ({named})" if (units != "").any() else "Dose")

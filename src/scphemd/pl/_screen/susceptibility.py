@@ -1,0 +1,135 @@
+"""What each condition of a screen does to each subpopulation."""
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
+
+from scphemd._results.effects import read_effects
+from scphemd._utils.messages import check_count
+from scphemd.pl._draw.colors import Coloring, by_subtype
+from scphemd.pl._draw.layout import Panel, length_for
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.marks import heatmap, top_strip
+from scphemd.pl._draw.text import name_ticks
+
+_UNDEFINED = "0.6"
+# Inches for a row, and for all of them.
+_PITCH, _MAX_HEIGHT = 0.17, 30
+
+
+def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | None = None) -> Axes:
+    """Draw the susceptibility of each subpopulation to each condition, blue for a loss and red for a gain.
+
+    Stars mark kills. A cell is struck through if not even a complete loss could have been called, and grey if it has
+    no value: neither means that there was no effect.
+
+    Parameters
+    ----------
+    effects
+        The result of :func:`~scphemd.tl.susceptibility`. Select rows to choose and order the conditions yourself.
+    max_conditions
+        The most rows. Of a larger screen, the subpopulations take turns to pick their strongest kills, from different
+        drugs first. The largest testable changes fill any rows that are left, and the title counts what is shown.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the heatmap.
+
+    Examples
+    --------
+    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> wells = ad.AnnData(np.repeat([[0.5, 0.3, 0.2], [0, 0.6, 0.4], [0.4, 0.4, 0.2]], 3, axis=0))
+    >>> wells.obs["perturbation"] = np.repeat(["DMSO", "x", "y"], 3)
+    >>> effects = ph.tl.susceptibility(wells, control="DMSO")
+    >>> [label.get_text() for label in ph.pl.susceptibility(effects).get_yticklabels()]
+    ['x', 'y']
+    >>> plt.close()
+    """
+    read_effects(effects)
+    check_count("max_conditions", max_conditions)
+    values, killed, untestable = calls(effects)
+    title = ""
+    if effects.n_obs > max_conditions:
+        rows = _strongest(effects, max_conditions)
+        title = _selection_title(killed.any(axis=1), rows)
+    else:
+        rows = np.arange(effects.n_obs)
+    values, killed, untestable = values[rows], killed[rows], untestable[rows]
+
+    panel = Panel(ax, (length_for(effects.n_vars, 0.3), float(np.clip(_PITCH * len(rows), 1.8, _MAX_HEIGHT))))
+    ax = panel.ax
+    image = heatmap(ax, values)
+    image.set(cmap=mpl.colormaps["RdBu_r"].with_extremes(bad=_UNDEFINED), clim=(-1, 1))
+    ax.autoscale(enable=False)
+    top_strip(ax, by_subtype(effects).colors)
+    row_points = 72 * ax.bbox.height / ax.figure.dpi / len(rows)
+    kill_rows, kill_columns = np.nonzero(killed)
+    marks = [mark_kills(ax, kill_columns, kill_rows, float(np.clip(0.75 * row_points, 3, 9)))]
+    if untestable.any():
+        strokes = np.argwhere(untestable)[:, None, ::-1] + np.array([[-0.5, 0.5], [0.5, -0.5]])
+        colors = np.where(np.abs(values[untestable]) > 0.6, "w", "k").tolist()
+        ax.add_collection(LineCollection(list(strokes), colors=colors, linewidths=0.7))
+        marks.append(Line2D([], [], ls="", marker=(2, 2, -60), color="k", mew=0.7, ms=10, label="not testable"))
+    if np.isnan(values).any():
+        marks.append(Patch(color=_UNDEFINED, linewidth=0, label="no value"))
+    ax.set_xlabel("Subpopulation")
+    ax.set_title(title, fontsize="small", y=1, pad=18)  # Clear of the strip.
+    add_legends(ax, [Coloring("Susceptibility", np.empty(0), scale=image)], marks=marks)
+    panel.fit()
+    name_ticks(ax.xaxis, effects.var_names)
+    if not name_ticks(ax.yaxis, effects.obs_names[rows], optional=True):
+        ax.set_ylabel(f"{len(rows):,} conditions")
+    return panel.fit()
+
+
+def _strongest(effects: AnnData, n_rows: int) -> np.ndarray:
+    """Choose rows so that a subpopulation with few kills is not crowded out, and group them by what they kill."""
+    values, killed, untestable = calls(effects)
+    drugs, qvalues = pd.factorize(effects.obs["perturbation"])[0], np.asarray(effects.layers["qvalue"])
+    turns = np.full(values.shape, np.inf)
+    for column in range(effects.n_vars):
+        rows = np.flatnonzero(killed[:, column])
+        rows = rows[np.lexsort((qvalues[rows, column], values[rows, column]))]
+        repeats = pd.Series(rows).groupby(drugs[rows]).cumcount().to_numpy()
+        turns[rows[np.argsort(repeats, kind="stable")], column] = np.arange(len(rows))
+    change = np.where(untestable | np.isnan(values), -1, np.abs(values)).max(axis=1)
+    chosen = np.lexsort((-change, turns.min(axis=1)))[:n_rows]
+    group = np.where(killed.any(axis=1), turns.argmin(axis=1), effects.n_vars)
+    return chosen[np.lexsort((chosen, group[chosen]))]
+
+
+def _selection_title(kills: np.ndarray, rows: np.ndarray) -> str:
+    shown, total = kills[rows].sum(), kills.sum()
+    if shown < total:
+        detail = f"the strongest of {total:,} with a kill"
+    elif total == 0:
+        detail = "the largest changes; none kills"
+    else:
+        detail = f"all {total:,} with a kill" + (", then the largest changes" if total < len(rows) else "")
+    return f"{len(rows):,} of {len(kills):,} conditions:\n{detail}"
+
+
+def calls(effects: AnnData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the susceptibilities, the kills, and where there is a value but no loss could have been called."""
+    values = np.asarray(effects.X, dtype=float)
+    killed, testable = (np.asarray(effects.layers[name], dtype=bool) for name in ("killed", "testable"))
+    return values, killed, ~testable & ~killed & ~np.isnan(values)
+
+
+def mark_kills(ax: Axes, x: ArrayLike, y: ArrayLike, size: float = 8) -> Artist:
+    """Draw stars, which show on any colour."""
+    return ax.plot(x, y, "k*", mfc="w", mew=0.6, markersize=size, zorder=4, clip_on=False, label="killed")[0]
+
+
+def threshold_label(threshold: float) -> str:
+    """Name the threshold in a legend."""
+    return f"threshold = {threshold:g}".replace("-", "\N{MINUS SIGN}")

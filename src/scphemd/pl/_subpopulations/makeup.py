@@ -1,0 +1,113 @@
+"""Which archetypes subpopulations are made of, and how clearly their cells belong to one."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from scphemd import get
+from scphemd._results.groups import with_archetypes
+from scphemd._results.handler import takes_cells
+from scphemd.pl._draw.colors import by_group
+from scphemd.pl._draw.layout import Panel, length_for
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.marks import stacked_bars
+from scphemd.pl._draw.text import name_ticks
+
+
+@takes_cells
+def archetype_makeup(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
+    """Draw the mean weight of each archetype as stacked bars, one for each subpopulation.
+
+    Parameters
+    ----------
+    adata
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.subpopulations` has run.
+    key
+        The `key_added` given to it.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the bars. :func:`~scphemd.get.archetype_makeup` returns their values.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt, scphemd as ph
+    >>> adata = ph.datasets.cell_line(300, n_genes=400)
+    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
+    >>> ph.tl.archetypes(adata, k_max=6)
+    >>> ph.tl.subpopulations(adata)
+    >>> ph.pl.archetype_makeup(adata).get_legend().get_title().get_text()
+    'Archetype'
+    >>> plt.close()
+    """
+    makeup = get.archetype_makeup(adata, key)
+    coloring = by_group(with_archetypes(adata, key)[1])
+
+    panel = Panel(ax, (length_for(len(makeup), 0.36), 2.8))
+    ax = panel.ax
+    stacked_bars(ax, makeup.to_numpy(), coloring.colors)
+    ax.set(xlabel="Subpopulation", ylabel="Mean weight")
+    add_legends(ax, [coloring])
+    panel.fit()
+    name_ticks(ax.xaxis, makeup.index)
+    return panel.fit()
+
+
+@takes_cells
+def confidence(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
+    """Draw the archetype confidence of each subpopulation's cells as a violin, with its median.
+
+    A dashed line marks `min_confidence`. Above each violin is the share of cells that reach it, and so are kept as
+    representative.
+
+    Parameters
+    ----------
+    adata
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.subpopulations` has run.
+    key
+        The `key_added` given to it.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the violins.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt, scphemd as ph
+    >>> adata = ph.datasets.cell_line(300, n_genes=400)
+    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
+    >>> ph.tl.archetypes(adata, k_max=6)
+    >>> ph.tl.subpopulations(adata)
+    >>> ph.pl.confidence(adata).get_legend().get_texts()[0].get_text()
+    'min_confidence = 0.6'
+    >>> plt.close()
+    """
+    subpopulations, archetypes = with_archetypes(adata, key)
+    threshold = float(subpopulations.record["params"]["min_confidence"])
+    values = adata.obs[f"{archetypes.key}_confidence"].to_numpy()
+    samples = [values[subpopulations.codes == code] for code in range(len(subpopulations.names))]
+    positions = np.arange(len(samples))
+
+    panel = Panel(ax, (length_for(len(samples), 0.5), 2.6))
+    ax = panel.ax
+    violins = ax.violinplot(samples, positions, widths=0.85, showextrema=False)["bodies"]
+    for violin, color in zip(violins, by_group(subpopulations).colors, strict=True):  # type: ignore[call-overload]
+        violin.set(facecolor=color, linewidth=0, alpha=1)
+    line = ax.axhline(threshold, color="k", ls="--", lw=0.9, label=f"min_confidence = {threshold:g}")
+    medians = [np.median(sample) for sample in samples]
+    dots = ax.plot(positions, medians, "ko", markerfacecolor="w", markersize=4, clip_on=False, label="median")
+    ax.set(xlim=(-0.5, len(samples) - 0.5), ylim=(0, 1.02), xlabel="Subpopulation", ylabel="Archetype confidence")
+    ax.tick_params(axis="y", labelsize="small")
+    ax.spines[["top", "right"]].set_visible(False)
+    top = ax.secondary_xaxis("top")
+    top.spines[:].set_visible(False)
+    top.set_xlabel("Cells kept", fontsize="small")
+    add_legends(ax, [], marks=[line, *dots])
+    panel.fit()
+    name_ticks(ax.xaxis, subpopulations.names)
+    name_ticks(top.xaxis, [f"{np.mean(sample >= threshold):.0%}" for sample in samples])
+    return panel.fit()

@@ -1,0 +1,140 @@
+"""The markers of archetypes or subpopulations, and how far they are shared."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from scphemd._results.groups import read_groups, top_genes
+from scphemd._results.handler import takes_cells
+from scphemd.pl._draw.colors import Coloring, by_group
+from scphemd.pl._draw.layout import Panel, length_for
+from scphemd.pl._draw.legends import add_legends
+from scphemd.pl._draw.marks import draw_means, heatmap, left_strip, top_strip
+from scphemd.pl._draw.text import name_ticks, small_font
+
+# About as many names as are legible across a page.
+_MAX_MARKERS = 60
+
+
+@takes_cells
+def marker_heatmap(
+    adata: AnnData,
+    key: str = "subpopulation",
+    *,
+    n_genes: int | None = None,
+    scale: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the mean log expression of the top markers of each subpopulation or archetype.
+
+    The strip above shows whose marker a gene is. A gene that marks several groups is drawn for each.
+
+    Parameters
+    ----------
+    adata
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations`
+        has run.
+    key
+        `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
+    n_genes
+        Markers for each group, as :func:`~scphemd.get.markers` ranks them. By default five, or fewer if there are
+        more than 12 groups.
+    scale
+        Whether to scale each gene from 0 in its lowest group to 1 in its highest.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the heatmap.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt, scphemd as ph
+    >>> adata = ph.datasets.cell_line(300, n_genes=400)
+    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
+    >>> ph.tl.archetypes(adata, k_max=6)
+    >>> ph.tl.subpopulations(adata)
+    >>> ph.pl.marker_heatmap(adata, "archetype", n_genes=3).get_ylabel()
+    'Archetype'
+    >>> plt.close()
+    """
+    groups = read_groups(adata, key)
+    if n_genes is None:
+        n_genes = int(np.clip(_MAX_MARKERS // len(groups.names), 1, 5))
+    ranked = top_genes(groups, n_genes)
+    shown = np.concatenate(ranked)
+    if not len(shown):
+        raise ValueError(f"No gene is specific to any group of `obs[{key!r}]`, so there are no markers to draw.")
+    coloring = by_group(groups)
+
+    panel = Panel(ax, (length_for(len(shown), 0.16), length_for(len(groups.names))))
+    ax = panel.ax
+    ax.set_xlim(-0.5, len(shown) - 0.5)  # The strip takes its limits from the axes.
+    top_strip(ax, coloring.colors.repeat([len(top) for top in ranked], axis=0))
+    ax.set_ylabel(coloring.title)
+    return draw_means(panel, groups.profiles[shown].T, coloring, adata.var_names[shown], scale=scale)
+
+
+@takes_cells
+def marker_overlap(adata: AnnData, key: str = "subpopulation", *, n_genes: int = 50, ax: Axes | None = None) -> Axes:
+    """Draw the overlap between the top markers of every two subpopulations or archetypes.
+
+    The overlap is the Jaccard index: the genes in both lists over the genes in either. Two groups that share many
+    markers may be one state, split in two. Overlaps of 0.05 or more are written out where there is room.
+
+    Parameters
+    ----------
+    adata
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations`
+        has run.
+    key
+        `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
+    n_genes
+        Markers for each group, as :func:`~scphemd.get.markers` ranks them.
+    ax
+        Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    The axes of the matrix.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt, scphemd as ph
+    >>> adata = ph.datasets.cell_line(300, n_genes=400)
+    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
+    >>> ph.tl.archetypes(adata, k_max=6)
+    >>> ph.tl.subpopulations(adata)
+    >>> float(ph.pl.marker_overlap(adata, n_genes=20).images[0].get_array()[0, 0])
+    1.0
+    >>> plt.close()
+    """
+    groups = read_groups(adata, key)
+    lists = [set(adata.var_names[top]) for top in top_genes(groups, n_genes)]
+    overlap = np.array([[len(one & other) / max(len(one | other), 1) for other in lists] for one in lists])
+    coloring = by_group(groups)
+
+    side = min(length_for(len(lists), 0.36), 5.5)
+    panel = Panel(ax, (side, side))
+    ax = panel.ax
+    image = heatmap(ax, overlap, "Blues")
+    image.set_clim(0, 1)
+    left_strip(ax, coloring.colors)
+    top_strip(ax, coloring.colors)
+    ax.set(xlabel=coloring.title, ylabel=coloring.title)
+    add_legends(ax, [Coloring("Jaccard index", np.empty(0), scale=image)])
+    panel.fit()
+    for axis in (ax.xaxis, ax.yaxis):
+        name_ticks(axis, groups.names)
+    _write_values(panel.fit(), overlap)
+    return ax
+
+
+def _write_values(ax: Axes, overlap: np.ndarray) -> None:
+    size = 0.85 * small_font()
+    if min(ax.bbox.size) * 72 / ax.figure.dpi / len(overlap) < 2.4 * size:
+        return
+    for row, column in np.argwhere((overlap >= 0.05) & ~np.eye(len(overlap), dtype=bool)):
+        value = overlap[row, column]
+        ax.text(column, row, f"{value:.2f}", size=size, color="w" if value > 0.6 else "k", ha="center", va="center")

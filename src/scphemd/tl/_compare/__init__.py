@@ -1,0 +1,1 @@
+"""Testing and explaining differences between specimens."""

@@ -1,0 +1,185 @@
+"""PhEMD beside simpler distances, scored on the user's labels."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.draw import members
+from scphemd._core.common.grouped import group_sums
+from scphemd._core.stats.separation import orders_within, separation_test
+from scphemd._core.stats.yields import median_pvalue
+from scphemd._core.transport.emd import pairwise_emd
+from scphemd._data.design import complete_column
+from scphemd._data.selection import is_number
+from scphemd._results import cohort, companion
+from scphemd._results.cohort import specimen_table
+from scphemd._results.handler import takes_cells
+from scphemd._utils.messages import check_count
+from scphemd.tl._phemd.representation import fitted_representation
+
+from .yields import cells_to_rarefy, lowest_yields, seen_cells
+
+PSEUDOCOUNT = 0.5
+CELLS_IF_UNKNOWN = 500  # for bulk, so that 0.1% is added to each share
+
+
+@takes_cells
+def compare_methods(
+    adata: AnnData,
+    label_key: str,
+    *,
+    strata: str | None = None,
+    n_permutations: int = 999,
+    rarefy: bool = True,
+    n_draws: int = 11,
+    key: str = "phemd",
+    rng: int | np.random.Generator = 0,
+) -> pd.DataFrame:
+    """Score how well PhEMD, pseudobulk and the centred log-ratio separate specimens by a known label.
+
+    For categories the score is ANOSIM's R. For numbers it is Spearman's correlation between the distances and the
+    differences of the labels' dense ranks. Either way 0 is chance, and 1 the most.
+
+    Pseudobulk is the Euclidean distance between mean cells, in the space that PhEMD started from and after the same
+    batch correction. The centred log-ratio is that between the centred logs of the subtypes' counts plus 0.5; without
+    cell counts, of the shares plus 0.001.
+
+    Parameters
+    ----------
+    adata
+        Cells on which :func:`phemd` has run, or a companion. A companion has no cells to average, so its pseudobulk is
+        mixed from `varm["mean_expression"]`, if it has that, and is blind to shifts inside subtypes. Cells may be a
+        MuData.
+    label_key
+        A column of `obs` with one value for each specimen. Make it categorical if its numbers are only names.
+    strata
+        A column, such as the donor, within which labels are permuted.
+    n_permutations
+        Random permutations of the specimens' labels, the same for all methods.
+    rarefy
+        Where yields differ, give every method as many cells of each specimen as the smallest of its stratum has, since
+        few cells would otherwise pass for a difference. Bulk has no cells, and is used as it is.
+    n_draws
+        How often to rarefy. The table holds medians over the draws.
+    key
+        Where the result is stored, if `adata` holds cells.
+    rng
+        Seed or generator.
+
+    Returns
+    -------
+    A row for each method, with its `separation`, its `pvalue` and `rarefied_to`, the lowest depth, or NaN. The p-value
+    tests a method against chance, not against another method.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[90, 10], [80, 20], [85, 15], [20, 80], [10, 90], [30, 70]]))
+    >>> specimens.obs["treated"] = [False, False, False, True, True, True]
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
+    >>> ph.tl.compare_methods(specimens, "treated")["separation"].round(2).to_dict()
+    {'PhEMD': 1.0, 'centred log-ratio': 1.0}
+    """
+    from scipy.spatial.distance import pdist, squareform
+
+    check_count("n_permutations", n_permutations)
+    check_count("n_draws", n_draws)
+    holds_cells = isinstance(adata, AnnData) and companion.holds_cells(adata)
+    specimens = specimen_table(adata, key) if holds_cells else adata
+    distances = companion.distances(specimens)
+    labels, ordered = _labels(_specimen_column(adata, specimens, label_key, "label_key"))
+    blocks = np.zeros(len(labels), np.intp)
+    if strata is not None:
+        blocks = pd.factorize(_specimen_column(adata, specimens, strata, "strata"))[0]
+        if pd.Series(labels).groupby(blocks).nunique().max() < 2:
+            raise ValueError(
+                f"`obs[{label_key!r}]` is confounded with `obs[{strata!r}]`: no stratum holds two labels, so there is "
+                "nothing to permute. Leave out `strata`."
+            )
+
+    generator = np.random.default_rng(rng)
+    orders = orders_within(blocks, n_permutations, generator)
+    cells, n_cells = cells_to_rarefy(specimens, rarefy, blocks), companion.cell_counts(specimens)
+    if cells is None or n_cells is None:
+        depths, emds, shares = None, [distances], [companion.shares(specimens)]
+    else:
+        membership = np.eye(specimens.n_vars)[seen_cells(specimens, n_cells)[1]]
+        depths = n_cells = lowest_yields(cells.totals, blocks, specimens.obs_names)
+        draws = [cells.draw(slice(None), depths, generator) for _ in range(n_draws)]
+        emds, shares = [pairwise_emd(draw, cells.ground) for draw in draws], [draw @ membership for draw in draws]
+
+    profiles = {}
+    if holds_cells:
+        profiles["pseudobulk"] = _mean_cells(adata, key, depths, n_draws, generator)
+    elif "mean_expression" in specimens.varm:
+        means = np.asarray(specimens.varm["mean_expression"])
+        profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]
+    profiles["centred log-ratio"] = [_centred_log_ratios(draw, n_cells) for draw in shares]
+    matrices = [*emds, *(squareform(pdist(draw)) for method in profiles.values() for draw in method)]
+    scores, pvalues = (
+        part.reshape(-1, len(emds)) for part in separation_test(matrices, labels, orders, ordered=ordered)
+    )
+    columns = {
+        "separation": np.median(scores, axis=1),
+        "pvalue": [median_pvalue(row) for row in pvalues],
+        "rarefied_to": np.nan if depths is None else float(depths.min()),
+    }
+    return pd.DataFrame(columns, index=pd.Index(["PhEMD", *profiles], name="method"))
+
+
+def _specimen_column(adata: AnnData, specimens: AnnData, name: str, argument: str) -> pd.Series:
+    if isinstance(name, str) and name in adata.obs.columns and name not in specimens.obs.columns:
+        raise ValueError(
+            f"`obs[{name!r}]` (`{argument}`) differs between cells of one specimen. Name a column of specimen labels."
+        )
+    return complete_column(specimens, name, argument)
+
+
+def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
+    """Return a code for each label, and whether the codes have an order."""
+    ordered = is_number(values)
+    codes, names = pd.factorize(values, sort=ordered)
+    if len(codes) < 3:
+        raise ValueError(f"Ranking distances needs at least 3 specimens, not {len(codes)}. Add specimens.")
+    if len(names) == 1:
+        raise ValueError(f"`obs[{values.name!r}]` is the same for all specimens. Name a label that differs.")
+    if len(names) == len(codes) and not ordered:
+        raise ValueError(
+            f"No two specimens share a label in `obs[{values.name!r}]`. Name a label with replicates, or a numeric one."
+        )
+    return codes, ordered
+
+
+def _centred_log_ratios(shares: np.ndarray, n_cells: np.ndarray | None) -> np.ndarray:
+    logs = np.log(shares * (CELLS_IF_UNKNOWN if n_cells is None else n_cells[:, None]) + PSEUDOCOUNT)
+    return logs - logs.mean(axis=1, keepdims=True)
+
+
+def _mean_cells(
+    adata: AnnData, key: str, depths: np.ndarray | None, n_draws: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Return the specimens' mean cells in each draw of `depths` cells, or once for all cells."""
+    record = cohort.read_cohort(adata, key, "ground_distance")
+    manifold, (kept, _) = record["manifold"], cohort.specimen_labels(adata, record)
+    representation, correction = fitted_representation(adata, manifold, "ph.tl.phemd"), manifold.get("correction")
+    draws = []
+    if depths is not None:
+        own = members(kept.codes + 1, len(kept.names) + 1)[1:]
+        for _ in range(n_draws):
+            chosen = [rng.choice(rows, depth, replace=False) for rows, depth in zip(own, depths, strict=True)]
+            draws.append(np.sort(np.concatenate(chosen)))
+
+    def add_up(rows: slice) -> np.ndarray:
+        points = representation.points(rows)
+        if correction is not None:
+            points = points + correction[manifold["nearest"][rows]]
+        # The first group takes the cells of specimens that were left out.
+        codes = kept.codes[rows] + 1
+        parts = [draw[slice(*np.searchsorted(draw, [rows.start, rows.stop]))] - rows.start for draw in draws]
+        return np.array(
+            [group_sums(points[part], codes[part], len(kept.names) + 1)[1:] for part in parts or [slice(None)]]
+        )
+
+    blocks = row_blocks(adata.n_obs, representation.matrix.block_size)
+    return list(sum(map_blocks(add_up, blocks, "cells")) / (record["n_cells"] if depths is None else depths)[:, None])

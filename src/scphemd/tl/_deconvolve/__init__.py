@@ -1,0 +1,1 @@
+"""Premnas's second step: the composition of bulk profiles."""

@@ -1,0 +1,265 @@
+"""The composition of bulk profiles."""
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.spatial.distance import cdist
+
+from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
+from scphemd._core.deconvolution.combat import Moments
+from scphemd._core.deconvolution.markers import inseparable_pairs, specific_markers
+from scphemd._core.deconvolution.model import Model, b_mode, deconvolve_block, estimate_shares, rebuilt_moments, s_mode
+from scphemd._data.bulk import Profiles, as_bulk, read_profiles
+from scphemd._data.columns import text_array
+from scphemd._data.genes import SharedGenes, closest_names, share_genes
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import FORMAT_VERSION, plain, write_result
+from scphemd._results.signature import Signature, read_signature
+from scphemd._utils.messages import check_choice, check_count, listed, warn
+
+from .entropy import entropy
+from .markers import N_SPECIFIC, Markers, build_model
+
+BLOCK_SIZE = 64
+_TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
+MIN_FIT_R = 0.5
+MAX_UNEXPLAINED = 0.005
+
+
+@takes_cells
+def deconvolve(
+    bulk: AnnData | pd.DataFrame,
+    reference: AnnData | pd.DataFrame,
+    *,
+    method: str = "robust",
+    correction: str | None = None,
+    scale: str | None = None,
+    layer: str | None = None,
+    share: str | None = None,
+    rna_content: Mapping[str, float] | pd.Series | None = None,
+    markers: Markers = None,
+    n_markers: int | None = None,
+    n_permutations: int = 500,
+    key: str = "signature",
+    rng: int | np.random.Generator = 0,
+) -> AnnData:
+    r"""Estimate the share of each type of cell in bulk or L1000 profiles.
+
+    The default minimises a robust loss of :math:`\log(y + c) - \log(S w + c)` over :math:`w \ge 0`, on markers chosen
+    among the genes that the bulk has. Premnas's own route is `method="nusvr", correction="s_mode"`.
+
+    Parameters
+    ----------
+    bulk
+        Samples × genes. Genes are matched by name, through any column of `var`. NaN leaves a gene out of one sample.
+    reference
+        Cells on which :func:`signature` has run, or a table of linear expression, genes × types. The columns of a table
+        of under 5,000 genes must be in proportion to each type's RNA, as counts per million are. Cells may be a MuData.
+    method
+        `"robust"`; `"nusvr"`, the ν-SVR of CIBERSORT (Newman et al. 2015), on which Stanford has filed patents
+        (WO2016118860A1, WO2019018684A1); or `"nnls"`.
+    correction
+        `"s_mode"` moves the signature towards the bulk, and `"b_mode"` the bulk towards the signature. With either,
+        a sample's result depends on the other samples. S-mode pulls a cohort towards the reference's composition.
+    scale
+        `"linear"` or `"log2"`. By default what the reader recorded in `uns["scale"]`, else linear; values that look
+        otherwise are refused.
+    layer
+        The bulk's values, in place of `X`.
+    share
+        `"cell"` or `"rna"`: what the fractions are shares of. By default cells, if the RNA content is known.
+    rna_content
+        The RNA in a cell of each type, in any unit. By default the mean counts of the reference's cells.
+    markers
+        `"specific"`, by fold change; `"wilcoxon"`, as in the paper; `"all"`; or a list of genes. The default is
+        "specific" for the robust fit. For the others it is "wilcoxon" with cells, and "all" with a table.
+    n_markers
+        Markers for each type. By default 60 specific ones, or 300 to 500 by the signature's condition number.
+    n_permutations
+        Random mixtures for ν-SVR's p-value, drawn from the values of all samples; 0 for no p-value.
+    key
+        The `key_added` of the signature.
+    rng
+        Seed or generator, for S-mode and the p-value.
+
+    Returns
+    -------
+    The specimens, as samples × types, ready for :func:`emd` and :func:`susceptibility`.
+
+    `X`, `layers["lower"]`, `layers["upper"]`
+        Fractions and their 90% intervals, which cover noise in genes but not a wrong reference. A sample that cannot
+        be fitted is NaN.
+    `obs`
+        The bulk's columns; `fit_r` and `fit_rmse`, of the markers' logs; `unexplained`, the share of RNA far above the
+        fit; `poor_fit`; `entropy`; and for ν-SVR `nusvr_nu`, `nusvr_r`, `nusvr_rmse` and `nusvr_pvalue`.
+    `var`
+        `inseparable_from`, a type with the same profile, and the `rna_content` if it is known.
+    `uns["deconvolution"]`
+        `share`, the `markers` of `varm["signature"]`, and how the `genes` were matched.
+
+    Examples
+    --------
+    >>> import pandas as pd, scphemd as ph
+    >>> table = pd.DataFrame({"B": [900, 10, 50, 300], "T": [20, 700, 400, 300]}, ["CD19", "CD3E", "IL7R", "ACTB"])
+    >>> bulk = pd.DataFrame({"blood": table @ [0.25, 0.75]}).T
+    >>> ph.tl.deconvolve(bulk, table).to_df().round(3)
+              B     T
+    blood  0.25  0.75
+    """
+    check_choice("correction", correction, (None, "s_mode", "b_mode"))
+    check_count("n_permutations", n_permutations, 0)
+    bulk, signature, generator = as_bulk(bulk), read_signature(reference, key), np.random.default_rng(rng)
+    share, content = _share_and_content(signature, share, rna_content)
+    genes = _shared_genes(bulk, signature)
+    profiles = read_profiles(bulk, layer, scale, genes.other)
+    divisor = content if content is not None and share == "cell" else np.ones(len(signature.names))
+    model = build_model(signature, genes, method, markers, n_markers, divisor)
+    if correction is not None:
+        model = _corrected(model, correction, profiles, signature, genes, generator)
+
+    parts = list(_over_profiles(partial(deconvolve_block, model), profiles, "profiles"))
+    results = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if method == "nusvr" and n_permutations:
+        results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
+    trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R)
+    results["poor_fit"] = ~(trusted & (results["unexplained"] <= MAX_UNEXPLAINED))
+
+    specimens = _companion(bulk, signature, model, results)
+    if content is not None:
+        specimens.var["rna_content"] = content
+    params: dict[str, object] = {
+        "method": method,
+        "correction": correction,
+        "scale": profiles.scale or "linear",
+        "layer": layer,
+    }
+    params |= {"markers": markers, "n_markers": n_markers, "n_permutations": n_permutations, "key": key, "rng": rng}
+    record = {
+        "params": plain(params),
+        "share": share,
+        "markers": genes.names[model.markers],
+        "genes": genes.report,
+        "min_fit_r": MIN_FIT_R,
+        "max_unexplained": MAX_UNEXPLAINED,
+    }
+    write_result(specimens, "deconvolution", "deconvolution", record, {("varm", "signature"): model.design})
+    _warn_if_doubtful(specimens)
+    return specimens
+
+
+def _share_and_content(
+    signature: Signature, share: str | None, given: Mapping[str, float] | pd.Series | None
+) -> tuple[str, np.ndarray | None]:
+    check_choice("share", share, (None, "cell", "rna"))
+    content = signature.rna_content
+    if given is not None:
+        content = pd.Series(given, dtype=float).rename(index=str).reindex(signature.names).to_numpy()
+        if (invalid := ~(np.isfinite(content) & (content > 0))).any():
+            raise ValueError(f"`rna_content` needs a positive number for {listed(signature.names[invalid])}.")
+    if share == "cell" and content is None:
+        raise ValueError(
+            "Shares of cells need each type's RNA content, which a table or normalised cells do not have. "
+            "Pass `rna_content`, or `share='rna'`."
+        )
+    return share or ("rna" if content is None else "cell"), content
+
+
+def _shared_genes(bulk: AnnData, signature: Signature) -> SharedGenes:
+    try:
+        return share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1)
+    except ValueError:
+        (_, genes), (_, samples) = closest_names(signature.var, bulk.obs)
+        if samples.isin(genes).sum() > max(len(signature.names), 0.05 * min(len(genes), len(samples))):
+            raise ValueError("`bulk` is genes × samples, but must be samples × genes. Pass `bulk.T`.") from None
+        raise
+
+
+def _over_profiles[Result](
+    function: Callable[[np.ndarray], Result], profiles: Profiles, description: str
+) -> Iterator[Result]:
+    """Map over blocks that are small enough to share out a small cohort, and large enough to read a big one quickly."""
+    n_samples = len(profiles.names)
+    blocks = row_blocks(n_samples, int(np.clip(n_samples // 32, BLOCK_SIZE, profiles.matrix.block_size)))
+    return distribute(
+        lambda part: function(part.read(slice(None))), lambda rows: (profiles.part(rows),), blocks, description
+    )
+
+
+def _corrected(
+    model: Model,
+    correction: str,
+    profiles: Profiles,
+    signature: Signature,
+    genes: SharedGenes,
+    rng: np.random.Generator,
+) -> Model:
+    real = reduce(add, _over_profiles(lambda values: Moments.of(model.marker_logs(values)), profiles, "platform"))
+    if real.count.max() < 3:
+        raise ValueError(f"`correction={correction!r}` learns from the samples, and needs 3 or more. Leave it out.")
+    if correction == "b_mode":
+        rebuilt = _over_profiles(partial(rebuilt_moments, model), profiles, "first fit")
+        return b_mode(model, real, reduce(add, rebuilt))
+    variances = signature.statistics.get("variance", 0 * signature.statistics["mean"])
+    return s_mode(model, real, (genes.reference @ variances)[model.markers].T, rng)
+
+
+def _pvalues(
+    model: Model, profiles: Profiles, observed: np.ndarray, n_permutations: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return how often values drawn at random correlate as well with their own fit."""
+    fitted = np.flatnonzero(~np.isnan(observed))
+    if len(fitted) == 0:
+        return observed
+    values = profiles.read(np.sort(rng.permutation(fitted)[:256]))
+    mixtures = rng.choice(values[~np.isnan(values)], (n_permutations, len(model.markers)))
+    blocks = row_blocks(n_permutations, BLOCK_SIZE)
+    parts = map_blocks(lambda rows: estimate_shares(model, mixtures[rows])[1]["nusvr_r"], blocks, "permutations")
+    null = np.sort(np.nan_to_num(np.concatenate(list(parts)), nan=-1))
+    return np.where(np.isnan(observed), np.nan, (1 + len(null) - np.searchsorted(null, observed)) / (1 + len(null)))
+
+
+def _companion(bulk: AnnData, signature: Signature, model: Model, results: dict[str, np.ndarray]) -> AnnData:
+    fractions, limits = results.pop("fractions"), {name: results.pop(name) for name in ("lower", "upper")}
+    obs = bulk.obs.copy()
+    for name in obs.columns.intersection([*results, "entropy"]):
+        free = f"{name}_of_bulk"
+        while free in obs.columns:
+            free += "_"
+        obs = obs.rename(columns={name: free})
+    obs = obs.assign(**results)
+    twins = inseparable_pairs(model.design.T)
+    var = pd.DataFrame(index=signature.names)
+    var["inseparable_from"] = pd.Categorical.from_codes(
+        np.where(twins.any(axis=1), twins.argmax(axis=1), -1), var.index
+    )
+    specimens = AnnData(fractions, obs=obs, var=var, layers=limits, uns={"format_version": FORMAT_VERSION})
+    # On the reference's own markers, so that distances do not depend on the bulk's panel or on the method.
+    profiles = signature.statistics["mean"]
+    logs = np.log1p(profiles[specific_markers(profiles, N_SPECIFIC) > 0] / 100).T
+    specimens.varp["ground_distance"] = cdist(logs, logs)
+    specimens.obsm.update({name: np.array(bulk.obsm[name]) for name in _TRUTH if name in bulk.obsm})
+    kept = ["true_groups", *(f"{name}_colors" for name in bulk.obs.columns)]
+    specimens.uns.update({name: deepcopy(bulk.uns[name]) for name in kept if name in bulk.uns})
+    entropy(specimens)
+    return specimens
+
+
+def _warn_if_doubtful(specimens: AnnData) -> None:
+    failed, poor = np.isnan(specimens.X[:, 0]), specimens.obs["poor_fit"].to_numpy()
+    notes = []
+    if failed.any():
+        notes.append(f"The samples {listed(specimens.obs_names[failed])} express too few markers, and are NaN.")
+    if (poor & ~failed).any():
+        notes.append(
+            f"{(poor & ~failed).sum():,} of {len(poor):,} samples fit poorly (`obs['poor_fit']`): they hold cells that "
+            "the reference lacks, or a treatment or the platform has changed their genes."
+        )
+    if len(twins := specimens.var_names[specimens.var["inseparable_from"].notna()]):
+        notes.append(f"{listed(text_array(twins))} are inseparable on these genes. Use only their sum, or merge them.")
+    if notes:
+        warn(" ".join(notes))

@@ -1,0 +1,183 @@
+"""The expression of each group of cells, to deconvolve bulk profiles with."""
+
+from functools import reduce
+from operator import add
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.deconvolution.signature import Sums, block_sums, per_million, rna_content, summarise, wilcoxon_scores
+from scphemd._data.columns import first_rows, labels, mask
+from scphemd._data.matrix import Matrix, expression, is_counts
+from scphemd._results.groups import recipe_record
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import check_free, fingerprint, partition_fingerprint, plain, write_result
+from scphemd._results.signature import signature_slots
+from scphemd._utils.messages import check_choice, listed, warn
+
+MAX_GROUPS = 200
+MAX_RANKED_CELLS = 10_000
+MIN_CELLS = 10
+
+
+@takes_cells
+def signature(
+    adata: AnnData,
+    groupby: str,
+    *,
+    layer: str | None = None,
+    mask_obs: str | np.ndarray | None = None,
+    donor_key: str | None = None,
+    scale: str | None = None,
+    key_added: str = "signature",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Summarise each group of cells, for all genes, so that the cells can be :func:`deconvolve`'s reference.
+
+    Markers are chosen later, among the genes that the bulk has.
+
+    Parameters
+    ----------
+    adata
+        Cells, with all their genes. Cells may be a MuData.
+    groupby
+        The column of `obs` with the groups: subpopulations, clusters or cell types.
+    layer
+        The counts. By default `layers["counts"]` if there is one, else `X`.
+    mask_obs
+        The cells to use, as a boolean array or a column's name. The paper uses `"representative"`.
+    donor_key
+        The column with donors, clones or runs. Genes that vary between them get less weight, and their depths are
+        evened out in the RNA content. By default the `batch_key` of :func:`scphemd.pp.recipe_premnas`, if any.
+    scale
+        For values that are not counts: `"linear"`, `"log1p"` or `"log2"` (of 1 + x). If the cells were normalised,
+        their RNA content is unknown, and fractions will be shares of RNA.
+    key_added
+        Takes the place of "signature" in the names of the slots.
+    rng
+        Seed or generator. Wilcoxon's test uses a sample of the groups' cells if there are over 10,000.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes to `varm`, as genes × groups: `signature`, the mean counts per million;
+    `signature_variance`, between cells; `signature_error`, the variance of that mean, donors included;
+    `signature_log`, the mean log2; and `signature_wilcoxon`, the z-score against all other cells.
+    `uns["signature"]` has the groups' `names`, `n_cells` and `rna_content`.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> cells = ph.datasets.cell_line(500, n_genes=400)
+    >>> ph.tl.signature(cells, "true_subpopulation", donor_key="clone")
+    >>> cells.varm["signature"].sum(axis=0).round()
+    array([1000000., 1000000., 1000000., 1000000., 1000000., 1000000.])
+    """
+    check_choice("scale", scale, (None, "linear", "log1p", "log2"))
+    adata = adata.copy() if copy else adata
+    slots = signature_slots(key_added)
+    check_free(adata, key_added, "signature", list(slots.values()))
+    used = np.ones(adata.n_obs, bool) if mask_obs is None else mask(adata.obs, mask_obs, "mask_obs")
+    groups = labels(adata, groupby, "groupby", where=used)
+    if not 2 <= len(groups.names) <= MAX_GROUPS:
+        raise ValueError(
+            f"`obs[{groupby!r}]` has {len(groups.names):,} group(s), and a signature needs 2 to {MAX_GROUPS}. "
+            "Name a column of clusters or cell types."
+        )
+    donor_key = donor_key or _recipe_batch_key(adata)
+    donors = (
+        np.zeros(adata.n_obs, int) if donor_key is None else labels(adata, donor_key, "donor_key", where=used).codes
+    )
+    matrix = _source(adata, layer, scale)
+    cells, shape = np.flatnonzero(used), (int(donors.max()) + 1, len(groups.names))
+    ranked = _ranked_cells(groups.codes, np.random.default_rng(rng))
+    sample: list[sparse.csr_array] = []
+
+    def add_up(block: slice) -> tuple[Sums, sparse.csr_array]:
+        rows = cells[block]
+        linear = _read_linear(matrix, rows, scale)
+        return block_sums(linear, groups.codes[rows], donors[rows], shape), linear[ranked[rows]]
+
+    def keep_sample(result: tuple[Sums, sparse.csr_array]) -> Sums:
+        sample.append(result[1])
+        return result[0]
+
+    sums = reduce(add, map(keep_sample, map_blocks(add_up, row_blocks(len(cells), 2 * matrix.block_size), "cells")))
+    if (empty := sums.n_cells.sum(axis=0) == 0).any():
+        raise ValueError(f"The cells of {listed(groups.names[empty])} have no counts. Leave them out with `mask_obs`.")
+    scaled, totals = per_million(sparse.vstack(sample, format="csr"))
+    statistics = {**summarise(sums), "wilcoxon": wilcoxon_scores(scaled, groups.codes[ranked], shape[1])}
+    _warn_if_doubtful(adata, groupby, groups.names, sums.n_cells, donor_key)
+
+    # Normalised cells are fractional or, if rounded, have one total.
+    has_depth = scale is None and is_counts(sample[0]) and totals.std() > 0.02 * totals.mean()
+    params = {"groupby": groupby, "layer": layer, "mask_obs": mask_obs, "donor_key": donor_key, "scale": scale}
+    record = {
+        "params": plain({**params, "rng": rng}),
+        "cells": fingerprint(adata.obs_names),
+        "used": np.packbits(used),
+        "partition": partition_fingerprint(groups.codes),
+        "rows": first_rows(groups.codes),
+        "names": groups.names,
+        "n_cells": sums.n_cells.sum(axis=0).astype(int),
+        "rna_content": rna_content(sums) if has_depth else None,
+    }
+    write_result(adata, key_added, "signature", record, {slots[name]: values for name, values in statistics.items()})
+    return adata if copy else None
+
+
+def _recipe_batch_key(adata: AnnData) -> str | None:
+    recipe = recipe_record(adata, "X_premnas")
+    name = recipe["params"].get("batch_key") if recipe else None
+    return name if name in adata.obs.columns else None
+
+
+def _source(adata: AnnData, layer: str | None, scale: str | None) -> Matrix:
+    if layer is None and scale is None and "counts" in adata.layers:
+        layer = "counts"
+    matrix = expression(adata, layer)
+    if layer is None and scale is None and not is_counts(matrix.read_finite(slice(matrix.block_size))):
+        raise ValueError(
+            "`.X` does not hold counts, and averaging logs gives a wrong signature. Name the counts with `layer`, or "
+            "pass `scale='linear'`, `'log1p'` or `'log2'`."
+        )
+    if layer is None and scale in ("log1p", "log2") and "log1p" in adata.uns:
+        if (base := adata.uns["log1p"].get("base")) not in {"log1p": (None, np.e), "log2": (2,)}[scale]:
+            raise ValueError(f"`.uns['log1p']` records base {base or 'e'}, not `scale={scale!r}`. Correct `scale`.")
+    return matrix
+
+
+def _read_linear(matrix: Matrix, rows: np.ndarray, scale: str | None) -> sparse.csr_array:
+    if scale in (None, "linear"):
+        return sparse.csr_array(matrix.read_counts(rows))
+    block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
+    if block.data.min(initial=0) < 0 or block.data.max(initial=0) > 40:
+        raise ValueError(f"`{matrix.source}` is negative or too large for `scale={scale!r}`. Name counts with `layer`.")
+    return (block * (np.log(2) if scale == "log2" else 1)).expm1()
+
+
+def _ranked_cells(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Mark a sample in proportion to the groups' sizes, in which a small group keeps about 200 cells."""
+    sizes = np.bincount(codes[codes >= 0])
+    chances = np.maximum(MAX_RANKED_CELLS / sizes.sum(), 200 / sizes)
+    return (codes >= 0) & (rng.random(len(codes)) < chances[codes])
+
+
+def _warn_if_doubtful(
+    adata: AnnData, groupby: str, names: np.ndarray, sizes: np.ndarray, donor_key: str | None
+) -> None:
+    notes = []
+    if "highly_variable" in adata.var.columns and adata.var["highly_variable"].all():
+        notes.append("The cells have only their variable genes, which distorts shares of RNA. Pass all genes.")
+    if lost := sorted(set(map(str, adata.obs[groupby].dropna().unique())) - set(names)):
+        notes.append(f"`mask_obs` leaves no cell of {listed(lost)}, so the signature lacks them.")
+    if (small := sizes.sum(axis=0) < MIN_CELLS).any():
+        notes.append(f"{listed(names[small])} have under {MIN_CELLS} cells, so their profiles are mostly noise.")
+    if len(sizes) > 1 and (lone := (sizes > 0).sum(axis=0) == 1).any():
+        notes.append(f"{listed(names[lone])} occur in one {donor_key!r} only, so their profiles carry its traits.")
+    if notes:
+        warn(" ".join(notes))

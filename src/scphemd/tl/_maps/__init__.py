@@ -1,0 +1,1 @@
+"""Distances between specimens, and the map and geometry that follow from them."""

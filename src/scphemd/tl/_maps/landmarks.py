@@ -1,0 +1,178 @@
+"""The few specimens that span all the others, and new specimens in their coordinates."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._core.maps.landmarks import (
+    ROUNDING,
+    embed,
+    icpqr,
+    median_bandwidth,
+    profiles,
+    stationary_distribution,
+    widest_gap,
+)
+from scphemd._core.transport.emd import cross_emd
+from scphemd._results import companion
+from scphemd._results.companion import require_same_scale
+from scphemd._results.maps import LANDMARKS, read_current
+from scphemd._results.record import check_free, fingerprint, plain, write_result
+from scphemd._utils.messages import check_count, check_positive, listed, warn
+
+from .emd import require_emd
+
+_REMEDY = "Pass what `ph.tl.project(new, reference)` returns."
+
+
+def landmarks(
+    specimens: AnnData,
+    *,
+    mu: float = 0.05,
+    n_landmarks: int | None = None,
+    bandwidth: float | None = None,
+    key_added: str = "landmark",
+    copy: bool = False,
+) -> AnnData | None:
+    r"""Choose the specimens that span the cohort, and so are worth profiling further.
+
+    A specimen's profile is one step of a random walk with affinities :math:`\exp(-d^2 / \sigma^2)`, divided by the
+    root of the stationary distribution. Distances between profiles are then diffusion distances, which depend neither
+    on the unit of EMD nor on the number of specimens. Incomplete pivoted QR (ICPQR; Bermanis, Salhov and Averbuch)
+    adds the profile furthest from the span of those chosen, until none is further than `mu`. In landmark coordinates
+    no diffusion distance grows, and none shrinks by more than 2 `mu`.
+
+    Parameters
+    ----------
+    specimens
+        A companion on which :func:`emd` has run.
+    mu
+        The distortion allowed; a smaller one takes more landmarks. The cohort's mean profile has length 1. The paper's
+        0.01 is on another scale.
+    n_landmarks
+        Choose this many instead, and record the `mu` that they reach.
+    bandwidth
+        :math:`\sigma`, in the unit of the distances. By default, the median distance between specimens.
+    key_added
+        Names the slots: `obs[key]`, `obs[key + "_rank"]`, `obsm["X_" + key + "s"]` and `uns[key]`.
+    copy
+        Return a changed copy and leave `specimens` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes `obs["landmark"]` (True or False), `obs["landmark_rank"]` (1 for the first
+    chosen, NaN for the other specimens), `obsm["X_landmarks"]` (a column a landmark, in that order) and
+    `uns["landmark"]`, whose `distortions` are the `mu` reached after each landmark.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[90.0, 10], [89, 11], [11, 89], [10, 90], [12, 88]]))
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
+    >>> ph.tl.landmarks(specimens)
+    >>> specimens.obs["landmark"].tolist()
+    [True, False, False, True, False]
+    """
+    check_positive("mu", mu)
+    check_count("n_landmarks", n_landmarks, optional=True)
+    check_positive("bandwidth", bandwidth, optional=True)
+    distances = companion.distances(specimens)
+    if n_landmarks is not None and n_landmarks > len(distances):
+        raise ValueError(f"`n_landmarks={n_landmarks}` is more than the {len(distances)} specimens. Ask for fewer.")
+    slots = [("obs", key_added), ("obs", f"{key_added}_rank"), ("obsm", f"X_{key_added}s")]
+    check_free(specimens, key_added, LANDMARKS, slots)
+
+    bandwidth = bandwidth or median_bandwidth(distances)
+    stationary = stationary_distribution(distances, bandwidth)
+    points = profiles(distances, bandwidth, stationary)
+    chosen = icpqr(points, mu if n_landmarks is None else 0.0, n_landmarks or len(points))
+    n_chosen = len(chosen.landmarks)
+    if n_landmarks is not None:
+        mu = float(chosen.distortions[-1])
+        if n_chosen < n_landmarks:
+            warn(f"{n_chosen} of the `n_landmarks={n_landmarks}` already span all specimens, so no more were chosen.")
+    ranks = np.full(len(points), np.nan)
+    ranks[chosen.landmarks] = np.arange(n_chosen) + 1
+    record = {
+        "params": plain({"mu": mu, "n_landmarks": n_landmarks, "bandwidth": bandwidth}),
+        "distances": fingerprint(distances),
+        "positions": chosen.landmarks,
+        "distortions": chosen.distortions,
+        "reach": min(widest_gap(distances), bandwidth),
+        "basis": chosen.basis,
+        "stationary": stationary,
+    }
+    values = (~np.isnan(ranks), ranks, embed(points, chosen.basis)[0])
+    specimens = specimens.copy() if copy else specimens
+    write_result(specimens, key_added, LANDMARKS, record, dict(zip(slots, values, strict=True)))
+    return specimens if copy else None
+
+
+def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landmark") -> pd.DataFrame:
+    """Extend the landmark coordinates to new specimens, and flag those that the landmarks do not span.
+
+    Each new specimen gets a profile from its distances to all reference specimens, as in :func:`landmarks`. A reference
+    specimen comes back to its own coordinates. Among specimens that are not flagged, the 2 `mu` bound holds.
+
+    Parameters
+    ----------
+    new
+        Specimens on the reference's subtypes and states, as :func:`project` returns them.
+    reference
+        A companion on which :func:`landmarks` has run.
+    key
+        The `key_added` of that run.
+
+    Returns
+    -------
+    A row for each new specimen: `distortion`, the distance of its profile from the landmarks' span;
+    `nearest_distance`, its EMD to the nearest reference specimen; `anomaly`; and the coordinates `LM1`, `LM2`, ….
+    An anomaly has a distortion above `mu`, or lies further from the reference than the bandwidth or than any reference
+    specimen from its nearest neighbour. Distortion alone would miss a step away from all specimens at once, which
+    leaves the profile nearly as it was.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> reference = ad.AnnData(np.array([[9.0, 1, 0], [7, 3, 0], [3, 7, 0], [1, 9, 0]]))
+    >>> ph.tl.emd(reference, ground_distance=1 - np.eye(3))
+    >>> ph.tl.landmarks(reference)
+    >>> new = ad.AnnData(np.array([[8.0, 2, 0], [0, 0, 10]]))
+    >>> ph.tl.landmark_coordinates(new, reference)["anomaly"].tolist()
+    [False, True]
+    """
+    record = read_current(reference, key, LANDMARKS)
+    require_emd(reference, "placing new specimens", ", then `ph.tl.landmarks`")
+    fitted = companion.bins(reference)
+    distances = cross_emd(_histograms(new, reference, fitted), fitted.shares, fitted.ground_distance)
+    mu, bandwidth = record["params"]["mu"], record["params"]["bandwidth"]
+    coordinates, distortion = embed(profiles(distances, bandwidth, record["stationary"]), record["basis"])
+    nearest = distances.min(axis=1)
+    columns = {
+        "distortion": distortion,
+        "nearest_distance": nearest,
+        "anomaly": (distortion > mu + ROUNDING) | (nearest > record["reach"] + ROUNDING * bandwidth),
+        **{f"LM{number}": values for number, values in enumerate(coordinates.T, start=1)},
+    }
+    return pd.DataFrame(columns, index=new.obs_names.copy())
+
+
+def _histograms(new: AnnData, reference: AnnData, fitted: companion.Bins) -> np.ndarray:
+    """Return the new specimens' shares of the reference's bins."""
+    shares = companion.shares(new)
+    require_same_scale(new, reference)
+    names, wanted = companion.fitted_names(new), companion.fitted_names(reference)
+    if set(names) != set(wanted):
+        names, wanted = new.var_names, reference.var_names
+    if len(unshared := names.symmetric_difference(wanted)):
+        raise ValueError(f"The subtypes {listed(unshared)} are in only one of `new` and `reference`. {_REMEDY}")
+    order = names.get_indexer(wanted)
+    if "states" not in reference.uns:
+        return shares[:, order]
+    if "states" not in new.uns:
+        raise ValueError(f"The reference's distances are between states, which `new` lacks. {_REMEDY}")
+    own = companion.bins(new)
+    same_subtypes = np.array_equal(own.subtypes, order[fitted.subtypes])
+    if not same_subtypes or not np.allclose(own.ground_distance, fitted.ground_distance, atol=0):
+        raise ValueError(f"`new` has other states than the reference, as after a fit of its own. {_REMEDY}")
+    return own.shares

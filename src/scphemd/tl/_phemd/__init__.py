@@ -1,0 +1,1 @@
+"""PhEMD's steps, from cells to a companion."""

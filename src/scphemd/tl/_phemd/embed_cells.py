@@ -1,0 +1,248 @@
+"""Draw cells, embed them with PHATE, and tie every other cell to the nearest of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.cells.manifold import fit_manifold
+from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.common.draw import draw_equally, members, seed_from, top_up
+from scphemd._core.common.harmony import harmonize
+from scphemd._core.common.nearest import build_index, nearest_in_batch
+from scphemd._core.common.progress import steps
+from scphemd._data.columns import Labels, first_rows, labels
+from scphemd._data.design import batch_labels
+from scphemd._results import cohort
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import (
+    Record,
+    check_free,
+    check_not_annotated,
+    fingerprint,
+    partition_fingerprint,
+    plain,
+    write_result,
+)
+from scphemd._utils.messages import check_count, listed, warn
+
+from .representation import choose_representation, pca_loadings
+
+N_LANDMARKS = 1_000
+MIN_DRAWN_PER_BATCH = 200
+N_DRAW = 12_000
+
+
+@takes_cells
+def embed_cells(
+    adata: AnnData,
+    specimen_key: str,
+    *,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    mask_var: str | np.ndarray | None = None,
+    batch_key: str | None = None,
+    n_draw: int = N_DRAW,
+    min_cells: int = 20,
+    knn: int = 5,
+    t: int | None = None,
+    n_landmarks: int = N_LANDMARKS,
+    key_added: str = "phemd",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Embed an equal draw of cells with PHATE, and give every other cell the place of its nearest drawn cell.
+
+    The first step of :func:`phemd`, which describes the parameters. :func:`subtypes` comes next.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes `obsm["X_phemd_phate"]` and starts `uns["phemd"]`.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.embed_cells(adata, "specimen")
+    >>> adata.obsm["X_phemd_phate"].shape
+    (400, 3)
+    """
+    adata = adata.copy() if copy else adata
+    slot = cohort.phate_slot(key_added)
+    check_free(adata, key_added, cohort.KIND, [slot])
+    check_not_annotated(adata, key_added, cohort.KIND)
+    with steps("embed_cells", 3) as begin:
+        record = fit_embedding(
+            adata,
+            specimen_key,
+            begin,
+            use_rep=use_rep,
+            layer=layer,
+            mask_var=mask_var,
+            batch_key=batch_key,
+            n_draw=n_draw,
+            min_cells=min_cells,
+            knn=knn,
+            t=t,
+            n_landmarks=n_landmarks,
+            rng=rng,
+        )
+    write_result(adata, key_added, cohort.KIND, record, {slot: cell_coordinates(record)})
+    return adata if copy else None
+
+
+def cell_coordinates(record: Record) -> np.ndarray:
+    """Return the PHATE coordinates of every cell."""
+    return record["manifold"]["coordinates"].astype(np.float32)[record["manifold"]["nearest"]]
+
+
+def fit_embedding(
+    adata: AnnData,
+    specimen_key: str,
+    begin: Callable[[str], None],
+    *,
+    use_rep: str | None,
+    layer: str | None,
+    mask_var: str | np.ndarray | None,
+    batch_key: str | None,
+    n_draw: int,
+    min_cells: int,
+    knn: int,
+    t: int | None,
+    n_landmarks: int,
+    rng: int | np.random.Generator,
+) -> Record:
+    """Start a PhEMD record, without writing to `adata`."""
+    check_count("n_draw", n_draw, 20)
+    check_count("knn", knn, 2)
+    check_count("t", t, optional=True)
+    check_count("n_landmarks", n_landmarks, 100)
+    generator = np.random.default_rng(rng)
+
+    begin("drawing cells")
+    all_specimens = labels(adata, specimen_key, "specimen_key")
+    batches = _batches(adata, batch_key, specimen_key, all_specimens)
+    specimens = large_enough(all_specimens, specimen_key, min_cells)
+    drawn = draw_equally(specimens.codes, n_draw, generator)
+    if batch_key is not None:
+        drawn = top_up(drawn, batches.codes, MIN_DRAWN_PER_BATCH, generator)
+    representation = choose_representation(adata, drawn, use_rep=use_rep, layer=layer, mask_var=mask_var)
+    with threadpool_limits(1):
+        points = representation.points(drawn)
+        groups = members(batches.codes[drawn], len(batches.names))
+        indexes = [(cells, build_index(points[cells])) for cells in groups]
+
+    # Before PHATE, so that a bad value anywhere is reported at once.
+    begin("finding each cell's nearest drawn cell")
+    blocks = row_blocks(adata.n_obs, representation.matrix.block_size)
+    found = distribute(
+        lambda cells, codes: nearest_in_batch(cells.points(), codes, indexes),
+        lambda rows: (representation.part(rows), batches.codes[rows]),
+        blocks,
+        "cells",
+    )
+    nearest = np.concatenate(list(found))
+
+    begin("PHATE" if batch_key is None else "Harmony and PHATE")
+    aligned = harmonize(points, [batches.codes[drawn]], 2.0, seed_from(generator))
+    manifold = fit_manifold(aligned, knn=knn, t=t, n_landmarks=n_landmarks, seed=seed_from(generator))
+
+    params: Record = {
+        "specimen_key": specimen_key,
+        "use_rep": representation.use_rep,
+        "layer": layer,
+        "mask_var": mask_var,
+    }
+    params |= {"batch_key": batch_key, "n_draw": n_draw, "min_cells": min_cells}
+    return {
+        "params": plain({**params, "knn": knn, "t": manifold.t, "n_landmarks": n_landmarks, "rng": rng}),
+        "cells": fingerprint(adata.obs_names),
+        "specimen_partition": partition_fingerprint(all_specimens.codes),
+        "specimen_rows": first_rows(specimens.codes),
+        "specimens": specimens.names,
+        "manifold": {
+            "representation": representation.record(),
+            "loadings": pca_loadings(adata, representation, drawn),
+            "drawn": drawn,
+            "points": points,
+            "correction": None if len(batches.names) == 1 else aligned - points,
+            "batches": batches.names,
+            "drawn_batches": batches.codes[drawn],
+            "coordinates": manifold.coordinates,
+            "potential": manifold.potential,
+            "n_graph_components": manifold.n_graph_components,
+            "nearest": nearest,
+        },
+    }
+
+
+def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens: Labels) -> Labels:
+    if batch_key is None:
+        return Labels(np.zeros(adata.n_obs, np.int8), np.array(["all"], dtype=object))
+    codes = labels(adata, batch_key, "batch_key").codes
+    if len(specimens.names) > 1 and np.array_equal(specimens.codes[first_rows(codes)][codes], specimens.codes):
+        raise ValueError(
+            f"`obs[{batch_key!r}]` is confounded with `obs[{specimen_key!r}]`: no batch holds two specimens, so "
+            "aligning the batches would remove the differences that PhEMD measures. Leave out `batch_key`, or name a "
+            "technical batch that specimens share."
+        )
+    return batch_labels(adata, batch_key)
+
+
+@takes_cells
+def draw_cells(
+    adata: AnnData, specimen_key: str, *, n_draw: int = N_DRAW, min_cells: int = 20, rng: int | np.random.Generator = 0
+) -> np.ndarray:
+    """Draw the same number of cells from each specimen, so that large specimens do not shape the manifold.
+
+    Parameters
+    ----------
+    adata
+        Cells, as an AnnData or a MuData.
+    specimen_key
+        The column of `obs` that names each cell's specimen.
+    n_draw
+        Cells to draw in all. A specimen with less than its share gives all it has.
+    min_cells
+        A specimen with fewer cells gives none, and is named in a warning.
+    rng
+        Seed or generator.
+
+    Returns
+    -------
+    A boolean mask of the cells: the draw that :func:`embed_cells` makes with the same arguments.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(100)
+    >>> drawn = ph.tl.draw_cells(adata, "specimen", n_draw=400)
+    >>> set(adata.obs["specimen"][drawn].value_counts())
+    {20}
+    """
+    check_count("n_draw", n_draw)
+    specimens = large_enough(labels(adata, specimen_key, "specimen_key"), specimen_key, min_cells)
+    drawn = np.zeros(adata.n_obs, bool)
+    drawn[draw_equally(specimens.codes, n_draw, np.random.default_rng(rng))] = True
+    return drawn
+
+
+def large_enough(specimens: Labels, specimen_key: str, min_cells: int, minimum: int = 2) -> Labels:
+    """Give the cells of small specimens code -1."""
+    check_count("min_cells", min_cells)
+    sizes = np.bincount(specimens.codes, minlength=len(specimens.names))
+    kept = sizes >= min_cells
+    if kept.sum() < minimum:
+        raise ValueError(
+            f"This needs at least {'two specimens' if minimum > 1 else 'one specimen'}, but `obs[{specimen_key!r}]` "
+            f"names {len(sizes):,}, of which "
+            f"{kept.sum()} with `min_cells={min_cells}` cells or more. Check `specimen_key`, or lower `min_cells`."
+        )
+    if not kept.all():
+        warn(
+            f"Specimens with fewer than `min_cells={min_cells}` cells are left out of the specimen results: "
+            f"{listed(specimens.names[~kept], 20)}. Their cells still get a subtype."
+        )
+    codes = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+    return Labels(codes[specimens.codes], specimens.names[kept])

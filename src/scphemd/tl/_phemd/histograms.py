@@ -1,0 +1,147 @@
+"""Count each specimen's cells in each subtype and state."""
+
+from dataclasses import replace
+
+import numpy as np
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.cells.states import assign_states, specimen_scaling, split_into_states
+from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.common.draw import top_up
+from scphemd._core.common.grouped import cross_count, group_means, group_sums
+from scphemd._data.columns import Labels
+from scphemd._data.matrix import Matrix, expression
+from scphemd._results import cohort
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import Record, plain, update_record
+from scphemd._utils.messages import check_count
+
+from .representation import Representation, analysed_channels, fitted_representation
+
+N_STATES = 64
+MIN_CELLS_PER_CENTRE = 20
+
+
+@takes_cells
+def histograms(
+    adata: AnnData,
+    *,
+    n_states: int | None = N_STATES,
+    rescale: bool = True,
+    key: str = "phemd",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Divide the subtypes into finer states, and count each specimen's cells in both.
+
+    The step of :func:`phemd` after :func:`subtypes`. :func:`ground_distance` comes next. The parameters are those of
+    :func:`phemd`, whose `key_added` is `key` here.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Adds `histograms` (specimens × subtypes), `n_cells`, `states` and
+    `mean_expression` to `uns["phemd"]`.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.embed_cells(adata, "specimen")
+    >>> ph.tl.subtypes(adata, n_subtypes=3)
+    >>> ph.tl.histograms(adata)
+    >>> adata.uns["phemd"]["histograms"].shape
+    (20, 3)
+    """
+    check_count("n_states", n_states, optional=True)
+    adata = adata.copy() if copy else adata
+    record = cohort.up_to(cohort.read_cohort(adata, key, "subtypes"), "subtypes")
+    record = add_histograms(
+        adata, record, cohort.subtype_labels(adata, record, key), n_states=n_states, rescale=rescale, rng=rng
+    )
+    update_record(adata, key, record)
+    return adata if copy else None
+
+
+def add_histograms(
+    adata: AnnData,
+    record: Record,
+    subtypes: Labels,
+    *,
+    n_states: int | None,
+    rescale: bool,
+    rng: int | np.random.Generator,
+) -> Record:
+    """Extend a record with histograms, the centres of subtypes and states, and mean expression."""
+    generator = np.random.default_rng(rng)
+    manifold = record["manifold"]
+    nearest, correction = manifold["nearest"], manifold.get("correction")
+    representation = fitted_representation(adata, manifold, "ph.tl.embed_cells")
+    specimens, _ = cohort.specimen_labels(adata, record)
+    scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold["points"].shape[1])
+
+    def aligned(points: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        return (points if correction is None else points + correction[matches]) @ scaling
+
+    # A rare label of the user's may have few drawn cells or none.
+    fitted = top_up(manifold["drawn"], subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
+    n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
+    with threadpool_limits(1):
+        points = aligned(representation.points(fitted), nearest[fitted])
+    centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes, generator)
+    fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
+
+    layer = record["params"].get("layer")
+    measured = None if layer is None and adata.X is None else expression(adata, layer)
+    if measured is not None and (analysed := analysed_channels(adata)) is not None:
+        measured = measured.select(analysed | np.isin(measured.features, representation.matrix.features))
+
+    def cut(rows: slice) -> tuple:
+        cells = representation.part(rows)
+        if measured is not None and measured.source == cells.matrix.source:  # read once
+            return cells, replace(measured, data=cells.matrix.data), nearest[rows], subtypes.codes[rows]
+        return cells, None if measured is None else measured.part(rows), nearest[rows], subtypes.codes[rows]
+
+    def summarise(
+        cells: Representation, values: Matrix | None, matches: np.ndarray, codes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | float]:
+        states = assign_states(aligned(cells.points(), matches), codes, centres, state_subtypes)
+        return states, 0.0 if values is None else group_sums(values.read(slice(None)), codes, n_subtypes)
+
+    states, sums = (
+        np.empty(adata.n_obs, np.int32),
+        np.zeros((n_subtypes, 0 if measured is None else len(measured.features))),
+    )
+    blocks = row_blocks(adata.n_obs, (measured or representation.matrix).block_size)
+    for position, (block_states, block_sums) in enumerate(distribute(summarise, cut, blocks, "cells")):
+        states[blocks[position]] = block_states
+        sums += block_sums
+
+    counts = cross_count(specimens.codes, subtypes.codes, (len(specimens.names), n_subtypes))
+    coordinates = manifold["coordinates"][nearest[fitted]]
+    return {
+        **record,
+        "params": {**record["params"], **plain({"n_states": n_states, "rescale": rescale})},
+        "histograms": counts / counts.sum(axis=1, keepdims=True),
+        "n_cells": counts.sum(axis=1),
+        "states": {
+            "subtype": state_subtypes,
+            "scaling": scaling,
+            "counts": cross_count(specimens.codes, states, (len(specimens.names), len(centres))),
+            "centres": {"expression": centres, "phate": group_means(coordinates, fitted_states, len(centres))},
+            "subtype_centres": {
+                "expression": group_means(points, fitted_subtypes, n_subtypes),
+                "phate": group_means(coordinates, fitted_subtypes, n_subtypes),
+            },
+        },
+        "mean_expression": (sums / np.bincount(subtypes.codes)[:, None]).astype(np.float32),
+        "features": np.array([], dtype=object) if measured is None else measured.features,
+    }
+
+
+def _scaling(manifold: Record, specimens: Labels) -> np.ndarray:
+    correction = manifold.get("correction")
+    points = manifold["points"] if correction is None else manifold["points"] + correction
+    codes = specimens.codes[manifold["drawn"]]
+    with threadpool_limits(1):
+        return specimen_scaling(group_means(points[codes >= 0], codes[codes >= 0], len(specimens.names)))

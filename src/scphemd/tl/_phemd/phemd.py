@@ -1,0 +1,161 @@
+"""All of PhEMD in one call."""
+
+import numpy as np
+from anndata import AnnData
+
+from scphemd._core.common.progress import steps
+from scphemd._data.columns import labels, text_array
+from scphemd._results import cohort
+from scphemd._results.cohort import composition_table
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import check_free, check_not_annotated, write_result
+from scphemd._utils.memory import require_room_for_pairs
+from scphemd._utils.messages import check_count
+from scphemd.tl._maps.emd import emd
+from scphemd.tl._maps.specimen_groups import specimen_groups
+from scphemd.tl._maps.specimen_map import specimen_map
+
+from .embed_cells import N_DRAW, N_LANDMARKS, cell_coordinates, fit_embedding
+from .ground_distance import Ground, add_ground_distance, check_ground
+from .histograms import N_STATES, add_histograms
+from .subtypes import add_subtypes, given_subtypes, subtype_slots
+
+
+@takes_cells
+def phemd(
+    adata: AnnData,
+    specimen_key: str,
+    *,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    mask_var: str | np.ndarray | None = None,
+    batch_key: str | None = None,
+    subtype_key: str | None = None,
+    n_subtypes: int | None = None,
+    n_states: int | None = N_STATES,
+    ground: Ground = "expression",
+    rescale: bool = True,
+    min_cells: int = 20,
+    n_draw: int = N_DRAW,
+    knn: int = 5,
+    t: int | None = None,
+    n_landmarks: int = N_LANDMARKS,
+    key_added: str = "phemd",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Map specimens by the cells they are made of (Chen et al. 2020).
+
+    Runs :func:`embed_cells`, :func:`subtypes`, :func:`histograms`, :func:`ground_distance`, :func:`emd`,
+    :func:`specimen_map` and :func:`specimen_groups`, and writes only once all have succeeded. By default the
+    distances are between fine states in expression space; `n_states=None, ground="phate"` is the paper's recipe.
+    To change only the subtypes, states or ground distance, call those steps, which do not run PHATE again.
+
+    Parameters
+    ----------
+    adata
+        Cells, with transformed values: arcsinh for cytometry, log-normalised for RNA. They may be on disk, or a MuData.
+    specimen_key
+        The column of `obs` that names each cell's specimen.
+    use_rep
+        An embedding in `obsm` to work in, or "X" for all features as they are. By default, data with more than 50
+        features use `obsm["X_pca"]` if it exists, and otherwise 50 principal components of the drawn cells, on the
+        genes in `var["highly_variable"]` if that exists. For a MuData: a modality, "mod:key", or a joint embedding.
+    layer
+        A layer to use in place of `X`.
+    mask_var
+        The features to use: a boolean column of `var`, or a boolean array. By default `var["analysed"]`, if a
+        reader has written it.
+    batch_key
+        Technical batches, which Harmony aligns on the drawn cells. Other cells are matched within their own batch.
+    subtype_key
+        A column of `obs` with your own subtypes, such as clusters or annotations.
+    n_subtypes
+        The number of subtypes to find. By default it is chosen from 2 to 30.
+    n_states
+        The number of states into which the subtypes are divided, at least one each. None compares subtypes.
+    ground
+        The space in which distances between centres are measured: "expression" (or `use_rep`), or "phate". With
+        `subtype_key`, it can be your own table of distances between the subtypes; states then play no part.
+    rescale
+        Whether expression space is shrunk along the directions in which specimens hardly differ. It uses no labels.
+        False gives plain Euclidean distances between the centres.
+    min_cells
+        Smaller specimens are named in a warning and left out of the specimen results.
+    n_draw
+        Cells to draw for PHATE, in equal numbers from each specimen.
+    knn
+        PHATE's number of neighbours.
+    t
+        PHATE's diffusion time. By default PHATE chooses it.
+    n_landmarks
+        PHATE's number of landmarks.
+    key_added
+        Takes the place of "phemd" in the names of all slots.
+    rng
+        Seed or generator.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes `obs["phemd_subtype"]`, `obsm["X_phemd_phate"]` and `uns["phemd"]`,
+    from which :func:`scphemd.get.specimens` makes an AnnData of the specimens.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.phemd(adata, "specimen", n_subtypes=8)
+    >>> ph.get.specimens(adata).shape
+    (20, 8)
+    """
+    if not isinstance(adata, AnnData):
+        raise TypeError(f"`adata` must be an AnnData of cells, not a {type(adata).__name__}.")
+    adata = adata.copy() if copy else adata
+    check_free(adata, key_added, cohort.KIND, [cohort.phate_slot(key_added), cohort.subtype_slot(key_added)])
+    check_not_annotated(adata, key_added, cohort.KIND, adopted=subtype_key)
+    check_count("n_states", n_states, optional=True)
+    check_count("min_cells", min_cells)
+    given = given_subtypes(adata, n_subtypes, subtype_key)
+    check_ground(ground, None if given is None else given.names)
+
+    require_room_for_pairs(int((np.bincount(labels(adata, specimen_key, "specimen_key").codes) >= min_cells).sum()))
+
+    with steps("phemd", 7) as begin:
+        record = fit_embedding(
+            adata,
+            specimen_key,
+            begin,
+            use_rep=use_rep,
+            layer=layer,
+            mask_var=mask_var,
+            batch_key=batch_key,
+            n_draw=n_draw,
+            min_cells=min_cells,
+            knn=knn,
+            t=t,
+            n_landmarks=n_landmarks,
+            rng=rng,
+        )
+        begin("subtypes")
+        record, subtypes = add_subtypes(record, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
+        begin("histograms")
+        record = add_histograms(adata, record, subtypes, n_states=n_states, rescale=rescale, rng=rng)
+        record = add_ground_distance(record, ground, subtypes.names)
+        begin("earth mover's distances")
+        specimens = composition_table(record, record["specimens"], subtypes.names)
+        emd(specimens)
+        begin("map and groups")
+        specimen_map(specimens)
+        specimen_groups(specimens)
+
+    record["emd"] = specimens.obsp["emd"]
+    record["map"] = {**specimens.uns["phemd_map"], "coordinates": specimens.obsm["X_phemd"]}
+    record["groups"] = {**specimens.uns["phemd_groups"], "labels": text_array(specimens.obs["phemd_group"])}
+    slots = {
+        cohort.phate_slot(key_added): cell_coordinates(record),
+        **subtype_slots(adata, key_added, subtypes, subtype_key),
+    }
+    write_result(adata, key_added, cohort.KIND, record, slots)
+    return adata if copy else None

@@ -1,0 +1,160 @@
+"""Place new specimens on a finished map."""
+
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._core.maps.diffusion_map import DiffusionMap, extend
+from scphemd._core.transport.emd import cross_emd
+from scphemd._data.columns import text_array
+from scphemd._data.matrix import dense
+from scphemd._results import companion
+from scphemd._results.cohort import specimen_table
+from scphemd._results.companion import carry_scale, counts_missing, require_same_scale
+from scphemd._results.handler import takes_cells
+from scphemd._results.maps import read_map
+from scphemd._results.record import FORMAT_VERSION, fingerprint, is_record, plain, write_result
+from scphemd._utils.messages import listed, warn
+from scphemd.tl._maps.emd import require_emd
+
+from .count_new_cells import PROJECTED_COLUMNS, count_new_cells
+
+MAX_NOVELTY = 0.2
+
+
+@takes_cells
+def project(
+    new: AnnData,
+    reference: AnnData,
+    *,
+    specimen_key: str | None = None,
+    use_rep: str | None = None,
+    subtype_key: str | None = None,
+    key: str = "phemd",
+) -> AnnData:
+    """Place new specimens on the frozen subtypes and axes of a reference.
+
+    A new cell takes the subtype of the reference's nearest drawn cell. Each specimen's distances to the reference's
+    specimens then give its place, by Nyström's extension. No specimen's result depends on the other new ones.
+
+    Parameters
+    ----------
+    new
+        Cells, transformed as the reference's were and from batches that it knows. Or specimens with the reference's
+        subtypes as `var_names`, such as deconvolved bulk; these need a reference fitted with `n_states=None`. Cells may
+        be a MuData.
+    reference
+        Specimens with a map, perhaps read from a file; or cells on which :func:`phemd` has run. Cells may be a MuData.
+    specimen_key
+        The column that names the new cells' specimens. By default the one that the reference used.
+    use_rep
+        The new cells' coordinates in the reference's embedding, if it was fitted on one. A PCA by scanpy is applied
+        to the new cells without this.
+    subtype_key
+        A column in which the new cells already have the reference's subtypes.
+    key
+        Where the result is stored, if `reference` holds cells.
+
+    Returns
+    -------
+    The new specimens, with `obsm["X_phemd"]` on the reference's map, `obsm["reference_emd"]` (the distances to its
+    specimens, named in `uns["projection"]["reference"]`), and in `obs` the `nearest_specimen`, `nearest_distance` and
+    `novelty`. For cells, novelty is the share that lie further from the reference than 99% of its own, so about 0.01
+    is usual, and `layers["novel"]` splits it by subtype. For bulk it is the share of RNA left unexplained.
+
+    Examples
+    --------
+    >>> import anndata as ad, pandas as pd, scphemd as ph
+    >>> reference = ad.AnnData(pd.DataFrame({"stem": [9, 5, 1], "late": [1, 5, 9]}, index=["a", "b", "c"]))
+    >>> ph.tl.emd(reference, ground_distance=[[0, 1], [1, 0]])
+    >>> ph.tl.specimen_map(reference)
+    >>> new = ad.AnnData(pd.DataFrame({"late": [8], "stem": [2]}, index=["d"]))
+    >>> ph.tl.project(new, reference).obs["nearest_specimen"].item()
+    'c'
+    """
+    for name, value in {"new": new, "reference": reference}.items():
+        if not isinstance(value, AnnData):
+            raise TypeError(f"`{name}` must be an AnnData, not a {type(value).__name__}.")
+    if companion.holds_cells(reference):
+        reference = specimen_table(reference, key)
+    fields, n_neighbors = read_map(reference)
+    require_emd(reference, "placing new specimens", ", then `ph.tl.specimen_map`")
+    require_same_scale(new, reference)
+    if _holds_cells(new, reference, specimen_key):
+        projected = count_new_cells(new, reference, specimen_key, use_rep, subtype_key)
+    else:
+        projected = _on_subtypes_of(new, reference)
+    projected.var = reference.var[reference.var.columns.intersection(["fitted_name", "color"])].copy()
+    projected.varp["ground_distance"] = companion.subtype_distance(reference)
+    projected.uns["format_version"] = FORMAT_VERSION
+    carry_scale(reference, projected)
+
+    known = companion.bins(reference)
+    distances = cross_emd(companion.bins(projected).shares, known.shares, known.ground_distance)
+    coordinates = extend(DiffusionMap(**fields), distances, n_neighbors)
+    names = text_array(reference.obs_names)
+    projected.obs["nearest_specimen"] = pd.Categorical(names[distances.argmin(axis=1)])
+    projected.obs["nearest_distance"] = distances.min(axis=1)
+    projected.obsm["X_phemd"] = coordinates
+    record = {
+        "params": plain({"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}),
+        "reference": names,
+        "map": fingerprint(fields["coordinates"]),
+    }
+    write_result(projected, "projection", "projection", record, {("obsm", "reference_emd"): distances})
+    if (novel := projected.obs["novelty"] > MAX_NOVELTY).any():
+        warn(
+            f"Over {MAX_NOVELTY:.0%} of {listed(projected.obs_names[novel])} is unlike anything in the reference, so "
+            "their places mean little. They hold new kinds of cells, or come from another batch or preprocessing."
+        )
+    return projected
+
+
+def _holds_cells(new: AnnData, reference: AnnData, specimen_key: str | None) -> bool:
+    if "deconvolution" in new.uns or "ground_distance" in new.varp:
+        return False
+    if "reference" in reference.uns:
+        return specimen_key is not None or not new.var_names.isin(reference.var_names).all()
+    if specimen_key is not None:
+        raise ValueError("The reference has no model of the cells. Pass the result of `ph.get.specimens`.")
+    return False
+
+
+def _on_subtypes_of(new: AnnData, reference: AnnData) -> AnnData:
+    """Copy specimens, with the reference's subtypes in its order."""
+    shares = companion.shares(new)
+    if len(unknown := new.var_names.difference(reference.var_names, sort=False)):
+        raise ValueError(
+            f"The new specimens have the types {listed(unknown)}, but the reference has {listed(reference.var_names)}. "
+            "Make the signature from the reference's subtypes, or fit the map with these as `subtype_key`."
+        )
+    if len(lacking := reference.var_names.difference(new.var_names, sort=False)):
+        warn(f"The new specimens have no estimate for {listed(lacking)}, which count as absent.")
+    if companion.is_rna_share(new) and not companion.is_rna_share(reference):
+        warn("The new specimens are shares of RNA, and the map is of cells. Deconvolve with `share='cell'`.")
+    spread = (new.var_names.to_numpy()[:, None] == reference.var_names.to_numpy()) / 1.0
+    obs = companion.metadata(new).drop(columns=list(PROJECTED_COLUMNS), errors="ignore")
+    # Novelty was measured on the cells, which are no longer at hand.
+    was_projected = (is_record(new, "projection") or counts_missing(new)) and "novelty" in new.obs.columns
+    novelty = new.obs["novelty"] if was_projected else obs.get("unexplained", np.nan)
+    table = AnnData(shares @ spread, obs=obs.assign(novelty=novelty), var=reference.var[[]])
+    layers = ["novel"] if was_projected else []
+    if (n_cells := companion.cell_counts(new)) is not None:
+        table.obs["n_cells"] = n_cells.astype(int)
+    if is_record(new, "deconvolution"):
+        table.uns["deconvolution"] = deepcopy(new.uns["deconvolution"])
+        layers += ["lower", "upper"]
+    table.layers.update({name: dense(new.layers[name]) @ spread for name in layers if name in new.layers})
+    table.uns.update({name: deepcopy(new.uns[name]) for name in obs.columns.astype(str) + "_colors" if name in new.uns})
+    if "states" in reference.uns:
+        states = [adata.uns.get("states", {}).get("ground_distance") for adata in (new, reference)]
+        if not np.array_equal(*states):
+            raise ValueError(
+                "The reference's distances use states, which the new specimens do not have. Fit it with "
+                "`ph.tl.phemd(..., n_states=None)`, or project the new cells themselves."
+            )
+        slot = companion.state_slot(new)
+        table.obsm[slot], table.uns["states"] = new.obsm[slot].copy(), deepcopy(reference.uns["states"])
+    return table

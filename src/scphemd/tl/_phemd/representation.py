@@ -1,0 +1,135 @@
+"""The space in which cells are compared: markers, principal components or the user's embedding."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.pca import principal_axes
+from scphemd._data.columns import mask, text_array
+from scphemd._data.matrix import Block, Matrix, dense, embedding, expression, is_counts, stored_values
+from scphemd._results.record import Record
+from scphemd._utils.messages import listed, warn
+
+ALL = slice(None)
+N_PCS = 50  # scanpy's default, and the width above which it reduces
+
+
+@dataclass(frozen=True)
+class Representation:
+    """A matrix, and the principal axes that reduce it if it is wide."""
+
+    matrix: Matrix
+    use_rep: str | None
+    layer: str | None
+    mean: np.ndarray | None = None
+    axes: np.ndarray | None = None
+
+    def part(self, rows: slice) -> "Representation":
+        """Return some cells in a form that can be sent to a worker."""
+        return replace(self, matrix=self.matrix.part(rows))
+
+    def points(self, rows: slice | np.ndarray = ALL) -> np.ndarray:
+        """Read cells as dense coordinates."""
+        block = self.matrix.read_finite(rows)
+        return dense(block) if self.axes is None else block @ self.axes - self.mean @ self.axes
+
+    def record(self) -> Record:
+        """Return what `restore_representation` needs."""
+        names = ("use_rep", "layer", "mean", "axes")
+        return {"features": self.matrix.features, **{name: getattr(self, name) for name in names}}
+
+
+def choose_representation(
+    adata: AnnData, drawn: np.ndarray, *, use_rep: str | None, layer: str | None, mask_var: str | np.ndarray | None
+) -> Representation:
+    """Take what the user named; reduce wide expression with the existing PCA, or with one fitted on `drawn`."""
+    if use_rep not in (None, "X"):
+        if layer is not None or mask_var is not None:
+            raise ValueError(
+                "`layer` and `mask_var` select expression, which `use_rep` replaces. Pass one or the other."
+            )
+        return Representation(embedding(adata, str(use_rep)), use_rep, None)
+    reduce = use_rep is None
+    if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and "X_pca" in adata.obsm:
+        if adata.X is not None:
+            warn_if_untransformed(expression(adata).read(drawn[:: max(1, len(drawn) // 500)]), ".X")
+        return Representation(embedding(adata, "X_pca"), "X_pca", None)
+
+    matrix = expression(adata, layer)
+    if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
+        mask_var = "highly_variable"
+    if mask_var is None:
+        mask_var = analysed_channels(adata)
+    if mask_var is not None:
+        matrix = matrix.select(mask(adata.var, mask_var, "mask_var"))
+        if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):
+            raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
+    sample = matrix.read_finite(drawn)
+    warn_if_untransformed(sample, matrix.source)
+    if not reduce or len(matrix.features) <= N_PCS:
+        return Representation(matrix, None, layer)
+    with threadpool_limits(1):
+        return Representation(matrix, None, layer, *principal_axes(sample, N_PCS))
+
+
+def analysed_channels(adata: AnnData) -> np.ndarray | None:
+    """Return the mask with which the readers set instrument channels aside, if there is one."""
+    marks = adata.var.get("analysed")
+    return marks.to_numpy() if marks is not None and marks.dtype == bool else None
+
+
+def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarray) -> Record | None:
+    """Return how to compute scanpy's PCA for new cells, if its loadings still give the cells' coordinates."""
+    if representation.use_rep != "X_pca" or "PCs" not in adata.varm or adata.X is None:
+        return None
+    rows, axes = drawn[:: max(1, len(drawn) // 200)], np.asarray(adata.varm["PCs"], dtype=np.float64)
+    used, points = axes.any(axis=1), representation.points(rows)
+    if axes.shape[1] != points.shape[1]:
+        return None
+    matrix = expression(adata).select(used)
+    offsets = matrix.read(rows) @ axes[used] - points
+    if not offsets.std(axis=0).max() < 1e-3 * points.std():
+        return None
+    return Representation(
+        matrix, None, None, np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0], axes[used]
+    ).record()
+
+
+def restore_representation(adata: AnnData, record: Record) -> Representation:
+    """Read cells the way a stored result did, matching features by name."""
+    use_rep, layer = record.get("use_rep"), record.get("layer")
+    matrix = expression(adata, layer) if use_rep is None else embedding(adata, use_rep)
+    wanted, present = text_array(record["features"]), pd.Index(matrix.features)
+    if not np.array_equal(wanted, present):
+        if missing := [name for name in wanted if name not in present]:
+            raise ValueError(f"`{matrix.source}` lacks features that the result was fitted on: {listed(missing)}.")
+        if len(repeated := present[present.duplicated() & present.isin(wanted)]):
+            raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
+        matrix = matrix.select(present.get_indexer_for(wanted))
+    return Representation(matrix, use_rep, layer, record.get("mean"), record.get("axes"))
+
+
+def warn_if_untransformed(sample: Block, source: str) -> None:
+    values = stored_values(sample)
+    highest = float(values.max(initial=0))
+    if highest > 1 and is_counts(sample):
+        found = "raw counts"
+    elif highest > 100 and values.min() > -0.2 * highest:  # embeddings reach as far, but on both sides
+        found = f"untransformed intensities (up to {highest:,.0f})"
+    else:
+        return
+    warn(
+        f"`{source}` looks like {found}, so a few bright features will rule the distances. Transform it first: "
+        "`ph.pp.arcsinh` for cytometry, or `sc.pp.normalize_total` and `sc.pp.log1p` for RNA."
+    )
+
+
+def fitted_representation(adata: AnnData, manifold: Record, made_by: str) -> Representation:
+    """Read the cells that a manifold was fitted on, whose values must not have changed."""
+    representation = restore_representation(adata, manifold["representation"])
+    if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
+        raise ValueError(f"`{representation.matrix.source}` changed after `{made_by}`. Run that again.")
+    return representation

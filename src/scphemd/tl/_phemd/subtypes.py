@@ -1,0 +1,109 @@
+"""Give every cell a subtype."""
+
+import numpy as np
+from anndata import AnnData
+
+from scphemd._core.cells.subtypes import choose_n_subtypes, find_subtypes
+from scphemd._core.common.kmeans import count_distinct
+from scphemd._data.columns import Labels, first_rows, label_colors, labels, text_array
+from scphemd._results import cohort
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import Record, Slot, check_not_annotated, partition_fingerprint, plain, write_result
+from scphemd._utils.messages import check_count
+
+MAX_SUBTYPES = 2_000
+
+
+@takes_cells
+def subtypes(
+    adata: AnnData,
+    *,
+    n_subtypes: int | None = None,
+    subtype_key: str | None = None,
+    key: str = "phemd",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Cluster PHATE's diffusion potential into subtypes, or adopt the user's labels.
+
+    The step of :func:`phemd` after :func:`embed_cells`, whose `key_added` is `key` here. :func:`histograms` comes
+    next. It also reclusters a finished result without running PHATE again, and then drops the later steps' results.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes `obs["phemd_subtype"]`, named "C-1", "C-2", ... along the manifold.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.embed_cells(adata, "specimen")
+    >>> ph.tl.subtypes(adata, n_subtypes=3)
+    >>> list(adata.obs["phemd_subtype"].cat.categories)
+    ['C-1', 'C-2', 'C-3']
+    """
+    adata = adata.copy() if copy else adata
+    record = cohort.up_to(cohort.read_cohort(adata, key, "embed_cells"), "embed_cells")
+    check_not_annotated(adata, key, cohort.KIND, adopted=subtype_key)
+    given = given_subtypes(adata, n_subtypes, subtype_key)
+    record, found = add_subtypes(record, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
+    slots = {cohort.phate_slot(key): None, **subtype_slots(adata, key, found, subtype_key)}
+    write_result(adata, key, cohort.KIND, record, slots)
+    return adata if copy else None
+
+
+def given_subtypes(adata: AnnData, n_subtypes: int | None, subtype_key: str | None) -> Labels | None:
+    """Check the arguments, and read the user's labels if there are any."""
+    check_count("n_subtypes", n_subtypes, optional=True)
+    if subtype_key is None:
+        return None
+    if n_subtypes is not None:
+        raise ValueError("`subtype_key` already sets the number of subtypes. Leave out `n_subtypes`.")
+    given = labels(adata, subtype_key, "subtype_key")
+    if len(given.names) > min(MAX_SUBTYPES, adata.n_obs // 2):
+        raise ValueError(
+            f"`obs[{subtype_key!r}]` has {len(given.names):,} different values, too many for subtypes (the limit is "
+            f"{MAX_SUBTYPES:,}, and half the cells). Pass clusters or annotations as `subtype_key`."
+        )
+    return given
+
+
+def add_subtypes(
+    record: Record,
+    given: Labels | None,
+    *,
+    n_subtypes: int | None,
+    subtype_key: str | None,
+    rng: int | np.random.Generator,
+) -> tuple[Record, Labels]:
+    """Extend a record with subtypes, and return those of every cell."""
+    manifold = record["manifold"]
+    found = given or _cluster(manifold, n_subtypes, np.random.default_rng(rng))
+    return {
+        **record,
+        "params": {**record["params"], **plain({"n_subtypes": len(found.names), "subtype_key": subtype_key})},
+        "subtype_partition": partition_fingerprint(found.codes),
+        "subtype_rows": first_rows(found.codes),
+        "subtypes": found.names,
+        "drawn_subtypes": found.codes[manifold["drawn"]],
+    }, found
+
+
+def subtype_slots(adata: AnnData, key: str, found: Labels, subtype_key: str | None) -> dict[Slot, object]:
+    """Return the subtype column, with the colours that the user's own labels have."""
+    slot = cohort.subtype_slot(key)
+    values: dict[Slot, object] = {slot: found.categorical()}
+    if subtype_key is not None and (colors := label_colors(adata, subtype_key, found.names)) is not None:
+        values["uns", f"{slot[1]}_colors"] = colors
+    return values
+
+
+def _cluster(manifold: Record, n_subtypes: int | None, rng: np.random.Generator) -> Labels:
+    potential = manifold["potential"]
+    if n_subtypes is None:
+        n_subtypes = choose_n_subtypes(potential, rng)
+    elif n_subtypes > (most := min(count_distinct(potential), MAX_SUBTYPES)):
+        raise ValueError(f"`n_subtypes={n_subtypes}` is more than the drawn cells allow. Ask for at most {most:,}.")
+    drawn_subtypes = find_subtypes(potential, manifold["coordinates"], n_subtypes, rng).astype(np.int32)
+    names = text_array([f"C-{number + 1}" for number in range(n_subtypes)])
+    return Labels(drawn_subtypes[manifold["nearest"]], names)

@@ -1,0 +1,184 @@
+"""Predict unmeasured specimens from side features, and side features from specimens."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.maps.diffusion_map import DiffusionMap
+from scphemd._core.prediction.features import diffusion_weights, feature_distances, pair_ranks
+from scphemd._core.prediction.predictor import Settings, fit_predictor
+from scphemd._data.side_features import SideFeatures, read_features
+from scphemd._results import companion
+from scphemd._results.companion import carry_scale
+from scphemd._results.maps import read_map
+from scphemd._results.record import plain, write_result
+from scphemd._utils.messages import check_choice, check_count, listed
+
+
+def predict_specimens(
+    specimens: AnnData,
+    features: pd.DataFrame | pd.Series,
+    *,
+    unmeasured: str | Iterable[str] | None = None,
+    metric: str = "euclidean",
+    n_components: int = 5,
+    n_neighbors: int = 3,
+    t: int = 2,
+) -> AnnData:
+    """Predict the composition of unmeasured specimens, and their place on the map, from side features.
+
+    As in Chen et al. (2020), feature distances stand in for the EMD, Nyström's extension gives the place, and partial
+    least squares the composition. Unlike there, each feature distance first becomes the EMD of the same rank among
+    the measured pairs, so both are on one scale. Check the features with :func:`validate_prediction`.
+
+    Parameters
+    ----------
+    specimens
+        The measured specimens, with their map.
+    features
+        Measured and unmeasured specimens × numeric features, such as drug targets. Measured ones may be absent.
+    unmeasured
+        The rows to predict; any other unknown name is then an error. By default they are all rows that name no
+        measured specimen. Required if a measured specimen has no row, since a new name could then be a misspelling.
+    metric
+        `"euclidean"`, on features standardised over the measured specimens, or `"cosine"`, the paper's.
+    n_components
+        Components of the partial least squares regression, at most.
+    n_neighbors, t
+        Neighbours and steps of the diffusion that fills in the distances to measured specimens without features.
+
+    Returns
+    -------
+    The unmeasured specimens, with `X`, `varp["ground_distance"]` and `obsm["X_phemd"]`. `obs["nearest_specimen"]` has
+    the most similar features, at `obs["feature_distance"]`; `obs["extrapolated"]` says that no measured specimen is
+    as far from its nearest. If there are states, `obsm["state_shares"]` holds their shares, for distances.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, pandas as pd, scphemd as ph
+    >>> dose = pd.Series([0.0, 1, 2, 3, 5, 6, 7, 8, 4], index=[*"abcdefgh", "new"])
+    >>> specimens = ad.AnnData(pd.DataFrame({"stem": 8 - dose, "late": dose}).drop("new"))
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
+    >>> ph.tl.specimen_map(specimens)
+    >>> ph.tl.predict_specimens(specimens, dose).to_df().round(2)
+         stem  late
+    new   0.5   0.5
+    """
+    settings = checked_settings(metric, n_components, n_neighbors, t)
+    emd, bins = companion.distances(specimens), companion.bins(specimens)
+    fields, map_neighbors = read_map(specimens)
+    side = read_features(specimens, features, minimum=3, unmeasured=unmeasured)
+    if not len(side.unmeasured):
+        raise ValueError(
+            "There is no unmeasured specimen to predict. Add a row to `features` for each, or use "
+            "`ph.tl.validate_prediction` to predict the measured ones."
+        )
+    require_variation(side, emd, metric)
+
+    known = side.measured.to_numpy()
+    with threadpool_limits(1):
+        to_known = feature_distances(side.unmeasured.to_numpy(), known, metric)
+        among_known = feature_distances(known, known, metric)
+        predictor = fit_predictor(DiffusionMap(**fields), map_neighbors, emd, bins.shares, side.described, settings)
+        coordinates, histograms = predictor.predict(pair_ranks(to_known, among_known))
+
+    widest_gap = np.partition(among_known, 1, axis=1)[:, 1].max()
+    obs = pd.DataFrame(
+        {
+            "nearest_specimen": pd.Categorical(side.measured.index[to_known.argmin(axis=1)]),
+            "feature_distance": to_known.min(axis=1),
+            "extrapolated": to_known.min(axis=1) > widest_gap,
+        },
+        index=side.unmeasured.index,
+    )
+    shares = histograms @ (bins.subtypes[:, None] == np.arange(specimens.n_vars))
+    predicted = AnnData(shares, obs=obs, var=specimens.var.copy())
+    predicted.varp["ground_distance"] = companion.subtype_distance(specimens)
+    slots = {("obsm", "X_phemd"): coordinates}
+    if "states" in specimens.uns:
+        kept = companion.kept_states(specimens)
+        slots["obsm", "state_shares"] = histograms @ np.eye(len(kept))[kept]
+        predicted.uns["states"] = deepcopy(specimens.uns["states"])
+    carry_scale(specimens, predicted)
+    write_result(predicted, "prediction", "prediction", {"params": plain(asdict(settings))}, slots)
+    return predicted
+
+
+def predict_features(
+    specimens: AnnData, features: pd.DataFrame | pd.Series, *, n_neighbors: int = 3, t: int = 2
+) -> pd.DataFrame:
+    """Predict the side features of the specimens that lack them, by diffusion from similar specimens.
+
+    A random walk starts at the specimen and takes `t` steps, each to one of the `n_neighbors` nearest specimens with
+    features, by EMD. The prediction is the mean of the features where it ends (Chen et al. 2020). Check it with
+    :func:`validate_prediction` and `target="features"`.
+
+    Parameters
+    ----------
+    specimens
+        A companion on which :func:`emd` has run.
+    features
+        Some of these specimens × numeric features. A row that is all NaN counts as absent.
+    n_neighbors
+        Neighbours at each step. A specimen with features is its own first neighbour.
+    t
+        Steps. More give smoother predictions.
+
+    Returns
+    -------
+    The specimens without features × the columns of `features`.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, pandas as pd, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[9.0, 1], [8, 2], [7, 3], [2, 8], [1, 9], [9, 2]]))
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
+    >>> ph.tl.predict_features(specimens, pd.DataFrame({"dose": [1, 2, 3, 8, 9]}, index=[*"01234"]))
+       dose
+    5   2.0
+    """
+    check_count("n_neighbors", n_neighbors)
+    check_count("t", t)
+    to_known = companion.distances(specimens)
+    side = read_features(specimens, features, minimum=max(n_neighbors, 2), unmeasured=())
+    if side.described.all():
+        raise ValueError(
+            "Every specimen has side features, so there is nothing to predict. Drop the rows to be predicted, or use "
+            "`ph.tl.validate_prediction` with `target='features'`."
+        )
+    to_known = to_known[:, side.described]
+    weights = diffusion_weights(to_known[~side.described], to_known[side.described], n_neighbors, t)
+    return pd.DataFrame(
+        weights @ side.measured.to_numpy(), index=specimens.obs_names[~side.described], columns=side.measured.columns
+    )
+
+
+def checked_settings(metric: str, n_components: int, n_neighbors: int, t: int) -> Settings:
+    """Validate the arguments."""
+    check_choice("metric", metric, ("euclidean", "cosine"))
+    for argument, value in {"n_components": n_components, "n_neighbors": n_neighbors, "t": t}.items():
+        check_count(argument, value)
+    return Settings(metric, n_components, n_neighbors, t)
+
+
+def require_variation(side: SideFeatures, emd: np.ndarray, metric: str) -> None:
+    """Refuse features or specimens from which nothing can be learnt."""
+    table = pd.concat([side.measured, side.unmeasured])
+    if metric == "cosine" and (zero := ~table.to_numpy().any(axis=1)).any():
+        raise ValueError(
+            f"The features of {listed(table.index[zero])} are all zero, so they have no cosine. "
+            "Drop those rows, or pass `metric='euclidean'`."
+        )
+    values = side.measured.to_numpy()
+    if not feature_distances(values[:1], values, metric).any():
+        raise ValueError(
+            f"By `metric={metric!r}`, all measured specimens have the same side features. Add features that vary"
+            + (", or pass `metric='euclidean'`: the cosine ignores magnitude." if metric == "cosine" else ".")
+        )
+    if not emd[side.described][:, side.described].any():
+        raise ValueError("All specimens with side features are identical. Add specimens that differ.")

@@ -1,0 +1,1 @@
+"""Premnas's third step: what drugs do to each subpopulation."""

@@ -1,0 +1,1 @@
+"""Premnas's first step: archetypes and subpopulations of single cells."""

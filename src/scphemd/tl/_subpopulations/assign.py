@@ -1,0 +1,216 @@
+"""Place new cells among learned archetypes and subpopulations."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.archetypes.cell_graph import nearest_distributions, vote
+from scphemd._core.archetypes.expression import COUNTS_PER_CELL, Reduction, fit_reduction, log_normalise
+from scphemd._core.archetypes.multilevel import cell_weights, level_shares
+from scphemd._core.archetypes.signal import distance_to_hull
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.draw import seed_from, top_up
+from scphemd._core.common.nearest import build_index
+from scphemd._data.columns import text_array
+from scphemd._data.genes import best_names, closest_names, comparable, numbered
+from scphemd._data.matrix import Matrix, dense, embedding, raw_counts
+from scphemd._results.groups import recipe_record, with_archetypes
+from scphemd._results.handler import takes_cells
+from scphemd._results.record import Record, check_free, check_not_annotated, plain, write_result
+from scphemd._utils.messages import listed, warn
+
+from .archetypes import fitted_points
+
+N_ANCHORS = 8_000
+N_RESIDUAL_COMPONENTS = 20
+FIT_QUANTILE = 0.99
+
+type Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@takes_cells
+def assign(
+    adata: AnnData,
+    reference: AnnData,
+    *,
+    key: str = "subpopulation",
+    key_added: str = "assigned",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Give new cells the archetypes and subpopulations of a reference, without refitting.
+
+    A new cell is reduced as the reference was, takes over the Harmony correction of the nearest reference cell, and
+    joins the subpopulation of its neighbours. A shift that the reference has never seen is not corrected, since one
+    cannot tell it from a new state: it raises the residual. Each cell's result is independent of the other new cells.
+
+    Parameters
+    ----------
+    adata
+        New cells, with counts in `layers["counts"]` or `X`. If the reference's archetypes were fitted on an embedding
+        of your own, the new cells need the same entry of `obsm` instead. Cells may be a MuData.
+    reference
+        Cells, as an AnnData or a MuData, on which :func:`subpopulations` has run.
+    key
+        The `key_added` of that run.
+    key_added
+        Takes the place of "assigned" in the names of the slots.
+    rng
+        Seed or generator, for the sample of a large reference.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Writes `obsm["assigned_weights"]` and, to `obs`, `assigned_subpopulation`,
+    `assigned_archetype`, `assigned_confidence`, `assigned_residual` and `assigned_fits`. The residual is the cell's
+    distance from the reference over all variable genes, relative to that of held-out reference cells of its
+    subpopulation and depth. A cell fits if 1% of the reference's cells have a larger one.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> cells = ph.datasets.cell_line(400)
+    >>> reference, new = cells[:350].copy(), cells[350:].copy()
+    >>> ph.pp.recipe_premnas(reference, batch_key="clone")
+    >>> ph.tl.archetypes(reference, k_max=8)
+    >>> ph.tl.subpopulations(reference)
+    >>> ph.tl.assign(new, reference)
+    >>> bool(new.obs["assigned_fits"].mean() > 0.8)
+    True
+    """
+    adata = adata.copy() if copy else adata
+    columns = ("subpopulation", "archetype", "confidence", "residual", "fits")
+    slots = [("obsm", f"{key_added}_weights"), *(("obs", f"{key_added}_{name}") for name in columns)]
+    check_free(adata, key_added, "assigned", slots)
+    check_not_annotated(adata, key_added, "assigned")
+    subpopulations, archetypes = with_archetypes(reference, key)
+    fit, generator = archetypes.record, np.random.default_rng(rng)
+    anchors = top_up(generator.permutation(reference.n_obs)[:N_ANCHORS], subpopulations.codes, 100, generator)
+    n_anchors = len(anchors)
+
+    points, squares, depths = _embed(adata, reference, anchors, fit)
+    weights = cell_weights(points, fit["vertices"])
+    shares = level_shares(points, **fit["stacked"])
+    neighbors, gaps = nearest_distributions(
+        shares, n_anchors, np.arange(n_anchors, len(points)), 50, seed_from(generator)
+    )
+    known = subpopulations.codes[anchors]
+    labels = np.r_[known, vote(known[neighbors], gaps, len(subpopulations.names))]
+    held_out = slice(1, n_anchors, 2)
+    residuals = _relative_residuals(squares, depths, labels, held_out)
+    limit = float(np.quantile(residuals[held_out], FIT_QUANTILE))
+
+    weights, residuals = weights[n_anchors:], residuals[n_anchors:]
+    if (fits := residuals <= limit).mean() < 0.5:
+        warn(f"{1 - fits.mean():.0%} of the new cells fit no subpopulation: they are new states, or another batch.")
+    values = [
+        weights,
+        pd.Categorical.from_codes(labels[n_anchors:], subpopulations.names),
+        pd.Categorical.from_codes(weights.argmax(axis=1), archetypes.names),
+        weights.max(axis=1),
+        residuals,
+        fits,
+    ]
+    record = {"params": plain({"key": key, "rng": rng}), "archetypes": archetypes.names, "max_residual": limit}
+    write_result(adata, key_added, "assigned", record, dict(zip(slots, values, strict=True)))
+    return adata if copy else None
+
+
+def _embed(
+    adata: AnnData, reference: AnnData, anchors: np.ndarray, fit: Record
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return coordinates, squared residuals and log depth, for the anchors and then the new cells.
+
+    Only every second anchor, from the second on, has a residual that is comparable with those of new cells.
+    """
+    use_rep = fit["params"]["use_rep"]
+    aligned = fitted_points(reference, fit)[anchors]
+    if adata.n_obs == 0:
+        raise ValueError("`adata` has no cells. Check the selection that made it.")
+    recipe = recipe_record(reference, use_rep)
+    if recipe is None:
+        matrix, known = embedding(adata, use_rep), embedding(reference, use_rep)
+        if not np.array_equal(matrix.features, known.features):
+            raise ValueError(f"`{matrix.source}` has other features than the reference's. Use one model for both.")
+        points = np.vstack([aligned, dense(matrix.read_finite(slice(None)))])
+        return points, distance_to_hull(points, fit["vertices"]) ** 2, np.zeros(len(points))
+
+    stored = dict(recipe["reduction"])
+    genes = comparable(pd.Index(text_array(stored.pop("genes"))))
+    present, read_old, read_new = _readers(adata, reference, genes, anchors)
+    reduction = Reduction(**{name: values[present] for name, values in stored.items()})
+    # Components fit the cells they came from better than any others, so residuals need a model of their own.
+    modelled = read_old(anchors[::2])[0]
+    model = fit_reduction(modelled, N_RESIDUAL_COMPONENTS)
+    with threadpool_limits(1):
+        landmarks = model.standardise(modelled) @ model.axes
+        index = build_index(landmarks)
+
+    def measure(block: tuple[Reader, np.ndarray]) -> np.ndarray:
+        logged, depths = block[0](block[1])
+        scaled = model.standardise(logged)
+        residuals = scaled - landmarks[index.query(scaled @ model.axes)] @ model.axes.T
+        return np.column_stack([(residuals**2).sum(axis=1), depths, reduction.standardise(logged) @ reduction.axes])
+
+    sources = [(read_old, anchors), (read_new, np.arange(adata.n_obs))]
+    blocks = [(read, cells[rows]) for read, cells in sources for rows in row_blocks(len(cells), 1000)]
+    measured = np.vstack(list(map_blocks(measure, blocks, "cells"))).astype(np.float64)
+    old, new = np.split(measured[:, 2:], [len(anchors)])
+    with threadpool_limits(1):
+        corrections = (aligned - old)[build_index(old).query(new)]
+    return np.vstack([aligned, new + corrections]), measured[:, 0], measured[:, 1]
+
+
+def _readers(
+    adata: AnnData, reference: AnnData, genes: pd.Index, anchors: np.ndarray
+) -> tuple[np.ndarray, Reader, Reader]:
+    """Say which of the variable `genes` both objects have, and return a function for each that reads those.
+
+    It takes cells, and returns their log expression and log depth. Depth counts shared genes only, on both sides.
+    """
+    stored = numbered(best_names(reference.var, lambda names: genes.isin(names).sum())).get_indexer(numbered(genes))
+    if (stored < 0).mean() > 0.2:
+        raise ValueError(
+            f"The reference no longer has its variable genes {listed(genes[stored < 0], 3)}. "
+            "Keep their names in a column of its `.var`, or run `ph.pp.recipe_premnas` again."
+        )
+    (_, old_names), (_, new_names) = closest_names(reference.var, adata.var)
+    partner = numbered(new_names).get_indexer(numbered(old_names))
+    present = (stored >= 0) & (partner[stored] >= 0)
+    if present.mean() < 0.8:
+        raise ValueError(
+            f"The cells have only {present.sum():,} of the reference's {len(genes):,} variable genes. They "
+            f"lack {listed(genes[~present], 3)} and have {listed(new_names, 3)}. Pass all genes, under the same names."
+        )
+    if not present.all():
+        warn(f"The cells or the reference lack {listed(genes[~present])}; the comparison leaves these genes out.")
+    shared = np.flatnonzero(partner >= 0)
+    sample = raw_counts(reference).read_counts(np.sort(anchors[:1000]))
+    # The shared genes hold only this part of the counts that the reference was normalised by.
+    target = COUNTS_PER_CELL * sample[:, shared].sum() / sample.sum()
+
+    def reader(counts: Matrix) -> Reader:
+        def read(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            block = counts.read_counts(cells)
+            logged = log_normalise(block, target)[:, np.searchsorted(shared, stored[present])]
+            return dense(logged, np.float32), np.log1p(block.sum(axis=1))
+
+        return read
+
+    return present, reader(raw_counts(reference).select(shared)), reader(raw_counts(adata).select(partner[shared]))
+
+
+def _relative_residuals(squares: np.ndarray, depths: np.ndarray, labels: np.ndarray, known: slice) -> np.ndarray:
+    """Divide each distance by what the `known` cells lead one to expect at its label and depth."""
+    logs = 0.5 * np.log(squares + 1e-6 * squares[known].mean() + 1e-300)
+    shallowest = depths[known].min()
+    design = np.column_stack(
+        [np.ones(len(logs)), np.eye(labels.max() + 1)[labels], depths.clip(shallowest, depths[known].max())]
+    )
+    relative = np.exp(logs - design @ np.linalg.lstsq(design[known], logs[known])[0])
+    # A nearly empty droplet lies close to the mean of sparse data, yet says nothing.
+    return np.where(depths < shallowest - np.log(5), np.inf, relative)

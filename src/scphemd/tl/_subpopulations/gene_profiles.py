@@ -1,0 +1,56 @@
+"""Profiles and specificity of groups of cells, in gene space."""
+
+from functools import reduce
+from operator import add
+
+import numpy as np
+from anndata import AnnData
+
+from scphemd._core.archetypes.expression import log_normalise
+from scphemd._core.archetypes.specificity import Totals, block_totals, specificity
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._data.matrix import MAX_LOG_VALUE, Matrix, expression, is_counts, stored_values
+from scphemd._results.record import Slot, is_record
+from scphemd._utils.messages import warn
+
+
+def gene_slots(key: str) -> list[Slot]:
+    """Name the slots of the profiles and of their specificity."""
+    return [("varm", f"{key}s"), ("varm", f"{key}_specificity")]
+
+
+def profile_source(adata: AnnData, layer: str | None) -> tuple[Matrix, bool] | None:
+    """Find the expression to describe groups with, and say whether it still needs log-normalising."""
+    if layer is None and "counts" in adata.layers and any(is_record(adata, key, "premnas") for key in adata.uns):
+        return expression(adata, "counts"), True  # `X` may have been scaled since the recipe
+    if layer is None and (adata.X is None or adata.n_vars == 0):
+        return None
+    matrix = expression(adata, layer)
+    sample = matrix.read_finite(slice(matrix.block_size))
+    if stored_values(sample).min(initial=0) >= 0:
+        return matrix, is_counts(sample) or stored_values(sample).max() > MAX_LOG_VALUE
+    if layer is None and "counts" in adata.layers:
+        return profile_source(adata, "counts")
+    warn(
+        f"`{matrix.source}` has negative values, so the profiles are on its scale and no markers are scored. "
+        "For markers, pass a `layer` of counts or of log-normalised values."
+    )
+    return matrix, False
+
+
+def gene_profiles(source: tuple[Matrix, bool] | None, weights: np.ndarray, key: str) -> dict[Slot, np.ndarray]:
+    """Return the weighted mean log expression and the specificity, each genes × groups, by slot."""
+    if source is None:
+        return {}
+    matrix, normalise = source
+    signed = []
+
+    def total(rows: slice) -> Totals:
+        block = matrix.read_finite(rows)
+        signed.append(stored_values(block).min(initial=0) < 0)
+        return block_totals(log_normalise(block) if normalise else block, weights[rows])
+
+    totals = reduce(add, map_blocks(total, row_blocks(len(weights), matrix.block_size), "cells"))
+    profiles, scores = gene_slots(key)
+    values = {profiles: totals.weighted.T / weights.sum(axis=0)}
+    return values if any(signed) else {**values, scores: specificity(totals, weights)}

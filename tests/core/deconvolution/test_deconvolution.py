@@ -1,0 +1,76 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, sparse, stats
+
+from scphemd._core.deconvolution.combat import Moments, combat
+from scphemd._core.deconvolution.log_fit import LOSS_SCALE, PSEUDOCOUNT, fit_log
+from scphemd._core.deconvolution.markers import conditioned_markers
+from scphemd._core.deconvolution.nnls import fit_nnls
+from scphemd._core.deconvolution.signature import wilcoxon_scores
+
+seeds = st.integers(0, 2**31)
+
+
+@given(seeds, st.integers(1, 12))
+def test_nnls_matches_scipy(seed, n_types):
+    rng = np.random.default_rng(seed)
+    design, profile = rng.lognormal(size=(n_types, 40)), rng.normal(1, 2, 40)
+    np.testing.assert_allclose(fit_nnls(design, profile[None])[0], optimize.nnls(design.T, profile)[0], atol=1e-6)
+
+
+@given(seeds, st.integers(2, 10), st.floats(1e-6, 1e6))
+def test_log_fit_recovers_exact_mixtures_in_any_unit(seed, n_types, unit):
+    rng = np.random.default_rng(seed)
+    signature, shares = rng.lognormal(4, 1.5, (n_types, 80)), rng.dirichlet([0.5] * n_types, 3)
+    found, converged = fit_log(signature, 0 * signature, np.ones(80), unit * shares @ signature)
+    assert converged.all()
+    np.testing.assert_allclose(found, shares, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_log_fit_is_the_minimum_of_its_loss(seed):
+    rng = np.random.default_rng(seed)
+    signature = rng.lognormal(12, 1.5, (4, 200))  # so large that the pseudocount's unit does not matter
+    profile = [0.6, 0.3, 0.1, 0] @ signature * rng.lognormal(0, 0.8, 200)
+
+    def loss(weights):
+        residuals = np.log((profile + PSEUDOCOUNT) / (weights @ signature + PSEUDOCOUNT))
+        growth = 1 + (residuals / LOSS_SCALE) ** 2
+        return np.where(residuals > 0, 2 * (growth**0.25 - 1), growth**0.5 - 1).sum()
+
+    best = optimize.minimize(loss, np.full(4, 0.25), bounds=[(1e-12, None)] * 4, tol=1e-13).x
+    found = fit_log(signature, 0 * signature, np.ones(200), profile[None])[0][0]
+    np.testing.assert_allclose(found, best / best.sum(), atol=1e-3)
+
+
+def test_wilcoxon_matches_scipy():
+    rng = np.random.default_rng(0)
+    counts, groups = rng.poisson(0.8, (90, 12)).astype(float), rng.integers(3, size=90)
+    scores = wilcoxon_scores(sparse.csr_array(counts), groups, 3)
+    test = stats.mannwhitneyu(counts[groups == 1], counts[groups != 1], use_continuity=False, alternative="greater")
+    np.testing.assert_allclose(stats.norm.sf(scores[:, 1]), test.pvalue)
+
+
+def test_marker_count_has_the_least_condition_number():
+    profiles = np.random.default_rng(0).lognormal(3, 1, (200, 4))
+    scores = np.where(profiles == profiles.max(axis=1, keepdims=True), 5.0, 0)
+    logs = np.where(np.arange(200)[:, None] < 20, 0, np.ones((200, 4)))
+    options = [conditioned_markers(profiles, scores, logs, [count]) > 0 for count in (2, 10, 30)]
+    assert [option.sum() for option in options] == [8, 40, 120]
+    assert not options[-1][:20].any()
+    best = min(options, key=lambda option: np.linalg.cond(profiles[option]))
+    np.testing.assert_array_equal(conditioned_markers(profiles, scores, logs, [2, 10, 30]) > 0, best)
+
+
+def test_combat_matches_scanpy():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(5, 1, (12, 300)), rng.normal(5, 1.5, (20, 300)) + rng.normal(size=300)
+    obs = pd.DataFrame({"batch": pd.Categorical([0] * 12 + [1] * 20)}, index=map(str, range(32)))
+    expected = sc.pp.combat(ad.AnnData(np.vstack([first, second]), obs=obs), inplace=False)[:12]
+    slope, intercept = combat(Moments.of(first[:5]) + Moments.of(first[5:]), Moments.of(second))
+    np.testing.assert_allclose(slope * first + intercept, expected, atol=1e-3)

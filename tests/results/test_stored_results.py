@@ -1,0 +1,70 @@
+"""Results that an earlier version saved must open, and work."""
+
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pytest
+
+import scphemd as ph
+from scphemd._results.record import FORMAT_VERSION
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request):
+    return lambda name: ad.read_h5ad(Path(__file__).parents[1] / "stored" / f"format_{request.param}" / f"{name}.h5ad")
+
+
+def assert_distances_come_back(specimens):
+    saved = specimens.obsp.pop("emd")
+    ph.tl.emd(specimens)
+    np.testing.assert_allclose(specimens.obsp["emd"], saved, atol=1e-9)
+
+
+def test_cohort(stored):
+    cohort, specimens = stored("cohort"), stored("specimens")
+    np.testing.assert_array_equal(ph.get.specimens(cohort).obsm["X_phemd"], specimens.obsm["X_phemd"])
+    projected = ph.tl.project(cohort[:60], specimens)
+    np.testing.assert_allclose(projected.obsm["X_phemd"], stored("projected").obsm["X_phemd"], atol=1e-8)
+    ph.tl.subtypes(cohort, n_subtypes=2)
+    assert cohort.obs["phemd_subtype"].nunique() == 2
+
+
+def test_specimens(stored):
+    specimens = stored("specimens")
+    for plot in (ph.pl.emd_heatmap, ph.pl.sampling_noise, ph.pl.pseudotime, ph.pl.intrinsic_dimension, ph.pl.landmarks):
+        assert plot(specimens).has_data()
+    extended = ph.tl.landmark_coordinates(stored("projected"), specimens).filter(like="LM")
+    np.testing.assert_allclose(extended, specimens.obsm["X_landmarks"][:3], atol=1e-8)
+    predicted = stored("predicted")
+    np.testing.assert_array_equal(
+        ph.pl.projection(predicted, specimens).collections[1].get_offsets(), predicted.obsm["X_phemd"][:, :2]
+    )
+    assert_distances_come_back(specimens)
+    assert_distances_come_back(stored("with_yield"))
+
+
+def test_cell_line(stored):
+    line, new = stored("cell_line"), stored("assigned")
+    assert set(ph.get.markers(line)["source"]) == set(ph.get.signature(line)) == set(line.obs["subpopulation"])
+    np.testing.assert_allclose(ph.get.archetype_makeup(line).sum(axis=1), 1)
+    again = ph.tl.assign(new, line, copy=True)
+    assert (again.obs["assigned_subpopulation"] == new.obs["assigned_subpopulation"]).mean() >= 0.9
+    np.testing.assert_allclose(
+        ph.tl.deconvolve(ph.get.signature(line).T, line).X, np.eye(line.obs["subpopulation"].nunique()), atol=1e-4
+    )
+
+
+def test_screen(stored):
+    wells, effects = stored("wells"), stored("effects")
+    np.testing.assert_allclose(ph.tl.susceptibility(wells).layers["treated"], effects.layers["treated"])
+    assert ph.pl.fit_quality(wells).has_data()
+    assert set(ph.tl.cocktail(effects).attrs["covered"]) == set(ph.get.resistance(effects).query("n_killed > 0").index)
+    assert len(ph.get.controls(effects)) == (wells.obs["perturbation"] == "DMSO").sum()
+
+
+def test_a_newer_format_is_refused(stored):
+    cohort = stored("cohort")
+    cohort.uns["phemd"]["format_version"] = FORMAT_VERSION + 1
+    with pytest.raises(ValueError, match="Upgrade scphemd"):
+        ph.get.specimens(cohort)
