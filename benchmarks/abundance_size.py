@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scores import markdown
+from common import markdown
 
 from scphemd._core.stats import abundance
 

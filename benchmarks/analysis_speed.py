@@ -6,7 +6,7 @@ import warnings
 import anndata as ad
 import numpy as np
 import pandas as pd
-from scores import markdown
+from common import markdown
 
 import scphemd as ph
 

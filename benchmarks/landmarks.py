@@ -1,15 +1,10 @@
 """The intrinsic dimension and the landmarks of planted families, through exact EMD."""
 
-import sys
-from pathlib import Path
-
 import pandas as pd
-from scores import markdown
+from common import markdown
+from planted_families import family, mixtures
 
 import scphemd as ph
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from planted_families import family, mixtures
 
 N_HELD_OUT = 40
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
-from scores import markdown, peak_memory
+from common import markdown, peak_memory
 
 import scphemd as ph
 

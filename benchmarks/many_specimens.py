@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from common import markdown, peak_memory
 from phemd_scale import in_memory
-from scores import markdown, peak_memory
 
 import scphemd as ph
 from scphemd.tl._phemd import phemd

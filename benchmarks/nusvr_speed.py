@@ -9,7 +9,7 @@ from time import perf_counter, process_time
 import numba
 import numpy as np
 import pandas as pd
-from scores import markdown
+from common import markdown
 from sklearn.svm import NuSVR
 
 from scphemd._core.common.blocks import map_blocks, row_blocks

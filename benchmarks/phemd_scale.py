@@ -15,8 +15,9 @@ import anndata as ad
 import h5py
 import numpy as np
 import pandas as pd
+from common import markdown, peak_memory
 from scipy.spatial.distance import cdist, pdist, squareform
-from scores import markdown, peak_memory, separation
+from scores import separation
 
 import scphemd as ph
 

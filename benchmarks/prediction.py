@@ -5,9 +5,10 @@ import time
 import anndata as ad
 import numpy as np
 import pandas as pd
+from common import markdown
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
-from scores import DATA, markdown
+from scores import DATA
 
 import scphemd as ph
 

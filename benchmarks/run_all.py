@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SCRIPTS = sorted(path.stem for path in HERE.glob("*.py") if path.stem not in ("run_all", "scores"))
+SCRIPTS = sorted(path.stem for path in HERE.glob("*.py") if path.stem not in ("run_all", "common"))
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(SCRIPTS):

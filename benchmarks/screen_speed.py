@@ -9,8 +9,8 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from common import markdown
 from scipy import stats
-from scores import markdown
 
 import scphemd as ph
 from scphemd._core.screen import effects as screen

@@ -9,9 +9,10 @@ from collections import defaultdict
 import anndata as ad
 import numpy as np
 import pandas as pd
+from common import markdown
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
-from scores import COHORTS, DATA, markdown, separation
+from scores import COHORTS, DATA, separation
 
 import scphemd as ph
 

@@ -6,7 +6,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from scores import DATA, markdown, protocol_mixing
+from common import markdown
+from scores import DATA, protocol_mixing
 from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph

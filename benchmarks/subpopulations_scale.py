@@ -3,7 +3,7 @@
 import time
 
 import pandas as pd
-from scores import markdown, peak_memory
+from common import markdown, peak_memory
 from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph

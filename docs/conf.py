@@ -1,7 +1,7 @@
 """Sphinx configuration. The build needs no network and executes no notebook."""
 
 from importlib.metadata import version as installed_version
-from typing import TypeAliasType, get_args
+from typing import Literal, TypeAliasType, TypeVar, get_args, get_origin
 
 from docutils.nodes import document
 from sphinx.addnodes import pending_xref
@@ -72,9 +72,14 @@ def _resolve_summaries(app: Sphinx, tree: document) -> None:
 
 def _spell_out_alias(annotation: object, config: Config) -> str | None:
     """Show what a private alias such as `Ground` stands for."""
+    if isinstance(annotation, TypeVar):
+        annotation = annotation.__bound__
+    if getattr(annotation, "__name__", None) == "MuData":
+        return "``MuData``"
     if not isinstance(annotation, TypeAliasType):
         return None
-    members = get_args(annotation.__value__)
+    value = annotation.__value__
+    members = [value] if get_origin(value) is Literal else get_args(value)
     return " | ".join(_spell_out_alias(member, config) or restify(member, "smart") for member in members)
 
 

@@ -15,7 +15,6 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 import scphemd as ph
-from scphemd._results import companion
 
 AWKWARD = ["$5 or $x^", "_hidden", "CD4/CD8", "a very long label " * 6]
 PLOTS = {
@@ -226,7 +225,7 @@ def test_composition_of_groups_weighs_specimens_equally(specimens):
 def test_emd_heatmap_follows_the_stored_tree(specimens):
     ph.tl.specimen_map(specimens)
     ph.tl.specimen_groups(specimens)
-    expected = hierarchy.dendrogram(companion.linkage(specimens), no_plot=True)
+    expected = hierarchy.dendrogram(specimens.uns["phemd_groups"]["linkage"], no_plot=True)
     order = expected["leaves"]
     ax = ph.pl.emd_heatmap(specimens, "arm")
     strip, tree, _ = ax.child_axes

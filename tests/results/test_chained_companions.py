@@ -6,7 +6,8 @@ from planted_families import family, with_states
 
 import scphemd as ph
 from scphemd._results import companion
-from scphemd._results.record import write_result
+from scphemd._results.deconvolution_results import Deconvolution
+from scphemd._results.store import write
 
 
 def mapped(specimens):
@@ -45,7 +46,7 @@ def test_projection_leaves_results_behind_but_keeps_novelty():
 
 def test_bulk_needs_no_intervals():
     reference, bulk = mapped(family(1, 4)), family(1, 4)
-    write_result(bulk, "deconvolution", "deconvolution", {}, {})
+    write(bulk, Deconvolution())
     np.testing.assert_allclose(ph.tl.project(bulk, reference).obs["nearest_distance"], 0, atol=1e-9)
 
 

@@ -166,3 +166,11 @@ def test_specimens_are_drawn_and_scored_from_a_mudata(mdata, stored_in):
     for plot in (*plots, lambda cells: ph.pl.projection(new, cells)):
         np.testing.assert_array_equal(drawn(plot(mdata)), drawn(plot(alone)))
     assert ph.tl.compare_methods(mdata, "late").equals(ph.tl.compare_methods(alone, "late"))
+
+
+def test_a_draw_is_in_the_order_of_the_mudata():
+    rna = blobs()
+    mdata = mudata.MuData({"first": rna[::-1].copy(), "rna": rna})
+    assert not mdata.obs_names.equals(rna.obs_names)
+    drawn = mdata.obs_names[ph.tl.draw_cells(mdata, "specimen", n_draw=40)]
+    assert set(drawn) == set(rna.obs_names[ph.tl.draw_cells(rna, "specimen", n_draw=40)])

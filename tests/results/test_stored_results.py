@@ -1,18 +1,26 @@
 """Results that an earlier version saved must open, and work."""
 
 from pathlib import Path
+from runpy import run_path
 
 import anndata as ad
 import numpy as np
 import pytest
+from cohorts import saved_and_read
 
 import scphemd as ph
-from scphemd._results.record import FORMAT_VERSION
+from scphemd._results.migrations import FORMAT_VERSION
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def stored(request):
-    return lambda name: ad.read_h5ad(Path(__file__).parents[1] / "stored" / f"format_{request.param}" / f"{name}.h5ad")
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path_factory):
+    """Read the files of a released format; those of a format that may still change are written now."""
+    folder = STORED / f"format_{request.param}"
+    if request.param == FORMAT_VERSION and not folder.exists():
+        run_path(STORED / "make.py")["save"](folder := tmp_path_factory.mktemp("stored"))
+    return lambda name: ad.read_h5ad(folder / f"{name}.h5ad")
 
 
 def assert_distances_come_back(specimens):
@@ -68,3 +76,30 @@ def test_a_newer_format_is_refused(stored):
     cohort.uns["phemd"]["format_version"] = FORMAT_VERSION + 1
     with pytest.raises(ValueError, match="Upgrade scphemd"):
         ph.get.specimens(cohort)
+
+
+def test_stale_results_are_still_noticed(stored):
+    cohort, line, specimens = stored("cohort"), stored("cell_line"), stored("specimens")
+    cohort.obs["specimen"] = np.roll(cohort.obs["specimen"], 1)
+    line.obsm["X_premnas"] = 2 * line.obsm["X_premnas"]
+    for read, adata in [(ph.get.specimens, cohort), (ph.get.markers, line), (ph.get.signature, line[::-1])]:
+        with pytest.raises(ValueError, match="stale"):
+            read(adata)
+    for plot in (ph.pl.emd_heatmap, ph.pl.sampling_noise, ph.pl.pseudotime, ph.pl.intrinsic_dimension, ph.pl.landmarks):
+        with pytest.raises(ValueError, match="stale"):
+            plot(specimens[1:])
+
+
+def test_stored_results_can_be_replaced(stored, tmp_path):
+    specimens, cohort = stored("specimens"), stored("cohort")
+    ph.tl.specimen_groups(specimens, n_groups=3)
+    ph.tl.emd(specimens, ground_distance=1 - np.eye(specimens.n_vars))
+    assert (
+        not {"phemd_group", "pseudotime", "landmark", "noise"} & set(specimens.obs) and "X_phemd" not in specimens.obsm
+    )
+    ph.tl.ground_distance(cohort)
+    cohort = saved_and_read(cohort, tmp_path, "h5ad")
+    assert cohort.uns["phemd"]["format_version"] == FORMAT_VERSION
+    np.testing.assert_allclose(
+        ph.tl.emd(ph.get.specimens(cohort), copy=True).obsp["emd"], stored("specimens").obsp["emd"]
+    )

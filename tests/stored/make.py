@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import scphemd as ph
-from scphemd._results.record import FORMAT_VERSION
+from scphemd._results.migrations import FORMAT_VERSION
 
 
 def results():
@@ -47,8 +47,11 @@ def results():
     }
 
 
-if __name__ == "__main__":
-    made, folder = results(), Path(__file__).parent / f"format_{FORMAT_VERSION}"
-    folder.mkdir()
-    for name, adata in made.items():
+def save(folder):
+    for name, adata in results().items():
         adata.write_h5ad(folder / f"{name}.h5ad", compression="gzip")
+
+
+if __name__ == "__main__":
+    (new := Path(__file__).parent / f"format_{FORMAT_VERSION}").mkdir()
+    save(new)

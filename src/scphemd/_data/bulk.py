@@ -1,16 +1,20 @@
 """Reading bulk profiles on a linear scale, without guessing at the scale they are on."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scphemd._utils.messages import check_choice, listed
+from scphemd._utils.checks import check_choice
+from scphemd._utils.messages import listed
 
 from .columns import text_array
 from .matrix import Matrix, dense, expression
+
+type Scale = Literal["linear", "log2"]
 
 MAX_LOG2 = 25
 
@@ -36,8 +40,6 @@ def as_bulk(bulk: AnnData | pd.DataFrame) -> AnnData:
             else pd.DataFrame({"gene": genes}).rename(index="#{}".format)
         )
         bulk = AnnData(values, obs=pd.DataFrame(index=text_array(bulk.index)), var=var)
-    if not isinstance(bulk, AnnData):
-        raise TypeError(f"`bulk` must be an AnnData or a DataFrame of samples × genes, not a {type(bulk).__name__}.")
     if bulk.n_obs == 0:
         raise ValueError("`bulk` has no samples. Check the selection that made it.")
     return bulk
@@ -110,7 +112,7 @@ _Z_SCORES = (
 
 def read_profiles(bulk: AnnData, layer: str | None, scale: str | None, summing: sparse.csr_array) -> Profiles:
     """Prepare to read the bulk on the given `scale`, or the one recorded for `X`."""
-    check_choice("scale", scale, (None, "linear", "log2"))
+    check_choice("scale", scale, Scale, optional=True)
     matrix, recorded = expression(bulk, layer), bulk.uns.get("scale") if layer is None else None
     if scale is None and isinstance(recorded, str) and recorded == "z-score":
         raise ValueError(f"The values of `bulk` {_Z_SCORES}")

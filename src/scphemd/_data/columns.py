@@ -7,8 +7,9 @@ import pandas as pd
 from anndata import AnnData
 from natsort import natsorted
 
-from scphemd._results.record import partition_fingerprint
 from scphemd._utils.messages import listed
+
+VARYING_COLUMNS = "varying_columns"  # in a companion's `uns`: the cells' columns that it could not take
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Labels:
 
     def categorical(self) -> pd.Categorical:
         """Return the grouping as a column."""
-        return pd.Categorical.from_codes(self.codes, self.names)
+        return pd.Categorical.from_codes(self.codes, pd.Index(self.names))
 
 
 def text_array(names: object) -> np.ndarray:
@@ -31,6 +32,11 @@ def text_array(names: object) -> np.ndarray:
 def column(adata: AnnData, name: str, argument: str) -> pd.Series:
     """Fetch the column of `obs` that `argument` names."""
     if not isinstance(name, str) or name not in adata.obs.columns:
+        if (varying := adata.uns.get(VARYING_COLUMNS)) is not None and name in list(varying.index):
+            raise ValueError(
+                f"`{argument}={name!r}` is no column of the specimens, because it differs between cells of "
+                f"{str(varying.loc[name, 'specimen'])!r}. Give all cells of a specimen one value, and fetch them again."
+            )
         raise KeyError(
             f"`{argument}={name!r}` is not a column of `.obs`. Choose from: {listed(adata.obs.columns, 20)}."
         )
@@ -66,7 +72,7 @@ def labels(adata: AnnData, name: str, argument: str, *, where: np.ndarray | None
     return Labels(codes, names[used])
 
 
-def mask(table: pd.DataFrame, selection: str | np.ndarray, argument: str) -> np.ndarray:
+def mask(table: pd.DataFrame, selection: str | np.ndarray | pd.Series, argument: str) -> np.ndarray:
     """Read a selection of the rows of `obs` or `var`: a boolean column's name, or a boolean array."""
     if isinstance(selection, str):
         if selection not in table.columns:
@@ -88,21 +94,30 @@ def first_rows(codes: np.ndarray) -> np.ndarray:
     return first.index[first >= 0].to_numpy(copy=True)
 
 
-def constant_columns(adata: AnnData, codes: np.ndarray) -> list[str]:
-    """Name the columns of `obs` that have one value within each group; code -1 is ignored."""
+def varying_columns(adata: AnnData, codes: np.ndarray) -> dict[str, int]:
+    """Return the columns of `obs` that differ within a group, each with such a group's code; code -1 is ignored."""
     rows = np.flatnonzero(codes >= 0)
     first = first_rows(codes)[codes[rows]]
 
-    def is_constant(values: pd.Series, step: int) -> bool:
-        here, there = values.iloc[rows[::step]], values.iloc[first[::step]]
+    def differing(values: pd.Series, step: int) -> np.ndarray:
         try:
-            return here.reset_index(drop=True).equals(there.reset_index(drop=True))
-        except (TypeError, ValueError):  # lists or arrays as values
-            return False
+            both = pd.factorize(values.iloc[np.r_[rows[::step], first[::step]]])[0].reshape(2, -1)
+        except TypeError:  # lists or arrays as values
+            return rows
+        return rows[::step][both[0] != both[1]]
 
-    # A thousand rows rule out most columns at little cost.
-    coarse = max(1, len(rows) // 1000)
-    return [name for name in adata.obs.columns if all(is_constant(adata.obs[name], step) for step in (coarse, 1))]
+    found = {}
+    for name, values in adata.obs.items():
+        # A thousand rows rule out most columns at little cost.
+        if len(wrong := differing(values, max(1, len(rows) // 1000))) or len(wrong := differing(values, 1)):
+            found[str(name)] = int(codes[wrong[0]])
+    return found
+
+
+def constant_columns(adata: AnnData, codes: np.ndarray) -> list[str]:
+    """Name the columns of `obs` that have one value within each group."""
+    varying = varying_columns(adata, codes)
+    return [name for name in adata.obs.columns if str(name) not in varying]
 
 
 def label_colors(adata: AnnData, name: str, names: np.ndarray) -> np.ndarray | None:
@@ -116,14 +131,9 @@ def label_colors(adata: AnnData, name: str, names: np.ndarray) -> np.ndarray | N
     return text_array([to_hex(colors[position]) for position in categories.get_indexer(names)])
 
 
-def ordered_labels(adata: AnnData, name: str, partition: str, rows: np.ndarray, made_by: str) -> tuple[Labels, Labels]:
-    """Read a column in the stored order but under its present names; the second result holds the other labels."""
-    current = labels(adata, name, "key") if name in adata.obs.columns else None
-    if current is None or partition_fingerprint(current.codes) != partition:
-        raise ValueError(
-            f"The result is stale: `obs[{name!r}]` was removed, or cells changed label, after it was computed. "
-            f"Restore the column and keep your edits in another, or run `{made_by}` again."
-        )
+def ordered_labels(adata: AnnData, name: str, rows: np.ndarray) -> tuple[Labels, Labels]:
+    """Read a column in the order of the labels at `rows`; the second result holds the other labels."""
+    current = labels(adata, name, "key")
     order = current.codes[rows]
     position = np.full(len(current.names), -1, np.int32)
     position[order] = np.arange(len(order))

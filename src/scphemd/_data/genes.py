@@ -30,7 +30,7 @@ def comparable(names: pd.Index) -> pd.Index:
     return names.str.strip().str.upper().str.replace(r"^(ENS[A-Z]*\d+)\.\d+$", r"\1", regex=True)
 
 
-def best_names(var: pd.DataFrame, score: Callable[[pd.Index], int]) -> pd.Index:
+def best_names(var: pd.DataFrame, score: Callable[[pd.Index], int | np.integer]) -> pd.Index:
     """Return the comparable names that score highest; the index wins a tie."""
     return max((comparable(names) for _, names in name_columns(var)), key=score)
 

@@ -27,6 +27,7 @@ class Matrix:
     source: str  # how a user would write it, for messages
     features: np.ndarray
     columns: np.ndarray | None = None
+    layer: str | None = None
 
     @property
     def block_size(self) -> int:
@@ -45,7 +46,7 @@ class Matrix:
         block = self.data[rows]
         # On this thread, since blocks are already spread over threads or workers.
         block = block.compute(scheduler="synchronous") if is_dask(block) else block
-        block = sparse.csr_array(block) if sparse.issparse(block) else np.asarray(block)
+        block = as_block(block)
         return block if self.columns is None else block[:, self.columns]
 
     def _gather(self, rows: np.ndarray) -> Block:
@@ -60,6 +61,20 @@ class Matrix:
     def part(self, rows: slice) -> "Matrix":
         """Return some rows in a form that can be sent to a worker, which reads those of a Dask array itself."""
         return replace(self, data=self.data[rows])
+
+    def checksums(self) -> np.ndarray:
+        """Return a digest of each feature's values, which is the same for dense and sparse, single and double."""
+        sums, rng = np.zeros(len(self.features), np.uint64), np.random.PCG64(0)
+        for start in range(0, self.data.shape[0], self.block_size):
+            block = self.read(slice(start, start + self.block_size))
+            # The bits of each value times a weight for its row, added with overflow. Adding 0 turns -0 into 0.
+            bits = np.add(stored_values(block), 0, dtype=np.float32).view(np.uint32)
+            weights = np.bitwise_or(rng.random_raw(block.shape[0]), 1, dtype=np.uint64)
+            if isinstance(block, np.ndarray):
+                sums += np.einsum("i,ij->j", weights, bits)
+            else:
+                sums += weights @ sparse.csr_array((bits.astype(np.uint64), block.indices, block.indptr), block.shape)
+        return sums
 
     def read_finite(self, rows: slice | np.ndarray) -> Block:
         """Read rows, and refuse NaN and infinity."""
@@ -90,6 +105,11 @@ class Matrix:
         else:
             return block
         raise ValueError(f"`{self.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
+
+
+def as_block(values: Any) -> Block:
+    """Return a matrix in memory as a dense array or as CSR."""
+    return sparse.csr_array(values) if hasattr(values, "tocsr") else np.asarray(values)
 
 
 def stored_values(block: Block) -> np.ndarray:
@@ -136,7 +156,7 @@ def expression(adata: AnnData, layer: str | None = None) -> Matrix:
     if layer not in adata.layers:
         names = [name for name in adata.layers if name is not None]
         raise KeyError(f"`layer={layer!r}` is not in `.layers`. Choose from: {listed(names)}.")
-    return _matrix(adata.layers[layer], f".layers[{layer!r}]", adata.var_names)
+    return replace(_matrix(adata.layers[layer], f".layers[{layer!r}]", adata.var_names), layer=layer)
 
 
 def embedding(adata: AnnData, use_rep: str) -> Matrix:
@@ -166,7 +186,7 @@ def _matrix(data: Any, source: str, features: object) -> Matrix:
             f"`{source}` is stored by column (CSC), so cells cannot be read from disk a block at a time. Load it with "
             "`.to_memory()`, or save it again as CSR."
         )
-    return Matrix(data.tocsr() if sparse.issparse(data) else data, source, text_array(features))
+    return Matrix(as_block(data) if sparse.issparse(data) else data, source, text_array(features))
 
 
 def is_dask(value: object) -> bool:

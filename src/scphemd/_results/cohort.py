@@ -1,149 +1,157 @@
 """Reading a PhEMD result from its cells, and building the companion from it."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.columns import Labels, as_categorical, constant_columns, label_colors, ordered_labels, text_array
+from scphemd._data.columns import (
+    VARYING_COLUMNS,
+    Labels,
+    as_categorical,
+    first_rows,
+    label_colors,
+    labels,
+    ordered_labels,
+    text_array,
+    varying_columns,
+)
 
 from . import companion
-from .record import FORMAT_VERSION, Record, Slot, read_record, require_same_cells
-
-KIND = "phemd"
-
-# What each step adds to the record, in the order of the steps. Running one again drops what the later ones added.
-STEPS = {
-    "embed_cells": ("cells", "specimen_partition", "specimen_rows", "specimens", "manifold"),
-    "subtypes": ("subtype_partition", "subtype_rows", "subtypes", "drawn_subtypes"),
-    "histograms": ("histograms", "n_cells", "states", "mean_expression", "features"),
-    "ground_distance": ("ground_distance", "state_distance"),
-    "phemd": ("emd", "map", "groups"),
-}
-_OWN_COLUMNS = ("n_cells", "phemd_group")
+from .cohort_results import Cohort, Counted, Embedded, Grounded, Reference, Subtyped
+from .companion import LeftOut, States
+from .dependencies import read
+from .map_results import Distances, Groups, Map
+from .store import write
 
 
-def phate_slot(key: str) -> Slot:
-    """Name the slot of the cells' PHATE coordinates."""
-    return "obsm", f"X_{key}_phate"
+def read_step[Step: Embedded](adata: AnnData, step: type[Step], key: str) -> Step:
+    """Fetch what the steps up to `step` added, or name the first that has not run."""
+    for earlier in (Embedded, Subtyped, Counted, Grounded) if Embedded.is_in(adata, key) else ():
+        if issubclass(step, earlier):
+            earlier.load(adata, key)
+    return read(adata, step, key)
 
 
-def subtype_slot(key: str) -> Slot:
-    """Name the slot of the cells' subtypes."""
-    return "obs", f"{key}_subtype"
-
-
-def read_cohort(adata: AnnData, key: str, step: str) -> Record:
-    """Fetch the result, which must have reached `step` and still match the cells."""
-    record = read_record(adata, key, KIND, "ph.tl.phemd" if step == "ground_distance" else "ph.tl.embed_cells")
-    for earlier, entries in STEPS.items():
-        if entries[0] not in record:
-            raise KeyError(
-                f"`.uns[{key!r}]` is incomplete. Run `ph.tl.{earlier}` first, or `ph.tl.phemd` for all steps."
-            )
-        if earlier == step:
-            break
-    require_same_cells(adata, record, key, "ph.tl.phemd")
-    return record
-
-
-def up_to(record: Record, step: str) -> Record:
-    """Return the record without what the steps after `step` added."""
-    later = list(STEPS)[list(STEPS).index(step) + 1 :]
-    dropped = {entry for name in later for entry in STEPS[name]}
-    return {name: value for name, value in record.items() if name not in dropped}
-
-
-def specimen_labels(adata: AnnData, record: Record) -> tuple[Labels, Labels]:
+def specimen_labels(adata: AnnData, result: Embedded) -> tuple[Labels, Labels]:
     """Return the specimens that are in the result and those left out; each has code -1 for the other's cells."""
-    name = record["params"]["specimen_key"]
-    return ordered_labels(adata, name, record["specimen_partition"], record["specimen_rows"], "ph.tl.phemd")
+    return ordered_labels(adata, result.specimen_key, result.specimen_rows)
 
 
-def subtype_labels(adata: AnnData, record: Record, key: str) -> Labels:
-    """Return the subtypes, under the names they have now."""
-    name = subtype_slot(key)[1]
-    return ordered_labels(adata, name, record["subtype_partition"], record["subtype_rows"], "ph.tl.phemd")[0]
+def subtype_column(adata: AnnData, result: Subtyped) -> str:
+    """Name the column with the subtypes' present names: the one that they were adopted from, unless ours is edited."""
+    own = result.labels.name(result.key)
+    unedited = np.array_equal(text_array(adata.obs[own].iloc[result.subtype_rows]), result.subtypes)
+    return (
+        result.subtype_key if result.subtype_key is not None and unedited and result.subtype_key in adata.obs else own
+    )
+
+
+def subtype_labels(adata: AnnData, result: Subtyped, *, allow_merged: bool = False) -> Labels:
+    """Return the subtypes in their stored order, under the names they have now."""
+    name = subtype_column(adata, result)
+    fitted, now = (
+        ordered_labels(adata, result.labels.name(result.key), result.subtype_rows)[0],
+        labels(adata, name, "key"),
+    )
+    into, order = pd.factorize(now.codes[result.subtype_rows])
+    if not np.array_equal(order[into][fitted.codes], now.codes) or (len(order) < len(into) and not allow_merged):
+        raise ValueError(
+            f"`.uns[{result.key!r}]` is stale: cells changed label in `obs[{name!r}]` after it was computed. "
+            f"Undo that, or run `ph.tl.phemd` again."
+        )
+    return Labels(into[fitted.codes], now.names[order])
 
 
 def specimen_table(adata: AnnData, key: str) -> AnnData:
     """Return the whole companion of the result under `key`."""
-    record = read_cohort(adata, key, "ground_distance")
-    kept, left_out = specimen_labels(adata, record)
-    subtypes = subtype_labels(adata, record, key)
-    table = composition_table(record, kept.names, subtypes.names)
-    add_metadata(table, adata, kept, record["specimen_rows"], own=_OWN_COLUMNS, skip=subtype_slot(key)[1])
-    table.obs["n_cells"] = record["n_cells"].copy()
-    if (colors := label_colors(adata, subtype_slot(key)[1], subtypes.names)) is not None:
-        table.var["color"] = colors
-    if len(record["features"]):
-        table.varm["mean_expression"] = record["mean_expression"].copy()
-        table.uns["features"] = text_array(record["features"])
-    table.uns["left_out"] = {
-        "specimens": left_out.names,
-        "n_cells": np.bincount(left_out.codes[left_out.codes >= 0]),
-        "min_cells": int(record["params"]["min_cells"]),
-    }
-    table.uns["reference"] = _reference(record, subtypes.names)
-    if "emd" in record:
-        table.obsp["emd"] = record["emd"].copy()
-        companion.record_distance_input(table)
-        table.uns["phemd_map"] = {**deepcopy(record["map"]), "specimens": kept.names}
-        table.obsm["X_phemd"] = table.uns["phemd_map"].pop("coordinates")
-        table.uns["phemd_groups"] = deepcopy(dict(record["groups"]))
-        table.obs["phemd_group"] = as_categorical(pd.Series(text_array(table.uns["phemd_groups"].pop("labels"))))
+    result = read_step(adata, Cohort, key)
+    kept, left_out = specimen_labels(adata, result)
+    # Distances between states do not depend on which subtype a state is in, so they survive a merge.
+    subtypes = subtype_labels(adata, result, allow_merged=result.state_distance is not None)
+    if len(subtypes.names) < len(result.subtypes):
+        sizes = np.bincount(ordered_labels(adata, result.labels.name(key), result.subtype_rows)[0].codes)
+        result = _merged(result, subtypes.codes[result.subtype_rows], sizes)
+    table = composition_table(result, kept.names, subtypes.names)
+    own = (companion.N_CELLS.name(), Groups.column.name())
+    add_metadata(table, adata, kept, own=own, skip=result.labels.name(key))
+    companion.N_CELLS.write(table, result.n_cells.copy())
+    for name in (result.labels.name(key), subtype_column(adata, result)):
+        if (
+            colors := label_colors(adata, name, text_array(adata.obs[name].iloc[first_rows(subtypes.codes)]))
+        ) is not None:
+            companion.COLOR.write(table, colors)
+            break
+    if len(result.features):
+        companion.MEAN_EXPRESSION.write(table, result.mean_expression.copy())
+        companion.FEATURES.write(table, text_array(result.features))
+    sizes = np.bincount(left_out.codes[left_out.codes >= 0])
+    LeftOut.slot.write(
+        table, LeftOut(specimens=left_out.names, n_cells=sizes, min_cells=int(result.min_cells)).as_dict()
+    )
+    Reference.slot.write(table, deepcopy(_reference(result, subtypes.names).as_dict()))
+    if result.emd is not None and result.map is not None and result.groups is not None:
+        fitted, groups = deepcopy(result.map), deepcopy(result.groups)
+        write(table, Distances(), {Distances.matrix: result.emd.copy()})
+        write(table, replace(fitted, specimens=kept.names, coordinates=None), {Map.places: fitted.coordinates})
+        write(
+            table, replace(groups, labels=None), {Groups.column: as_categorical(pd.Series(text_array(groups.labels)))}
+        )
     return table
 
 
-def composition_table(record: Record, specimen_names: np.ndarray, subtype_names: np.ndarray) -> AnnData:
-    """Return the least companion on which distances can be computed."""
-    table = AnnData(
-        record["histograms"].copy(),
-        obs=pd.DataFrame(index=specimen_names),
-        var=pd.DataFrame({"fitted_name": subtype_names}, index=subtype_names),
-        varp={"ground_distance": record["ground_distance"].copy()},
-        uns={"format_version": FORMAT_VERSION},
+def _merged(result: Cohort, into: np.ndarray, sizes: np.ndarray) -> Cohort:
+    """Return the result with each subtype, of `sizes` cells, put `into` a larger one."""
+    members = np.eye(into.max() + 1)[into]
+    weights = (members * sizes[:, None] / (sizes @ members)).T
+    centres = weights @ result.states.subtype_centres[result.ground]
+    return replace(
+        result,
+        histograms=result.histograms @ members,
+        mean_expression=(weights @ result.mean_expression).astype(np.float32),
+        ground_distance=np.linalg.norm(centres[:, None] - centres, axis=2),
+        drawn_subtypes=into[result.drawn_subtypes],
+        states=replace(result.states, subtype=into[result.states.subtype]),
     )
-    if record.get("state_distance") is not None:
-        table.obsm["state_counts"] = record["states"]["counts"].copy()
-        table.uns["states"] = {
-            "subtype": subtype_names[record["states"]["subtype"]],
-            "ground_distance": record["state_distance"].copy(),
-            "subtype_distance": record["ground_distance"].copy(),
-        }
+
+
+def composition_table(result: Grounded, specimen_names: np.ndarray, subtype_names: np.ndarray) -> AnnData:
+    """Return the least companion on which distances can be computed."""
+    obs, ground = pd.DataFrame(index=specimen_names), result.ground_distance
+    table = companion.new_companion(result.histograms.copy(), obs, subtype_names, ground.copy())
+    if result.state_distance is not None:
+        subtypes = subtype_names[result.states.subtype]
+        states = States(subtype=subtypes, ground_distance=result.state_distance.copy(), subtype_distance=ground.copy())
+        companion.STATE_COUNTS.write(table, result.states.counts.copy())
+        States.slot.write(table, states.as_dict())
     return table
 
 
 def add_metadata(
-    table: AnnData, adata: AnnData, kept: Labels, rows: np.ndarray, *, own: tuple[str, ...], skip: str | None = None
+    table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str, ...], skip: str | None = None
 ) -> None:
     """Copy the columns that are constant within each specimen, renaming any that the table will have of its `own`."""
-    for name in constant_columns(adata, kept.codes):
-        if name == skip:
-            continue
+    varying, rows = varying_columns(adata, kept.codes), first_rows(kept.codes)
+    examples = {"specimen": kept.names[list(varying.values())]}
+    table.uns[VARYING_COLUMNS] = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
+    for name in (name for name in adata.obs.columns if str(name) not in varying and name != skip):
         values = adata.obs[name]
-        # All the cells' categories stay, so that a label has the same colour on cells and on specimens.
-        values = as_categorical(values) if pd.api.types.is_string_dtype(values.dtype) else values.array
         new_name = f"{name}_of_cells" if name in own else name
-        table.obs[new_name] = values[rows]
+        # All the cells' categories stay, so that a label has the same colour on cells and on specimens.
+        table.obs[new_name] = (as_categorical(values) if pd.api.types.is_string_dtype(values.dtype) else values.array)[
+            rows
+        ]
         if f"{name}_colors" in adata.uns:
             table.uns[f"{new_name}_colors"] = deepcopy(adata.uns[f"{name}_colors"])
 
 
-def _reference(record: Record, subtypes: np.ndarray) -> Record:
-    """Collect what it takes to give new cells a subtype and a state without the old cells."""
-    manifold = record["manifold"]
-    kept = ("representation", "loadings", "points", "correction", "batches", "drawn_batches", "coordinates")
-    return deepcopy(
-        {
-            **{name: manifold.get(name) for name in kept},
-            "params": record["params"],
-            "subtypes": subtypes,
-            "mudata": record.get("mudata"),
-            "drawn_subtypes": record["drawn_subtypes"],
-            "state_centres": record["states"]["centres"]["expression"],
-            "scaling": record["states"]["scaling"],
-            "state_subtypes": record["states"]["subtype"],
-        }
-    )
+def _reference(result: Cohort, subtypes: np.ndarray) -> Reference:
+    states = result.states
+    fields = {
+        "state_centres": states.centres["expression"],
+        "state_subtypes": states.subtype,
+        "scaling": states.scaling,
+    }
+    return Reference.from_dict({**vars(result.manifold), **vars(result), **fields, "subtypes": subtypes})

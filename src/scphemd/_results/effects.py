@@ -1,18 +1,32 @@
 """Reading the effects of a screen."""
 
+from dataclasses import dataclass
+
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scphemd._utils.messages import listed
 
-from .record import Record, read_record
+from .record import Param, Result
 
 
-def read_effects(effects: AnnData) -> Record:
+@dataclass(frozen=True, kw_only=True)
+class Effects(Result):
+    """A screen's wells that were `left_out`, and the check of its `controls`."""
+
+    kind, made_by, fixed_key = "susceptibility", "ph.tl.susceptibility", "susceptibility"
+    threshold = Param[float]()
+
+    left_out: pd.DataFrame
+    controls: pd.DataFrame
+
+
+def read_effects(effects: AnnData) -> Effects:
     """Fetch the record of `tl.susceptibility`. Conditions and subpopulations may have been selected since."""
     if not isinstance(effects, AnnData):
         raise TypeError(f"Expected the result of `ph.tl.susceptibility`, not a {type(effects).__name__}.")
-    record = read_record(effects, "susceptibility", "susceptibility", "ph.tl.susceptibility")
+    record = Effects.load(effects)
     if 0 in effects.shape:
         raise ValueError("`effects` is empty. Check the selection that made it.")
     return record
@@ -30,6 +44,6 @@ def require_one_line(effects: AnnData) -> None:
 def statuses(effects: AnnData) -> np.ndarray:
     """Call each subpopulation killable, resistant or, if its loss could seldom have been called, undetectable."""
     killed, testable = (np.asarray(effects.layers[name], dtype=bool) for name in ("killed", "testable"))
-    lost_unproven = ((np.asarray(effects.X) <= read_effects(effects)["params"]["threshold"]) & ~testable).any(axis=0)
+    lost_unproven = ((np.asarray(effects.X) <= read_effects(effects).threshold) & ~testable).any(axis=0)
     resistant = (testable.mean(axis=0) >= 0.5) & ~lost_unproven
     return np.select([killed.any(axis=0), resistant], ["killable", "resistant"], "undetectable")

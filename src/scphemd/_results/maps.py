@@ -1,50 +1,35 @@
-"""x"""
+"""Reading the map of a companion."""
 
 import numpy as np
 from anndata import AnnData
 
-from scphemd._data.columns import text_array
+from .dependencies import read
+from .map_results import Distances, Map
 
-from . import companion
-from .record import Record, fingerprint, read_record
 
-DIMENSION, LANDMARKS = "intrinsic_dimension", "landmarks"
+def map_coordinates(specimens: AnnData) -> np.ndarray:
+    """Return the specimens' places, on their own map or on one that they were placed on."""
+    if not Map.places.is_in(specimens):
+        raise KeyError("`.obsm['X_phemd']` is missing. Run `ph.tl.specimen_map(specimens)` first.")
+    if Distances.is_in(specimens) and Distances.histograms.is_in(specimens):
+        read(specimens, Distances)
+    if Map.is_in(specimens):
+        read(specimens, Map)
+    return np.asarray(Map.places.read(specimens))
+
+
+def whole_map(specimens: AnnData) -> Map | None:
+    """Return the record of the map, if it was fitted on exactly these specimens."""
+    fitted = Map.load(specimens) if Map.is_in(specimens) else None
+    return fitted if fitted is not None and np.array_equal(fitted.specimens, specimens.obs_names) else None
 
 
 def read_map(reference: AnnData) -> tuple[dict[str, np.ndarray], int]:
     """Return the fields of the diffusion map and its number of neighbours. All its specimens must be there."""
-    coordinates, record = companion.map_coordinates(reference), reference.uns.get("phemd_map", {})
-    if not np.array_equal(text_array(record.get("specimens", ())), reference.obs_names):
+    coordinates = map_coordinates(reference)
+    if (fitted := whole_map(reference)) is None:
         raise ValueError(
             "The reference's map was not fitted on exactly its present specimens. Run `ph.tl.specimen_map` on it again."
         )
-    fields = {name: np.asarray(record[name]) for name in ("eigenvalues", "bandwidths", "densities")}
-    return {"coordinates": coordinates, **fields}, int(record["params"]["n_neighbors"])
-
-
-def read_current(specimens: AnnData, key: str, kind: str) -> Record:
-    """Fetch the result of the tool named `kind`, unless the distances have changed since."""
-    distances = companion.distances(specimens)
-    record = read_record(specimens, key, kind, f"ph.tl.{kind}")
-    if record["distances"] != fingerprint(distances):
-        raise ValueError(
-            f"`.uns[{key!r}]` is stale: specimens were selected or reordered, or the distances changed, after it was "
-            f"computed. Run `ph.tl.{kind}` again."
-        )
-    return record
-
-
-def input_fingerprint(specimens: AnnData, times: np.ndarray) -> str:
-    """Return a digest of the times and of all that they and their trends come from."""
-    return fingerprint(np.column_stack([companion.distances(specimens), companion.shares(specimens).round(9), times]))
-
-
-def read_pseudotime(specimens: AnnData, key: str) -> tuple[np.ndarray, Record]:
-    """Return each specimen's pseudotime, and the record."""
-    record = read_record(specimens, key, "pseudotime", "ph.tl.pseudotime")
-    if key not in specimens.obs or record["inputs"] != input_fingerprint(specimens, specimens.obs[key].to_numpy()):
-        raise ValueError(
-            f"`.uns[{key!r}]` is stale: the specimens, their distances or `obs[{key!r}]` changed after it was "
-            "computed. Run `ph.tl.pseudotime` again."
-        )
-    return specimens.obs[key].to_numpy(), record
+    fields = {"eigenvalues": fitted.eigenvalues, "bandwidths": fitted.bandwidths, "densities": fitted.densities}
+    return {"coordinates": coordinates, **fields}, int(fitted.n_neighbors)

@@ -1,17 +1,131 @@
-"""Writing results: a record in `uns` that knows its format, its slots and the cells it was made from."""
+"""What every stored result has: a typed record in `uns`, its parameters, and the slots that it fills."""
 
 import hashlib
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-FORMAT_VERSION = 1
+from scphemd._data.columns import text_array
 
-type Record = dict[str, Any]
-type Slot = tuple[str, str]  # an attribute of AnnData and a key in it, such as ("obs", "phemd_subtype")
+from .migrations import require_known_format, upgraded
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A place in an AnnData. "{}" in its name stands for the result's key."""
+
+    attribute: Literal["obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns"]
+    template: str
+    plain: tuple[str, str] | None = None  # a key, and the shorter name that the slot has under it
+
+    def name(self, key: str = "") -> str:
+        """Return the name under a key."""
+        return self.plain[1] if self.plain and self.plain[0] == key else self.template.replace("{}", key)
+
+    def is_in(self, adata: AnnData, key: str = "") -> bool:
+        """Say whether the slot is filled."""
+        return self.name(key) in getattr(adata, self.attribute)
+
+    def read(self, adata: AnnData, key: str = "") -> Any:
+        """Return the content, or None."""
+        return getattr(adata, self.attribute).get(self.name(key))
+
+    def write(self, adata: AnnData, value: object, key: str = "") -> None:
+        """Fill the slot."""
+        getattr(adata, self.attribute)[self.name(key)] = value
+
+
+class Param[Value]:
+    """A typed attribute for an entry of `params` that later steps need."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, record: Any, owner: type) -> Value:
+        return record.params.get(self.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """Fields that are stored as a dictionary, in forms that h5ad and zarr keep."""
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Take this class's fields, and ignore other entries."""
+        values = {}
+        for entry in (entry for entry in fields(cls) if entry.name in stored):
+            value, types = stored[entry.name], get_args(entry.type) or (entry.type,)
+            if isinstance(value, Mapping) and isinstance(types[0], type) and issubclass(types[0], Record):
+                value = types[0].from_dict(value)
+            values[entry.name] = (
+                text_array(value) if isinstance(value, np.ndarray) and value.dtype.kind in "TU" else value
+            )
+        return cls(**values)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what is stored."""
+        stored = {name: value.as_dict() if isinstance(value, Record) else value for name, value in vars(self).items()}
+        stored.pop("key", None)
+        return stored | ({"params": plain(stored["params"])} if "params" in stored else {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Record):
+    """A tool's record in `uns[key]`. A subclass adds its fields, and a `Slot` for each other place that it fills."""
+
+    kind: ClassVar[str]
+    made_by: ClassVar[str]
+    fixed_key: ClassVar[str] = ""  # of a tool without `key_added`
+    # A column, and the pattern of the values that we give it. `anndata.concat` keeps slots but drops their record.
+    left_over: ClassVar[tuple[Slot, str] | None] = None
+
+    key: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # digests of what it depends on; `write` fills them in
+    mudata: Mapping[str, str | None] | None = None  # the modality and joint embedding that it came from
+
+    @classmethod
+    def slots(cls) -> list[Slot]:
+        """Return all slots that the tool may fill."""
+        return [value for base in cls.__mro__ for value in vars(base).values() if isinstance(value, Slot)]
+
+    @classmethod
+    def is_in(cls, adata: AnnData, key: str = "") -> bool:
+        """Say whether `uns[key]` is a result of this kind."""
+        return stored_record(adata, key or cls.fixed_key).get("scphemd") == cls.kind
+
+    @classmethod
+    def keys_in(cls, adata: AnnData) -> list[str]:
+        """Return the keys of all results of this kind, or the one key that it can have."""
+        return [cls.fixed_key] if cls.fixed_key else [key for key in adata.uns if cls.is_in(adata, key)]
+
+    @classmethod
+    def load(cls, adata: AnnData, key: str = "") -> Self:
+        """Fetch the result, stale or not, or say which function makes it."""
+        stored = stored_record(adata, key := key or cls.fixed_key)
+        if not cls.is_in(adata, key):
+            hint = "" if cls.fixed_key else ", or pass the `key_added` you gave it"
+            raise KeyError(f"`.uns[{key!r}]` holds no result of `{cls.made_by}`. Run that first{hint}.")
+        require_known_format(adata.uns, "This object")
+        require_known_format(stored, f"`.uns[{key!r}]`")
+        try:
+            return cls.from_dict({**stored, "key": key})
+        except TypeError:
+            raise KeyError(f"`.uns[{key!r}]` is incomplete. Run `{cls.made_by}` first.") from None
+
+    def carried(self, **params: object) -> dict[str, Any]:
+        """Return the fields with more `params`, for the result of a later step."""
+        return {**vars(self), "params": {**self.params, **params}}
+
+
+def stored_record(adata: AnnData, key: str) -> Mapping[str, Any]:
+    """Return `uns[key]` in the present format if scphemd wrote it, else nothing."""
+    record = upgraded(key, stored) if isinstance(stored := adata.uns.get(key), Mapping) else {}
+    return record if "scphemd" in record else {}
 
 
 def fingerprint(values: pd.Index | np.ndarray) -> str:
@@ -26,128 +140,16 @@ def fingerprint(values: pd.Index | np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def partition_fingerprint(values: pd.Series | np.ndarray) -> str:
-    """Return a digest of which rows share a label, so that renaming the labels changes nothing."""
-    return fingerprint(pd.factorize(values)[0])
-
-
-def plain(params: Mapping[str, object]) -> Record:
+def plain(params: Mapping[str, object]) -> dict[str, Any]:
     """Turn arguments into values that h5ad and zarr can store."""
 
     def convert(value: object) -> object:
-        if isinstance(value, np.generic):
-            return value.item()
-        return value if isinstance(value, str | int | float | None) else type(value).__name__
+        if isinstance(value, str | int | float | np.generic | None):
+            return value.item() if isinstance(value, np.generic) else value
+        if not isinstance(value, Iterable) or isinstance(value, Mapping | pd.DataFrame):
+            return type(value).__name__
+        items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+        array = np.array(items if hasattr(items, "__array__") else list(items))
+        return array if array.dtype.kind in "biuf" else text_array(array)
 
     return {name: convert(value) for name, value in params.items()}
-
-
-def is_record(adata: AnnData, key: str, kind: str | None = None) -> bool:
-    """Say whether scphemd wrote `uns[key]`, as a result of the given kind."""
-    record = adata.uns.get(key)
-    return isinstance(record, Mapping) and "scphemd" in record and kind in (None, record["scphemd"])
-
-
-def read_record(adata: AnnData, key: str, kind: str, made_by: str) -> Record:
-    """Fetch a stored result, or say which function makes it."""
-    if not is_record(adata, key, kind):
-        raise KeyError(
-            f"`.uns[{key!r}]` holds no result of `{made_by}`. Run that first, or pass the `key_added` you gave it."
-        )
-    record = dict(adata.uns[key])
-    if record["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"`.uns[{key!r}]` has format {record['format_version']}, from a newer scphemd. Upgrade scphemd to read it."
-        )
-    return record
-
-
-def require_same_cells(adata: AnnData, record: Record, key: str, made_by: str) -> None:
-    """Refuse a result whose cells were selected, reordered or renamed since."""
-    if record["cells"] != fingerprint(adata.obs_names):
-        raise ValueError(
-            f"`.uns[{key!r}]` is stale: cells were selected, reordered or renamed after it was computed. "
-            f"Run `{made_by}` again on these cells."
-        )
-
-
-def _owned(adata: AnnData, key: str, kind: str) -> list[Slot]:
-    if not is_record(adata, key, kind):
-        return []
-    return [("uns", key), *(tuple(slot.split(":", 1)) for slot in adata.uns[key]["slots"])]
-
-
-def check_free(adata: AnnData, key: str, kind: str, slots: list[Slot]) -> None:
-    """Refuse to overwrite anything but an earlier result of the same kind under the same key."""
-    if not isinstance(key, str) or not key.strip(". ") or "/" in key:
-        raise ValueError(f"`key_added={key!r}` cannot be saved. Use a name without '/'.")
-    owned = _owned(adata, key, kind)
-    owned += [("uns", f"{name}_colors") for attribute, name in slots if attribute == "obs"]
-    for attribute, name in [("uns", key), *slots]:
-        if name in getattr(adata, attribute) and (attribute, name) not in owned:
-            raise ValueError(
-                f"`.{attribute}[{name!r}]` exists and is not part of this result, so it will not be overwritten. "
-                "Choose another `key_added`, or delete it."
-            )
-
-
-def check_not_annotated(adata: AnnData, key: str, kind: str, *, adopted: str | None = None) -> None:
-    """Refuse to replace a column in which the user has put names of their own, unless it is the `adopted` input."""
-    for attribute, name in _owned(adata, key, kind):
-        if attribute != "obs" or name == adopted or name not in adata.obs.columns:
-            continue
-        written = adata.uns[key]["written_labels"].get(name)
-        if written is not None and not set(map(str, adata.obs[name].dropna().unique())) <= set(map(str, written)):
-            raise ValueError(
-                f"`.obs[{name!r}]` holds your own labels, which a new run would erase. "
-                "Choose another `key_added`, or move them to a column of another name."
-            )
-
-
-def write_result(adata: AnnData, key: str, kind: str, record: Record, values: Mapping[Slot, Any]) -> None:
-    """Replace the result under `key`, with all its slots. A slot whose value is None stays as it is."""
-    check_free(adata, key, kind, list(values))
-    outdated = [slot for slot in _owned(adata, key, kind) if slot not in values]
-    outdated += [
-        ("uns", f"{name}_colors")
-        for attribute, name in _owned(adata, key, kind)
-        if attribute == "obs" and values.get((attribute, name), ()) is not None
-    ]
-    slots = np.array([":".join(slot) for slot in values], dtype=object)
-    labels = {
-        name: np.array(value.categories, dtype=object)
-        for (_, name), value in values.items()
-        if isinstance(value, pd.Categorical)
-    }
-    # Assigning to `uns` first turns a view into a copy, so the parent never changes.
-    adata.uns[key] = {
-        **record,
-        "scphemd": kind,
-        "format_version": FORMAT_VERSION,
-        "slots": slots,
-        "written_labels": labels,
-    }
-    for attribute, name in outdated:
-        if (attribute, name) != ("uns", key) and name in getattr(adata, attribute):
-            del getattr(adata, attribute)[name]
-    for (attribute, name), value in values.items():
-        if value is not None:
-            getattr(adata, attribute)[name] = value
-
-
-def drop_results(adata: AnnData, kinds: Collection[str]) -> None:
-    """Remove every result of some kinds, with its slots."""
-    for key in [key for key in adata.uns for kind in kinds if is_record(adata, key, kind)]:
-        drop_result(adata, key)
-
-
-def drop_result(adata: AnnData, key: str) -> None:
-    """Remove a result, with its slots."""
-    for attribute, name in _owned(adata, key, adata.uns[key]["scphemd"]):
-        if name in getattr(adata, attribute):
-            del getattr(adata, attribute)[name]
-
-
-def update_record(adata: AnnData, key: str, record: Record) -> None:
-    """Replace a record that was read from `adata`, and leave its slots as they are."""
-    adata.uns[key] = record

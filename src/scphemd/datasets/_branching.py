@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.messages import check_count
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 
 _SUBTYPES = [f"C-{number}" for number in range(1, 15)]
 _N_MAIN_SUBTYPES = 9
@@ -28,6 +29,7 @@ _PAPER_SPECIMENS = [
 ]
 
 
+@shared_docs
 def branching(
     n_cells: int = 2000, *, n_specimens: int = 20, n_features: int = 100, rng: int | np.random.Generator = 0
 ) -> AnnData:
@@ -48,8 +50,7 @@ def branching(
         the same families at random positions.
     n_features
         Number of features.
-    rng
-        Seed or generator.
+    {rng}
 
     Returns
     -------
@@ -96,7 +97,7 @@ def branching(
             "specimen": pd.Categorical(names, categories=names).repeat(n_cells),
             "family": pd.Categorical(families, categories=_FAMILIES).remove_unused_categories().repeat(n_cells),
             "position": np.repeat(positions, n_cells),
-            "true_subtype": pd.Categorical.from_codes(subtypes.ravel(), categories=_SUBTYPES),
+            "true_subtype": pd.Categorical.from_codes(subtypes.ravel(), pd.Index(_SUBTYPES)),
             "true_pseudotime": pseudotime.ravel(),
         },
         index=pd.RangeIndex(n_specimens * n_cells).astype(str),

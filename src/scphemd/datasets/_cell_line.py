@@ -9,8 +9,10 @@ from scipy import sparse
 
 from scphemd._core.archetypes.cell_cycle_genes import G2M_GENES, S_GENES
 from scphemd._core.common.blocks import row_blocks
+from scphemd._data.columns import Labels
 from scphemd._data.matrix import VALUES_PER_BLOCK
-from scphemd._utils.messages import check_count
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 
 # Each label's share of the cells.
 _SUBPOPULATIONS = {"S1": 0.30, "S2": 0.25, "S3": 0.19, "S4": 0.14, "S5": 0.10, "S6": 0.02}
@@ -29,6 +31,7 @@ _MEDIAN_DEPTH = 5000
 _DISPERSION = 0.1
 
 
+@shared_docs
 def cell_line(n_cells: int = 3000, *, n_genes: int = 2000, rng: int | np.random.Generator = 0) -> AnnData:
     """Simulate the UMI counts of a cell line with six subpopulations, three clones and a cell cycle.
 
@@ -45,8 +48,7 @@ def cell_line(n_cells: int = 3000, *, n_genes: int = 2000, rng: int | np.random.
     n_genes
         Number of genes, at least 200. They include 13 mitochondrial genes and the 97 cell-cycle genes of Tirosh et al.
         (2016). With under 830 genes, there are fewer markers.
-    rng
-        Seed or generator.
+    {rng}
 
     Returns
     -------
@@ -93,7 +95,7 @@ def cell_line(n_cells: int = 3000, *, n_genes: int = 2000, rng: int | np.random.
         index=pd.RangeIndex(n_cells).astype(str),
     )
     var = pd.DataFrame(
-        {"true_marker_of": pd.Categorical.from_codes(marker_of, list(_SUBPOPULATIONS))},
+        {"true_marker_of": pd.Categorical.from_codes(marker_of, pd.Index(list(_SUBPOPULATIONS)))},
         index=_gene_names(n_genes),
     )
     return AnnData(
@@ -169,7 +171,7 @@ def _cell_cycle(n_genes: int, others: np.ndarray, rng: np.random.Generator) -> n
 def _deal(shares: dict[str, float], n_cells: int, rng: np.random.Generator) -> pd.Categorical:
     """Shuffle labels in exact proportions, so that a rare one is never missing by chance."""
     codes = np.searchsorted(np.cumsum(list(shares.values())), (np.arange(n_cells) + 0.5) / n_cells)
-    return pd.Categorical.from_codes(rng.permutation(codes), list(shares))
+    return Labels(rng.permutation(codes), np.array(list(shares))).categorical()
 
 
 def _weights(own: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -11,7 +11,6 @@ from scphemd._data.columns import text_array
 from scphemd._data.fractions import fraction_table
 from scphemd._data.matrix import dense
 from scphemd._results import companion
-from scphemd._results.companion import is_rna_share
 from scphemd._utils.messages import listed, warn
 
 _SUMMARIES = ("mean", "pooled")
@@ -103,7 +102,7 @@ def scores(comparison: Comparison) -> pd.DataFrame:
     """Tabulate the scores of each type, their mean, and the scores of all entries together."""
     entries = np.array([comparison.true, comparison.estimated, comparison.lower, comparison.upper])
     rows = [_score(*entries[..., position]) for position in range(len(comparison.names))]
-    rows += [pd.DataFrame(rows).mean().to_dict(), _score(*entries.reshape(4, -1))]
+    rows += [{str(name): mean for name, mean in pd.DataFrame(rows).mean().items()}, _score(*entries.reshape(4, -1))]
     names = list(comparison.names)
     for summary in _SUMMARIES:
         if summary in names:
@@ -129,7 +128,7 @@ def _score(true: np.ndarray, estimated: np.ndarray, lower: np.ndarray, upper: np
 
 
 def _stored_truth(specimens: AnnData) -> pd.DataFrame:
-    slot = "true_rna_fractions" if is_rna_share(specimens) else "true_fractions"
+    slot = "true_rna_fractions" if companion.is_rna_share(specimens) else "true_fractions"
     if slot not in specimens.obsm or "true_groups" not in specimens.uns:
         raise KeyError(
             f"These specimens lack `.obsm[{slot!r}]` or `.uns['true_groups']`, which come from `ph.pp.mixtures`. "
@@ -157,7 +156,7 @@ def _members(labels: pd.Index, names: pd.Index, types: Mapping[str, str] | pd.Se
             f"`types` must be a dict or a Series from estimated labels to the truth's, not a {type(types).__name__}."
         )
     renamed = {} if types is None else {str(label): str(name) for label, name in types.items()}
-    members = names.get_indexer([renamed.get(label, label) for label in labels])[:, None] == np.arange(len(names))
+    members = names.get_indexer(labels.map(lambda label: renamed.get(label, label)))[:, None] == np.arange(len(names))
     if not members.any():
         raise ValueError(
             f"None of the estimated labels {listed(labels)} matches the true types {listed(names)}. "

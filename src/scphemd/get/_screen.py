@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scphemd._data.mudata import CellData
 from scphemd._results.effects import read_effects, require_one_line, statuses
-from scphemd._results.handler import takes_cells
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 
 from ._subpopulations import archetype_makeup, markers
 
 
-@takes_cells
 def resistance(
-    effects: AnnData, reference: AnnData | None = None, *, key: str = "subpopulation", n_genes: int = 10
+    effects: AnnData, reference: CellData | None = None, *, key: str = "subpopulation", n_genes: int = 10
 ) -> pd.DataFrame:
     """Rank the subpopulations, the most resistant first.
 
@@ -75,6 +75,7 @@ def resistance(
     return table.iloc[np.lexsort((-table["lowest"], killed_share, table["status"].cat.codes))]
 
 
+@shared_docs
 def controls(effects: AnnData) -> pd.DataFrame:
     """Return the check of the control wells, which may show that a culture had drifted before it was treated.
 
@@ -82,8 +83,7 @@ def controls(effects: AnnData) -> pd.DataFrame:
 
     Parameters
     ----------
-    effects
-        The result of :func:`~scphemd.tl.susceptibility`.
+    {effects}
 
     Returns
     -------
@@ -101,4 +101,4 @@ def controls(effects: AnnData) -> pd.DataFrame:
     >>> ph.get.controls(ph.tl.susceptibility(wells, control="DMSO")).query("unusual_well").index.tolist()
     ['e']
     """
-    return read_effects(effects)["controls"].copy()
+    return read_effects(effects).controls.copy()

@@ -1,15 +1,16 @@
 """A signature as a table."""
 
 import pandas as pd
-from anndata import AnnData
 
-from scphemd._results.handler import takes_cells
-from scphemd._results.signature import STATISTICS, read_signature
-from scphemd._utils.messages import check_choice
+from scphemd._data.mudata import CellData
+from scphemd._results.deconvolution_results import Statistic
+from scphemd._results.reference import read_signature
+from scphemd._utils.checks import check_choice
+from scphemd._utils.docs import shared_docs
 
 
-@takes_cells
-def signature(adata: AnnData, statistic: str = "mean", *, key: str = "signature") -> pd.DataFrame:
+@shared_docs
+def signature(adata: CellData, statistic: Statistic = "mean", *, key: str = "signature") -> pd.DataFrame:
     """Return the signature of cells as genes × groups, under the groups' present names.
 
     Parameters
@@ -18,8 +19,7 @@ def signature(adata: AnnData, statistic: str = "mean", *, key: str = "signature"
         Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run.
     statistic
         `"mean"`, in counts per million; or `"variance"`, `"error"`, `"log"` or `"wilcoxon"`.
-    key
-        The `key_added` of the signature.
+    {signature_key}
 
     Returns
     -------
@@ -33,6 +33,6 @@ def signature(adata: AnnData, statistic: str = "mean", *, key: str = "signature"
     >>> list(ph.get.signature(cells))
     ['A', 'B', 'C']
     """
-    check_choice("statistic", statistic, STATISTICS)
+    check_choice("statistic", statistic, Statistic)
     stored = read_signature(adata, key)
     return pd.DataFrame(stored.statistics[statistic], index=stored.var.index, columns=stored.names, copy=True)

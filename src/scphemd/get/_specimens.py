@@ -2,12 +2,14 @@
 
 from anndata import AnnData
 
+from scphemd._data.mudata import CellData
 from scphemd._results.cohort import specimen_table
-from scphemd._results.handler import takes_cells
+from scphemd._results.handler import as_cells
+from scphemd._utils.docs import shared_docs
 
 
-@takes_cells
-def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
+@shared_docs
+def specimens(adata: CellData, key: str = "phemd") -> AnnData:
     """Return the specimens of a PhEMD result as an AnnData of their own, for `sc.pl` and the other tools.
 
     Subtypes and specimens appear under the names they have now, and columns added to the cells since the run are
@@ -17,8 +19,7 @@ def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
     ----------
     adata
         Cells, as an AnnData or a MuData, on which :func:`scphemd.tl.phemd` has run.
-    key
-        The `key_added` of that run.
+    {run_key}
 
     Returns
     -------
@@ -35,4 +36,4 @@ def specimens(adata: AnnData, key: str = "phemd") -> AnnData:
     >>> specimens.obs.loc["A", ["family", "n_cells"]].tolist()
     ['main', np.int64(20)]
     """
-    return specimen_table(adata, key)
+    return specimen_table(as_cells(adata, key), key)

@@ -2,17 +2,19 @@
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from scphemd._core.common.grouped import group_means
+from scphemd._data.mudata import CellData
 from scphemd._results.groups import read_groups, top_genes, with_archetypes
-from scphemd._results.handler import takes_cells
+from scphemd._results.handler import as_cells
+from scphemd._results.subpopulation_results import Archetypes, CellGroups
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 
 
-@takes_cells
+@shared_docs
 def markers(
-    adata: AnnData, key: str = "subpopulation", *, n_genes: int | None = 50, gene_symbols: str | None = None
+    adata: CellData, key: str = "subpopulation", *, n_genes: int | None = 50, gene_symbols: str | None = None
 ) -> pd.DataFrame:
     """Return the most specific genes of each subpopulation or archetype, as a tidy table.
 
@@ -21,11 +23,7 @@ def markers(
 
     Parameters
     ----------
-    adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations`
-        has run.
-    key
-        `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
+    {with_groups, groups_key}
     n_genes
         The most genes for each group, or None for all. Genes with no specificity are left out, and of several genes
         with one name only the best is kept.
@@ -55,7 +53,7 @@ def markers(
     >>> list(ph.get.markers(adata, n_genes=10))
     ['source', 'target', 'weight', 'rank', 'mean', 'difference']
     """
-    groups = read_groups(adata, key)
+    groups = read_groups(adata := as_cells(adata, key), key)
     if gene_symbols is not None and gene_symbols not in adata.var.columns:
         raise KeyError(f"`gene_symbols={gene_symbols!r}` is not in `.var`. Choose from: {listed(adata.var.columns)}.")
     names = adata.var_names
@@ -64,14 +62,15 @@ def markers(
     ranked = top_genes(groups, n_genes, names)
     genes = np.concatenate(ranked)
     codes = np.repeat(np.arange(len(ranked)), [len(top) for top in ranked])
-    means = groups.profiles[genes, codes]
+    profiles = groups.per_gene(CellGroups.profiles)
+    means = profiles[genes, codes]
     # A lone group has nothing to differ from.
-    others = (groups.profiles[genes].sum(axis=1) - means) / (len(ranked) - 1 or np.nan)
+    others = (profiles[genes].sum(axis=1) - means) / (len(ranked) - 1 or np.nan)
     return pd.DataFrame(
         {
             "source": groups.names[codes],
             "target": names[genes],
-            "weight": groups.specificity[genes, codes],
+            "weight": groups.per_gene(CellGroups.specificity)[genes, codes],
             "rank": np.concatenate([np.arange(len(top)) + 1 for top in ranked]),
             "mean": means,
             "difference": means - others,
@@ -79,16 +78,13 @@ def markers(
     )
 
 
-@takes_cells
-def archetype_makeup(adata: AnnData, key: str = "subpopulation") -> pd.DataFrame:
+@shared_docs
+def archetype_makeup(adata: CellData, key: str = "subpopulation") -> pd.DataFrame:
     """Return the mean weight of each archetype in each subpopulation, over all its cells.
 
     Parameters
     ----------
-    adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.subpopulations` has run.
-    key
-        The `key_added` given to it.
+    {with_subpopulations, run_key}
 
     Returns
     -------
@@ -105,7 +101,7 @@ def archetype_makeup(adata: AnnData, key: str = "subpopulation") -> pd.DataFrame
     [1.0]
     """
     subpopulations, archetypes = with_archetypes(adata, key)
-    weights = np.asarray(adata.obsm[f"{archetypes.key}_weights"])
+    weights = np.asarray(Archetypes.weights.read(archetypes.adata, archetypes.key))
     return pd.DataFrame(
         group_means(weights, subpopulations.codes, len(subpopulations.names)),
         index=pd.Index(subpopulations.names, name=key),

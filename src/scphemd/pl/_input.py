@@ -4,18 +4,19 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd import get
-from scphemd._data.mudata import is_mudata
+from scphemd._data.mudata import CellData
 from scphemd._results import companion
 from scphemd._results.companion import is_rna_share
-from scphemd._results.record import Record
+from scphemd._results.deconvolution_results import Deconvolution
+from scphemd._results.map_results import Groups
 from scphemd._utils.messages import listed
 
-GROUP = "phemd_group"
+GROUP = Groups.column.name()
 
 
-def as_specimens(adata: AnnData, key: str) -> AnnData:
+def as_specimens(adata: CellData, key: str) -> AnnData:
     """Return the companion, given either it or the cells."""
-    return get.specimens(adata, key) if is_mudata(adata) or companion.holds_cells(adata) else adata
+    return adata if isinstance(adata, AnnData) and not companion.holds_cells(adata) else get.specimens(adata, key)
 
 
 def measured(specimens: AnnData) -> str:
@@ -23,15 +24,15 @@ def measured(specimens: AnnData) -> str:
     return "RNA" if is_rna_share(specimens) else "cells"
 
 
-def deconvolution_record(specimens: AnnData, attribute: str, needed: list[str]) -> Record:
+def deconvolution_record(specimens: AnnData, attribute: str, needed: list[str]) -> Deconvolution:
     """Return the record of a deconvolution, which must still have the `needed` entries of an attribute."""
     if not isinstance(specimens, AnnData):
         raise TypeError(f"Expected the AnnData that `ph.tl.deconvolve` returns, not a {type(specimens).__name__}.")
-    if "deconvolution" not in specimens.uns:
+    if not companion.is_bulk(specimens):
         raise KeyError("`.uns['deconvolution']` is missing. Pass the AnnData that `ph.tl.deconvolve` returns.")
     if missing := [name for name in needed if name not in getattr(specimens, attribute)]:
         raise KeyError(f"`.{attribute}` lacks {listed(missing)}. Run `ph.tl.deconvolve` again.")
-    return dict(specimens.uns["deconvolution"])
+    return Deconvolution.from_dict(specimens.uns[Deconvolution.fixed_key])
 
 
 def check_table(table: pd.DataFrame, columns: list[str], made_by: str, *, allow_empty: bool = False) -> None:

@@ -1,27 +1,29 @@
 """The usual transform of cytometry intensities."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.matrix import expression
-from scphemd._results.handler import changes_modality
+from scphemd._data.mudata import CellData, is_mudata, modality_to_change, split
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 
 # The values of `var["kind"]` that are not the intensity of a stain.
 _NOT_STAINS = ("time", "event length", "scatter", "instrument", "annotation")
 
 
-@changes_modality
-def arcsinh(
-    adata: AnnData,
+@shared_docs
+def arcsinh[Data: CellData](
+    adata: Data,
     cofactor: float | Mapping[str, float] | pd.Series = 5.0,
     *,
     layer: str | None = None,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Transform intensities to `arcsinh(x / cofactor)`.
 
     Parameters
@@ -34,8 +36,7 @@ def arcsinh(
         event length, scatter, instrument or annotation, unless `var["analysed"]` includes them.
     layer
         A layer to transform in place of `X`.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {copy}
 
     Returns
     -------
@@ -50,8 +51,16 @@ def arcsinh(
     >>> adata.X.round(2)
     array([[0.  , 0.88, 5.3 ]])
     """
-    if adata.isbacked:
+    # No default modality, because the RNA is not what anyone means to transform.
+    modality, layer = split(adata, layer) if is_mudata(adata) else (None, layer)
+    if modality_to_change(adata, modality).isbacked:
         raise ValueError("Values on disk cannot be transformed in place. Call `adata.to_memory()` first.")
+    adata = cast(Data, adata.copy()) if copy else adata
+    _transform(modality_to_change(adata, modality), cofactor, layer)
+    return adata if copy else None
+
+
+def _transform(adata: AnnData, cofactor: float | Mapping[str, float] | pd.Series, layer: str | None) -> None:
     matrix = expression(adata, layer)
     cofactors = _per_channel(cofactor, adata.var_names)
     chosen = ~np.isnan(cofactors)
@@ -71,14 +80,12 @@ def arcsinh(
     np.divide(stored, cofactors[columns], out=stored, where=chosen[columns])
     np.arcsinh(stored, out=stored, where=chosen[columns])
 
-    adata = adata.copy() if copy else adata
     # Writing to `var` first turns a view into a copy, so the parent's values never change.
     adata.var[note] = np.where(chosen, cofactors, earlier)
     if layer is None:
         adata.X = values
     else:
         adata.layers[layer] = values
-    return adata if copy else None
 
 
 def _per_channel(cofactor: float | Mapping[str, float] | pd.Series, channels: pd.Index) -> np.ndarray:

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 
 import numpy as np
-from anndata import AnnData
 
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.progress import steps
 from scphemd._data.design import batch_labels
 from scphemd._data.matrix import dense, embedding
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import check_free, plain, write_result
-from scphemd._utils.messages import check_nonnegative
+from scphemd._data.mudata import CellData
+from scphemd._results.cohort_results import Harmony
+from scphemd._results.handler import Cells
+from scphemd._results.store import check_free
+from scphemd._utils.checks import check_nonnegative
+from scphemd._utils.docs import shared_docs
 
 MAX_DIMENSIONS = 500
 
 
-@takes_cells
-def harmony(
-    adata: AnnData,
+@shared_docs
+def harmony[Data: CellData](
+    adata: Data,
     batch_key: str | Sequence[str],
     *,
     use_rep: str | None = None,
@@ -27,7 +29,7 @@ def harmony(
     key_added: str = "harmony",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Align batches with Harmony (Korsunsky et al. 2019).
 
     Name technical batches only. What differs between batches is removed, so a warning names the columns of `obs`
@@ -45,10 +47,7 @@ def harmony(
         How strongly batches are made to mix.
     key_added
         Takes the place of "harmony" in the names of the slots.
-    rng
-        Seed or generator.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {rng, copy}
 
     Returns
     -------
@@ -63,26 +62,24 @@ def harmony(
     >>> adata.obsm["X_harmony"].shape
     (400, 10)
     """
-    slot = ("obsm", f"X_{key_added}")
-    check_free(adata, key_added, "harmony", [slot])
+    cells = Cells(adata, use_rep=use_rep, copy=copy)
+    check_free(cells.adata, Harmony, key_added)
     keys = [batch_key] if isinstance(batch_key, str) else list(batch_key)
     if not keys:
         raise ValueError("`batch_key` is empty. Name at least one column of `.obs`.")
     check_nonnegative("theta", theta)
-    use_rep = use_rep or ("X_pca" if "X_pca" in adata.obsm else "X")
-    matrix = embedding(adata, use_rep)
+    use_rep = cells.use_rep or ("X_pca" if "X_pca" in cells.adata.obsm else "X")
+    matrix = embedding(cells.adata, use_rep)
     if len(matrix.features) > MAX_DIMENSIONS:
         raise ValueError(
             f"`{matrix.source}` has {len(matrix.features):,} features, and Harmony takes at most {MAX_DIMENSIONS}. "
             "Run `sc.pp.pca` first."
         )
-    batches = [batch_labels(adata, key).codes for key in keys]
+    batches = [batch_labels(cells.adata, key).codes for key in keys]
     with steps("harmony", 1) as begin:
         begin("aligning batches")
         points = dense(matrix.read_finite(slice(None)))
         aligned = harmonize(points, batches, theta, seed_from(np.random.default_rng(rng)))
 
-    params = {"batch_key": np.array(keys, dtype=object), **plain({"use_rep": use_rep, "theta": theta, "rng": rng})}
-    adata = adata.copy() if copy else adata
-    write_result(adata, key_added, "harmony", {"params": params}, {slot: aligned})
-    return adata if copy else None
+    params = {"batch_key": keys, "use_rep": use_rep, "theta": theta, "rng": rng}
+    return cells.store(Harmony(key=key_added, params=params), {Harmony.aligned: aligned})

@@ -10,14 +10,15 @@ from scphemd._core.common.grouped import group_sums
 from scphemd._core.stats.yields import whole_counts
 from scphemd._data.columns import Labels, constant_columns, first_rows, labels, text_array
 from scphemd._data.fractions import fraction_table
-from scphemd._data.matrix import Matrix, dense, expression, raw_counts
-from scphemd._results.handler import takes_cells
+from scphemd._data.matrix import Matrix, as_block, dense, expression, raw_counts
+from scphemd._data.mudata import CellData
+from scphemd._results.handler import Cells
 from scphemd._results.record import plain
-from scphemd._utils.messages import check_count, check_nonnegative, listed
+from scphemd._utils.checks import check_count, check_nonnegative
+from scphemd._utils.messages import listed
 
 
-@takes_cells
-def pseudobulk(adata: AnnData, groupby: str, *, layer: str | None = None) -> AnnData:
+def pseudobulk(adata: CellData, groupby: str, *, layer: str | None = None) -> AnnData:
     """Add up the counts of each group of cells.
 
     Parameters
@@ -49,7 +50,7 @@ def pseudobulk(adata: AnnData, groupby: str, *, layer: str | None = None) -> Ann
     >>> bulk.obs["n_cells"].to_dict()
     {'A': 80, 'B': 70, 'C': 50}
     """
-    counts, groups = grouped_counts(adata, groupby, layer)
+    adata, counts, groups = _grouped_counts(adata, groupby, layer)
     membership = sparse.csr_array((np.ones(adata.n_obs), (np.arange(adata.n_obs), groups.codes)))
     sums, _ = add_cells(counts, membership)
     columns = constant_columns(adata, groups.codes)
@@ -59,14 +60,13 @@ def pseudobulk(adata: AnnData, groupby: str, *, layer: str | None = None) -> Ann
     return AnnData(sums, obs=obs, var=adata.var.copy(), uns={**colors, "scale": "linear"})
 
 
-def grouped_counts(adata: AnnData, groupby: str, layer: str | None) -> tuple[Matrix, Labels]:
-    """Find the counts and the group of each cell."""
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"`adata` must be an AnnData of cells × genes, not a {type(adata).__name__}.")
+def _grouped_counts(data: CellData, groupby: str, layer: str | None) -> tuple[AnnData, Matrix, Labels]:
+    cells = Cells(data, layer=layer)
+    adata, layer = cells.adata, cells.layer
     if adata.n_obs == 0:
         raise ValueError("`adata` has no cells. Check the selection that made it.")
     groups = labels(adata, groupby, "groupby")
-    return raw_counts(adata) if layer is None else expression(adata, layer), groups
+    return adata, raw_counts(adata) if layer is None else expression(adata, layer), groups
 
 
 def add_cells(counts: Matrix, copies: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +75,7 @@ def add_cells(counts: Matrix, copies: sparse.csr_array) -> tuple[np.ndarray, np.
     def add_block(rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         block, here = counts.read_counts(rows), copies[rows]
         profiles = np.unique(here.indices)
-        return profiles, dense(here[:, profiles].T @ block), block @ np.ones(block.shape[1])
+        return profiles, dense(as_block(here[:, profiles].T @ block)), block @ np.ones(block.shape[1])
 
     sums, totals = np.zeros((copies.shape[1], len(counts.features))), []
     blocks = row_blocks(copies.shape[0], counts.block_size)
@@ -85,9 +85,8 @@ def add_cells(counts: Matrix, copies: sparse.csr_array) -> tuple[np.ndarray, np.
     return sums, np.concatenate(totals)
 
 
-@takes_cells
 def mixtures(
-    adata: AnnData,
+    adata: CellData,
     groupby: str,
     *,
     n_mixtures: int = 100,
@@ -148,7 +147,7 @@ def mixtures(
     check_count("n_cells", n_cells)
     check_nonnegative("platform_effect", platform_effect)
     check_nonnegative("noise", noise)
-    counts, groups = grouped_counts(adata, groupby, layer)
+    adata, counts, groups = _grouped_counts(adata, groupby, layer)
     generator = np.random.default_rng(rng)
     if fractions is None:
         names = [f"mixture_{number}" for number in range(n_mixtures)]
@@ -183,7 +182,7 @@ def mixtures(
 
 def _given_fractions(fractions: pd.DataFrame, groups: np.ndarray, groupby: str) -> tuple[list[str], np.ndarray]:
     table = fraction_table(fractions, "fractions")
-    if len(unknown := table.columns.difference(groups)):
+    if len(unknown := table.columns.difference(list(groups))):
         raise KeyError(
             f"`fractions` has the columns {listed(unknown)}, which no cell has in `obs[{groupby!r}]`. "
             f"Give it a row for each mixture, and columns among {listed(groups, 20)}."

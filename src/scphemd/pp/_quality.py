@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.genes import best_names
-from scphemd._data.matrix import Matrix, expression
+from scphemd._data.matrix import Matrix, expression, stored_values
 
 type Limit = float | Literal["auto"] | None
 
@@ -83,7 +83,12 @@ def _is_empty(n_genes: np.ndarray, totals: np.ndarray, batches: np.ndarray) -> n
 
 
 def _require_filled_layer(adata: AnnData, counts: Matrix, empty: np.ndarray) -> None:
-    if len(empty) and adata.X is not None and counts.source != ".X" and abs(expression(adata).read(empty[:500])).sum():
+    if (
+        len(empty)
+        and adata.X is not None
+        and counts.source != ".X"
+        and stored_values(expression(adata).read(empty[:500])).any()
+    ):
         raise ValueError(
             f"{len(empty):,} cells have values in `.X` but none in `{counts.source}`, as after joining objects of "
             "which only some had that layer. Fill the layer with every cell's counts."

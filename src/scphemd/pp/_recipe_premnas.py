@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,14 @@ from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.progress import logger, steps
 from scphemd._data.columns import text_array
 from scphemd._data.design import batch_labels
-from scphemd._data.matrix import Block, dense, raw_counts
-from scphemd._results.handler import changes_modality
-from scphemd._results.record import Slot, check_free, is_record, plain, write_result
-from scphemd._utils.messages import check_count, check_nonnegative, warn
+from scphemd._data.matrix import Block, as_block, dense, raw_counts
+from scphemd._data.mudata import CellData, default_modality, is_mudata, joined_columns, modality_to_change
+from scphemd._results.record import Slot
+from scphemd._results.store import check_free, write
+from scphemd._results.subpopulation_results import Recipe
+from scphemd._utils.checks import check_count, check_nonnegative
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import warn
 
 from ._cell_cycle import PHASES, call_phases, cycle_genes, phase_contrasts
 from ._quality import Limit, Quality, check_quality, describe, mitochondrial
@@ -27,9 +32,9 @@ MIN_CELLS = 30
 MAX_FITTED_CELLS = 20_000
 
 
-@changes_modality
-def recipe_premnas(
-    adata: AnnData,
+@shared_docs
+def recipe_premnas[Data: CellData](
+    adata: Data,
     *,
     batch_key: str | None = None,
     min_genes: Limit = "auto",
@@ -46,7 +51,7 @@ def recipe_premnas(
     key_added: str = "premnas",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Filter, normalise and reduce single cells, and align them over batch × cell-cycle phase.
 
     Works in place and removes cells, but only once every step has succeeded. A step that the data cannot support is
@@ -85,10 +90,7 @@ def recipe_premnas(
         How strongly Harmony makes batches mix. Its own default of 2 leaves different protocols apart.
     key_added
         Takes the place of "premnas" in the names of the slots.
-    rng
-        Seed or generator.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {rng, copy}
 
     Returns
     -------
@@ -104,24 +106,25 @@ def recipe_premnas(
     >>> adata.n_obs + int(adata.uns["premnas"]["qc"].loc["any", "n_removed"])
     300
     """
-    if adata.isbacked:
+    modality = default_modality(adata) if is_mudata(adata) else None
+    if modality_to_change(adata, modality).isbacked:
         raise ValueError("Cells on disk cannot be changed in place. Call `adata.to_memory()` first.")
     check_count("n_top_genes", n_top_genes, 2)
     check_count("n_components", n_components, 2)
     check_nonnegative("theta", theta)
-    embedding_slot = ("obsm", f"X_{key_added}")
-    columns = {name: ("obs", f"{key_added}_{name}") for name in ("n_genes", "mito", "phase")}
-    check_free(adata, key_added, "premnas", [embedding_slot, *columns.values()])
-    counts = raw_counts(adata)
-    batches = np.zeros(adata.n_obs, np.int32) if batch_key is None else batch_labels(adata, batch_key).codes
-    phase_genes = cycle_genes(adata.var, s_genes, g2m_genes) if cell_cycle else None
+    adata = cast(Data, adata.copy()) if copy else adata
+    cells = modality_to_change(adata, modality)
+    check_free(cells, Recipe, key_added)
+    counts = raw_counts(cells)
+    batches = np.zeros(cells.n_obs, np.int32) if batch_key is None else _batches(adata, cells, batch_key)
+    phase_genes = cycle_genes(cells.var, s_genes, g2m_genes) if cell_cycle else None
     limits: dict[str, Limit] = {"min_genes": min_genes, "max_genes": max_genes}
     limits |= {"min_mito": min_mito, "max_mito": max_mito}
     generator = np.random.default_rng(rng)
 
     with steps("recipe_premnas", 3) as begin:
         begin("quality control")
-        quality = check_quality(adata, counts, batches, limits)
+        quality = check_quality(cells, counts, batches, limits)
         kept = _passing_cells(quality, batches)
         skipped = {}
         if quality.mito is None and (min_mito, max_mito) != (None, None):
@@ -136,9 +139,9 @@ def recipe_premnas(
         begin("reduction")
         fitted = np.sort(generator.permutation(kept)[:MAX_FITTED_CELLS])
         sample = log_normalise(counts.read(fitted))
-        genes = _variable_genes(sample, batches[fitted], n_top_genes, mitochondrial(adata.var))
+        genes = _variable_genes(sample, batches[fitted], n_top_genes, mitochondrial(cells.var))
         reduction = fit_reduction(dense(sample[:, genes], np.float32), n_components)
-        contrasts = np.zeros((adata.n_vars, 2), np.float32)
+        contrasts = np.zeros((cells.n_vars, 2), np.float32)
         if phase_genes is not None:
             contrasts = phase_contrasts(sample.mean(axis=0), phase_genes)
         del sample
@@ -157,29 +160,31 @@ def recipe_premnas(
             reduced[:, 2:], covariates[: 1 + align_depth], [theta, 0][: 1 + align_depth], seed_from(generator)
         )
 
-    params = {
-        "batch_key": batch_key,
-        **limits,
-        "cell_cycle": cell_cycle,
-        "align_depth": align_depth,
-        "n_top_genes": n_top_genes,
-    }
-    record = {
-        "params": plain({**params, "n_components": aligned.shape[1], "theta": theta, "rng": rng}),
-        "qc": _with_earlier_removals(quality.report, adata, key_added),
-        "skipped": text_array(list(skipped)),
-        "counts_layer": "counts",
-        "use_rep": embedding_slot[1],
-        "reduction": {"genes": counts.features[genes], **vars(reduction)},
-    }
-    values: dict[Slot, object] = {embedding_slot: aligned.astype(np.float32), columns["n_genes"]: quality.n_genes[kept]}
+    params = {"batch_key": batch_key, **limits, "cell_cycle": cell_cycle, "align_depth": align_depth}
+    result = Recipe(
+        key=key_added,
+        params={**params, "n_top_genes": n_top_genes, "n_components": aligned.shape[1], "theta": theta, "rng": rng},
+        qc=_with_earlier_removals(quality.report, cells, key_added),
+        skipped=text_array(list(skipped)),
+        use_rep=Recipe.aligned.name(key_added),
+        reduction={"genes": counts.features[genes], **vars(reduction)},
+    )
+    values: dict[Slot, object] = {Recipe.aligned: aligned.astype(np.float32), Recipe.n_genes: quality.n_genes[kept]}
     if quality.mito is not None:
-        values[columns["mito"]] = quality.mito[kept]
+        values[Recipe.mito] = quality.mito[kept]
     if phase_genes is not None:
-        values[columns["phase"]] = pd.Categorical.from_codes(phases, PHASES)
-    adata = _filter_and_normalise(adata, quality.passed, copy=copy)
-    write_result(adata, key_added, "premnas", record, values)
+        values[Recipe.phase] = pd.Categorical.from_codes(phases, pd.Index(PHASES))
+    _filter_and_normalise(cells, quality.passed)
+    write(cells, result, values)
+    if is_mudata(adata):
+        adata.update()
     return adata if copy else None
+
+
+def _batches(data: CellData, cells: AnnData, batch_key: str) -> np.ndarray:
+    if is_mudata(data) and batch_key not in cells.obs and batch_key in (columns := joined_columns(data, cells)):
+        cells = AnnData(obs=cells.obs.assign(**{batch_key: columns[batch_key]}))
+    return batch_labels(cells, batch_key).codes
 
 
 def _passing_cells(quality: Quality, batches: np.ndarray) -> np.ndarray:
@@ -194,9 +199,9 @@ def _passing_cells(quality: Quality, batches: np.ndarray) -> np.ndarray:
 
 
 def _with_earlier_removals(report: pd.DataFrame, adata: AnnData, key: str) -> pd.DataFrame:
-    if not is_record(adata, key, "premnas"):
+    if not Recipe.is_in(adata, key):
         return report
-    earlier = adata.uns[key]["qc"]["n_removed"]
+    earlier = Recipe.load(adata, key).qc["n_removed"]
     report = report.reindex(earlier.index.union(report.index, sort=False))
     return report.assign(n_removed=report["n_removed"].add(earlier, fill_value=0).astype(int))
 
@@ -224,15 +229,12 @@ def _variable_genes(logged: Block, batches: np.ndarray, n_top_genes: int, is_mit
     return seen[table["highly_variable"].loc[cells.var_names].to_numpy()]
 
 
-def _filter_and_normalise(adata: AnnData, passed: np.ndarray, *, copy: bool) -> AnnData:
-    if copy:
-        adata = adata[passed].copy()
-    elif adata.is_view or not passed.all():
+def _filter_and_normalise(adata: AnnData, passed: np.ndarray) -> None:
+    if adata.is_view or not passed.all():
         adata._inplace_subset_obs(passed)  # as `sc.pp.filter_cells` does; anndata has no public way
     if "counts" not in adata.layers:
         adata.layers["counts"] = adata.X
     counts = adata.layers["counts"]
-    logged = log_normalise(sparse.csr_array(counts) if sparse.issparse(counts) else np.asarray(counts))
+    logged = log_normalise(as_block(counts))
     adata.X = sparse.csr_matrix(logged) if isinstance(counts, sparse.spmatrix) else logged
     adata.uns["log1p"] = {"base": None}
-    return adata

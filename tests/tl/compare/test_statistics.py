@@ -4,11 +4,11 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from calibration import World, noise_scores
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import f_oneway
 from sklearn.cluster import KMeans
+from worlds import World, noise_scores
 
 import scphemd as ph
 from scphemd._core.stats.permanova import arrangements

@@ -1,5 +1,5 @@
 import anndata as ad
-import deconvolution as benchmark
+import known_mixtures
 import numpy as np
 import pandas as pd
 import pytest
@@ -190,7 +190,7 @@ def test_separability_exposes_a_random_split_and_a_blind_panel(cells):
 @pytest.mark.filterwarnings("ignore:.*fit poorly")
 def test_s_mode_helps_and_intervals_cover(cells):
     routes = [("robust", None), ("nusvr", None), ("nusvr", "s_mode"), ("nusvr", "b_mode")]
-    scores = benchmark.simulated(cells, GROUPS, routes, like_reference=True, n_platforms=6)
+    scores = known_mixtures.simulated(cells, GROUPS, routes, like_reference=True, n_platforms=6)
     assert scores.at["nusvr, s_mode", "rmse"] < scores.at["nusvr, None", "rmse"]
     assert scores["coverage"].drop("nusvr, s_mode").between(0.8, 0.97).all()
     assert scores.at["nusvr, s_mode", "coverage"] >= 0.8  # judged without the correction, so on the wide side
@@ -199,16 +199,16 @@ def test_s_mode_helps_and_intervals_cover(cells):
 @real_bulk_may_warn
 @pytest.mark.slow
 def test_blood(real_data):
-    scores = benchmark.blood([("robust", None)], real_data).iloc[0]
+    scores = known_mixtures.blood([("robust", None)], real_data).iloc[0]
     assert scores["per-type r"] >= 0.83
     assert scores["pooled r"] >= 0.8
     assert scores["RMSE"] <= 0.11
-    assert benchmark.without_labels(real_data)["pooled r"] >= 0.835
+    assert np.mean([known_mixtures.without_labels(real_data, seed)["pooled r"] for seed in range(3)]) >= 0.835
 
 
 @real_bulk_may_warn
 def test_designed_mixtures_of_cell_lines(real_data):
-    assert benchmark.cell_lines(real_data)["pooled r"] >= 0.97
+    assert known_mixtures.cell_lines(real_data)["pooled r"] >= 0.97
 
 
 @real_bulk_may_warn

@@ -1,8 +1,8 @@
 import anndata as ad
 import numpy as np
-import projection
 import pytest
 import scanpy as sc
+import twins
 from cohorts import blobs, fitted, saved_and_read, slots
 from hypothesis import given
 from hypothesis import strategies as st
@@ -102,13 +102,13 @@ def test_plot_shows_both_sets(reference):
 @pytest.mark.parametrize("name", ["wnv", "bcrxl"])
 @pytest.mark.slow
 def test_halves_land_nearest_their_twins(real_data, name):
-    assert projection.halves(name, real_data)["EMD"] >= 0.8
+    assert np.mean([twins.halves(name, real_data, seed)["EMD"] for seed in range(3)]) >= 0.8
 
 
 @pytest.mark.filterwarnings("ignore:.*(fit poorly|under 10 cells|summed)")
 @pytest.mark.slow
 def test_bulk_lands_near_its_single_cell_twin(real_data):
-    assert projection.bulk_twins(real_data)["EMD"] >= 0.9
+    assert np.mean([twins.bulk_twins(real_data, seed)["EMD"] for seed in range(3)]) >= 0.9
 
 
 def test_a_near_twin_lands_beside_its_original():

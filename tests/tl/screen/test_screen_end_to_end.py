@@ -2,56 +2,50 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from screen_recovery import LOW_NOISE, deconvolve_file, learn, planted_names, score
+from planted_screens import LOW_NOISE, deconvolve_file, learn, planted_names, score
 
 import scphemd as ph
 from scphemd.datasets._cell_line import subpopulation_profiles
 
+pytestmark = pytest.mark.filterwarnings("ignore:. of 576 samples fit poorly")
 NO_NOISE = dict.fromkeys(["composition_noise", "noise", "plate_effect", "platform_effect"], 0)
 
 
 @pytest.fixture(scope="module")
-def cells():
-    return learn(0)
+def learned():
+    return [learn(seed) for seed in range(5)]
 
 
-def recovery(cells, **options):
-    bulk = ph.datasets.screen(**options)
-    return score(ph.tl.susceptibility(deconvolve_file(bulk, cells)), bulk.uns, planted_names(cells))
+def recovery(learned, **options):
+    """A row of scores for each seed."""
+    screens = [ph.datasets.screen(**options, rng=seed) for seed in range(len(learned))]
+    return pd.DataFrame(
+        score(ph.tl.susceptibility(deconvolve_file(bulk, cells)), bulk.uns, planted_names(cells))
+        for bulk, cells in zip(screens, learned, strict=True)
+    )
 
 
-@pytest.fixture(scope="module")
-def scores(cells):
-    return recovery(cells)
+def test_the_planted_screen_is_recovered(learned):
+    scores = recovery(learned)
+    assert scores["recall"].mean() >= 0.9 and scores["FDR"].mean() <= 0.1
+    assert scores[["resistant", "undetectable", "covered"]].all(axis=None)
 
 
-def test_planted_kills_are_found(scores):
-    assert scores["recall"] >= 0.9
+def test_cocktails_use_true_effects(learned):
+    for seed, cells in enumerate(learned):
+        bulk, names = ph.datasets.screen(rng=seed), planted_names(cells)
+        truth = pd.DataFrame(bulk.obsm["true_susceptibility"], bulk.obs_names, bulk.uns["true_groups"])
+        truth = truth.groupby([bulk.obs["perturbation"], bulk.obs["dose"]], observed=True).mean()
+        effects = ph.tl.susceptibility(deconvolve_file(bulk, cells))
+        for method in ("greedy", "exact"):
+            for row in ph.tl.cocktail(effects, method=method).itertuples():
+                # The lowest dose that passes is often on the edge, so its true effect may fall just short of -0.9.
+                assert truth.loc[(row.perturbation, row.dose), [names[name] for name in row.adds]].max() <= -0.75
 
 
-def test_few_calls_are_false(scores):
-    assert scores["called"] > 0 and scores["FDR"] <= 0.1
-
-
-def test_resistant_and_undetectable_are_told_apart(scores):
-    assert scores["resistant"] and scores["undetectable"]
-
-
-def test_cocktails_cover_the_rest(scores, cells):
-    assert scores["covered"]
-    bulk, names = ph.datasets.screen(), planted_names(cells)
-    truth = pd.DataFrame(bulk.obsm["true_susceptibility"], bulk.obs_names, bulk.uns["true_groups"])
-    truth = truth.groupby([bulk.obs["perturbation"], bulk.obs["dose"]], observed=True).mean()
-    effects = ph.tl.susceptibility(deconvolve_file(bulk, cells))
-    for method in ("greedy", "exact"):
-        for row in ph.tl.cocktail(effects, method=method).itertuples():
-            # The lowest dose that passes is often on the edge, so its true effect may fall just short of -0.9.
-            assert truth.loc[(row.perturbation, row.dose), [names[name] for name in row.adds]].max() <= -0.75
-
-
-def test_planted_kills_are_found_at_low_noise(cells):
-    scores = recovery(cells, **LOW_NOISE)
-    assert scores["recall"] >= 0.9 and scores["FDR"] <= 0.1
+def test_planted_kills_are_found_at_low_noise(learned):
+    scores = recovery(learned, **LOW_NOISE)
+    assert scores["recall"].mean() >= 0.9 and scores["FDR"].mean() <= 0.1
 
 
 def test_complete_kills_of_a_small_subpopulation_are_found_with_the_planted_signature():

@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-import sham_kills
+import shams
 from cohorts import saved_and_read
 from hypothesis import given
 from hypothesis import strategies as st
@@ -190,9 +190,9 @@ def test_exact_cover_matches_brute_force(seed, max_size):
 
 
 @pytest.mark.filterwarnings("ignore:.*(fit poorly|Between `bulk`|of the 12,328)")
-@pytest.mark.parametrize("route", sham_kills.ROUTES)
+@pytest.mark.parametrize("route", shams.ROUTES)
 def test_untreated_wells_are_seldom_killed(real_data, route):
-    assert sham_kills.sham_rates(sham_kills.dmso_wells(*route, real_data), 60)["default"] <= 0.05
+    assert shams.sham_rates(shams.dmso_wells(*route, real_data), 60)["default"] <= 0.05
 
 
 @pytest.mark.filterwarnings("ignore:.*fit poorly")

@@ -1,12 +1,12 @@
 """From counts to log expression, gene scores and a few components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.pca import orient
+from scphemd._core.common.pca import principal_axes
 
 COUNTS_PER_CELL = 1e4
 MAX_DEVIATIONS = 10
@@ -53,14 +53,8 @@ class Reduction:
 
 def fit_reduction(sample: np.ndarray, n_components: int) -> Reduction:
     """Fit scaled PCA to dense log expression."""
-    from scipy.linalg import eigh
-
     deviations = sample.std(axis=0, dtype=np.float64).astype(np.float32)
     scaling = Reduction(sample.mean(axis=0, dtype=np.float64).astype(np.float32), deviations.clip(1e-6), np.empty(0))
-    scaled = scaling.standardise(sample)
-    scaled -= scaled.mean(axis=0)
-    n_genes = sample.shape[1]
-    n_components = min(n_components, n_genes, len(sample) - 1)
     with threadpool_limits(1):
-        axes = eigh((scaled.T @ scaled).astype(np.float64), subset_by_index=(n_genes - n_components, n_genes - 1))[1]
-    return Reduction(scaling.means, scaling.deviations, orient(axes[:, ::-1]).astype(np.float32))
+        axes = principal_axes(scaling.standardise(sample), min(n_components, len(sample) - 1))[1]
+    return replace(scaling, axes=axes.astype(np.float32))

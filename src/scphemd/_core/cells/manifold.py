@@ -7,14 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from numba.extending import is_jitted
 from threadpoolctl import threadpool_limits
 
 from scphemd._core.common.pca import orient, principal_axes
 
 MIN_DISTINCT_CELLS = 10
 N_POTENTIAL_AXES = 40
-UNCOMPILED = ("_numba_compute_bandwidths", "_numba_compute_radius", "_numba_find_updates")
 
 
 @dataclass(frozen=True)
@@ -64,22 +62,16 @@ def fit_manifold(points: np.ndarray, *, knn: int, t: int | None, n_landmarks: in
 
 @contextmanager
 def _phate_settings() -> Iterator[None]:
-    """Make phate quick, quiet and repeatable, and put its process-wide settings back afterwards."""
-    from graphtools import graphs
-
+    """Make phate quiet and repeatable, and put its logger's level back afterwards."""
     logger = logging.getLogger("graphtools")
     level = logger.level
-    # graphtools would compile these for seconds in every process, though they run in a tenth of one as they are.
-    compiled = {name: value for name, value in vars(graphs).items() if name.startswith(UNCOMPILED) and is_jitted(value)}
     # One thread, because sums that are split over threads round differently and k-means amplifies that.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Graph is disconnected", RuntimeWarning)
         warnings.filterwarnings("ignore", "Detected zero distance", RuntimeWarning)
-        vars(graphs).update({name: function.py_func for name, function in compiled.items()})
         try:
             yield
         finally:
-            vars(graphs).update(compiled)
             logger.setLevel(level)
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+MAX_DENSE_FEATURES = 3000  # up to here, the covariance matrix is quicker than iterating
+
 
 def orient(vectors: np.ndarray) -> np.ndarray:
     """Flip each column so that its entry of largest magnitude is positive."""
@@ -12,13 +14,15 @@ def orient(vectors: np.ndarray) -> np.ndarray:
 
 def principal_axes(points: np.ndarray | sparse.csr_array, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and at most `n_axes` principal axes as columns, without making sparse input dense."""
+    from scipy.linalg import eigh
     from scipy.sparse.linalg import aslinearoperator, svds
 
     n_points, n_features = points.shape
     mean = np.asarray(points.mean(axis=0, dtype=np.float64))
-    if n_features <= 1000 and not sparse.issparse(points):
-        centred = points - mean
-        axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
+    if n_features <= MAX_DENSE_FEATURES and isinstance(points, np.ndarray):
+        centred = points - points.mean(axis=0)  # in single precision if they are
+        leading = max(n_features - n_axes, 0), n_features - 1
+        axes = eigh((centred.T @ centred).astype(np.float64), subset_by_index=leading)[1][:, ::-1]
     elif min(points.shape) <= 2 * n_axes:
         axes = np.linalg.svd(points - mean, full_matrices=False)[2].T
     else:

@@ -1,6 +1,7 @@
 """Deconvolving one block of profiles, by any method, with either correction for the platform."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from .log_fit import fit_log
 from .nnls import fit_nnls
 from .nusvr import fit_nusvr
 
-METHODS = ("robust", "nusvr", "nnls")
+type Method = Literal["robust", "nusvr", "nnls"]
+
+# How a method's weight on a gene grows with its expression, as the power that `marker_fit` takes.
+WEIGHT_POWER = {"robust": 0, "nusvr": 1, "nnls": 2}
 INTERVAL_Z = 1.645  # 90%
 TYPE_VARIATION = 2.0  # squared coefficient of variation: 1 for the reference's cells, as much again for the sample's
 N_ARTIFICIAL = 1000
@@ -20,7 +24,7 @@ N_ARTIFICIAL = 1000
 class Model:
     """A signature on the genes that it shares with the bulk, and how to fit it."""
 
-    method: str
+    method: Method
     signature: np.ndarray  # types × shared genes, per million
     markers: np.ndarray  # positions among those genes
     gene_weights: np.ndarray  # of the markers
@@ -64,7 +68,7 @@ def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray
     adjusted = marked if model.adjustment is None else _adjusted(model.marker_logs(profiles), model.adjustment)
     shares, report = estimate_shares(model, adjusted)
     # The fit is judged without the correction, which would hide a misfit and shrink the intervals for no reason.
-    power = METHODS.index(model.method)
+    power = WEIGHT_POWER[model.method]
     statistics, covariances = marker_fit(model.design, model.errors, model.gene_weights, marked, shares, power)
     # A type's markers rise and fall together from cell to cell, so their errors do not average out.
     covariances += (shares**2 * TYPE_VARIATION / model.n_cells)[:, :, None] * np.eye(len(model.content))

@@ -15,9 +15,9 @@ def solve_nonnegative(gram: np.ndarray, target: np.ndarray, start: np.ndarray) -
         trial = _solve_free(gram, target, free)
         step, blocking = 1.0, -1
         for column in np.flatnonzero(trial < 0):
-            reach = solution[column] / (solution[column] - trial[column])
-            if reach < step:
-                step, blocking = reach, int(column)
+            to_zero = solution[column] / (solution[column] - trial[column])
+            if to_zero < step:
+                step, blocking = to_zero, int(column)
         solution = np.maximum(solution + step * (trial - solution), 0)
         if blocking >= 0:
             solution[blocking], free[blocking] = 0, False

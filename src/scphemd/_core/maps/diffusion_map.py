@@ -42,7 +42,7 @@ def choose_n_neighbors(distances: np.ndarray) -> int:
     blocks = [distances[rows] for rows in row_blocks(len(distances), 512)]
     while True:
         graph = vstack([csr_array(block <= local_bandwidths(block, n_neighbors)[:, None]) for block in blocks])
-        if connected_components(graph, directed=False, return_labels=False) == 1:
+        if connected_components(graph.astype(np.int8), directed=False)[0] == 1:
             return n_neighbors
         n_neighbors += max(1, n_neighbors // 4)
 

@@ -13,7 +13,8 @@ def path_lengths(distances: np.ndarray, roots: np.ndarray, n_neighbors: int) -> 
     linked = distances <= local_bandwidths(distances, n_neighbors)[:, None]
     # SciPy reads a dense entry near 0 as no edge. Adding a constant leaves the tree as it is.
     linked[minimum_spanning_tree(distances / (distances.max() or 1.0) + 1).nonzero()] = True
-    graph = csr_array((distances[linked], np.nonzero(linked)), shape=distances.shape)
+    rows, columns = np.nonzero(linked)
+    graph = csr_array((distances[linked], (rows, columns)), shape=distances.shape)
     return dijkstra(graph, directed=False, indices=roots, min_only=True)
 
 

@@ -40,7 +40,11 @@ def exact_cover(kills: np.ndarray, drugs: np.ndarray, doses: np.ndarray, max_siz
     costs = np.r_[doses[rows] / np.median(doses[rows]).clip(1e-12), np.zeros(n_types)]
     for objective in (chosen - (n_types + 1) * (1 - chosen), 1e3 * costs):
         result = milp(
-            objective, constraints=constraints, integrality=1, bounds=Bounds(0, 1), options={"mip_rel_gap": 0}
+            objective,
+            constraints=constraints,
+            integrality=np.ones(len(objective), int),
+            bounds=Bounds(0, 1),
+            options={"mip_rel_gap": 0},
         )
         if not result.success:
             raise RuntimeError(f"The exact search failed: {result.message} Use `method='greedy'`.")

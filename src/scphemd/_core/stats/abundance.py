@@ -75,6 +75,6 @@ def infer(estimate: Estimate, shares: np.ndarray, n_cells: np.ndarray | None, co
         variance = np.maximum(variance, pooled * (1 - pooled) * (estimate.weights**2 / n_cells).sum())
     error = np.sqrt(variance)
     error[error <= _ROUNDING * np.linalg.norm(estimate.weights)] = np.nan
-    reach = t.ppf((1 + confidence) / 2, estimate.freedom) * error
+    margin = t.ppf((1 + confidence) / 2, estimate.freedom) * error
     pvalue = 2 * t.sf(np.abs(effect) / error, estimate.freedom)
-    return {"effect": effect, "lower": effect - reach, "upper": effect + reach, "pvalue": pvalue}
+    return {"effect": effect, "lower": effect - margin, "upper": effect + margin, "pvalue": pvalue}

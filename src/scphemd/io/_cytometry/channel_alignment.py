@@ -9,7 +9,7 @@ import pandas as pd
 
 from scphemd._utils.messages import listed, warn
 
-from .channel_names import Channel, essence, panel
+from .channel_names import Channel, bare_name, panel
 
 type Columns = tuple[tuple[str, str], ...]
 type Key = tuple[str, str, int]
@@ -42,14 +42,14 @@ def align(files: Mapping[str, Columns], rename: Mapping[str, str] | None) -> tup
             raise ValueError(f"The files share no marker: {report}. {remedy}")
         warn(f"Left out {len(lacking)} channels that not every file has: {report}. {remedy}")
     if moved := [
-        s[0].name for s in versions if len({one.mass or essence(one.channel) for one in s}) > 1 and s[0].marker
+        s[0].name for s in versions if len({one.mass or bare_name(one.channel) for one in s}) > 1 and s[0].marker
     ]:
         warn(f"{listed(moved)} are on different channels in different files. Their intensities may not be comparable.")
 
     first = [same[0] for same in versions]
     var = pd.DataFrame(
         {
-            "channel": [", ".join({essence(one.channel): one.channel for one in same}.values()) for same in versions],
+            "channel": [", ".join({bare_name(one.channel): one.channel for one in same}.values()) for same in versions],
             "kind": pd.Categorical([one.kind for one in first]),
             "analysed": [one.kind == "marker" for one in first],
         },
@@ -72,7 +72,7 @@ def _with_borrowed_markers(panels: list[list[Channel]]) -> list[list[Channel]]:
     """Label a channel as the other files do. An `unlabelled` mass among labelled ones had no antibody, and stays so."""
     labelled: dict[str, dict[str, Channel]] = defaultdict(dict)
     for one in (one for channels in panels for one in channels if one.marker):
-        labelled[one.channel].setdefault(essence(one.marker), one)
+        labelled[one.channel].setdefault(bare_name(one.marker), one)
     borrowed = {}
     for channels in panels:
         for i, one in enumerate(channels):
@@ -95,15 +95,15 @@ def _with_borrowed_markers(panels: list[list[Channel]]) -> list[list[Channel]]:
 
 def _keys(panels: list[list[Channel]]) -> list[dict[Key, int]]:
     """Identify a column by its name, and also by its channel if any file repeats that name."""
-    counts = [Counter(essence(one.name) for one in channels) for channels in panels]
+    counts = [Counter(bare_name(one.name) for one in channels) for channels in panels]
     repeated = {name for count in counts for name, n in count.items() if n > 1}
     keyed = []
     for channels in panels:
         keys: dict[Key, int] = {}
         seen: Counter[tuple[str, str]] = Counter()
         for i, one in enumerate(channels):
-            name = essence(one.name)
-            pair = name, essence(one.channel) if name in repeated else ""
+            name = bare_name(one.name)
+            pair = name, bare_name(one.channel) if name in repeated else ""
             seen[pair] += 1
             keys[*pair, seen[pair]] = i
         keyed.append(keys)

@@ -55,7 +55,7 @@ class Channel:
         return self.marker or COMPENSATED.sub("", self.channel).removesuffix(">") or "unnamed"
 
 
-def essence(name: str) -> str:
+def bare_name(name: str) -> str:
     """Reduce a name to its letters and digits, so that HLA-DR is HLADR."""
     return re.sub(r"[^\w+]|_", "", name.casefold())
 
@@ -103,13 +103,15 @@ def _channel(channel: str, label: str, rename: Mapping[str, str]) -> Channel:
         marker = ""
     given = next((rename[name] for name in (channel, label, marker) if name in rename), None)
     for other, pattern in _NOT_STAINS.items():
-        if not tag and re.fullmatch(pattern, essence(channel)):
+        if not tag and re.fullmatch(pattern, bare_name(channel)):
             return Channel(channel, given or "", other, None)
     marker = given or marker
-    kind = next((kind for kind, pattern in _STAINS.items() if re.fullmatch(pattern, essence(marker or channel))), None)
+    kind = next(
+        (kind for kind, pattern in _STAINS.items() if re.fullmatch(pattern, bare_name(marker or channel))), None
+    )
     if kind is None and mass in _UNLABELLED_MASSES["DNA"] and not marker:
         kind = "DNA"
-    elif kind is None and tag and "pd" in tag[0].casefold() and essence(marker) in ("", "cd45"):
+    elif kind is None and tag and "pd" in tag[0].casefold() and bare_name(marker) in ("", "cd45"):
         kind = "barcode"
     return Channel(channel, marker, kind or "marker", mass)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.messages import check_choice, listed, warn
+from scphemd._utils.checks import check_choice
+from scphemd._utils.messages import listed, warn
 from scphemd.io._files import PathLike
 from scphemd.io._tables.metadata import frame
 from scphemd.io._tables.numeric import read_numbers
@@ -23,7 +25,7 @@ def read_tables(
     *,
     metadata: PathLike | pd.DataFrame | None = None,
     rename: Mapping[str, str] | None = None,
-    decimal: str | None = None,
+    decimal: Literal[".", ","] | None = None,
 ) -> AnnData:
     r"""Read tables of cells × channels, one a specimen, as Cytobank and FlowJo export them.
 
@@ -57,7 +59,7 @@ def read_tables(
     >>> cells.var["analysed"].to_dict()
     {'Time': False, 'CD19': True}
     """
-    check_choice("decimal", decimal, (None, ".", ","))
+    check_choice("decimal", decimal, (".", ","), optional=True)
     files = list_files(paths, _SUFFIXES, metadata)
     rows = describe_files(list(files), metadata)
     columns, blocks, texts = {}, {}, []

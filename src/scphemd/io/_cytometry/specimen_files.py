@@ -62,8 +62,8 @@ def describe_files(names: Sequence[str], metadata: PathLike | pd.DataFrame | Non
         others = frame(fields, pd.RangeIndex(len(table)), np.arange(len(table))).reindex(rows).reset_index(drop=True)
         # Booleans with a gap have become objects, which cannot be stored.
         others = others.astype({name: "boolean" for name in others if others[name].dtype == object})
-    others.insert(0, "specimen", pd.Categorical(specimens, categories=list(dict.fromkeys(specimens))))
-    others.insert(1, "file", pd.Categorical(names, categories=names))
+    others.insert(0, "specimen", pd.Series(specimens, others.index, pd.CategoricalDtype(pd.Index(specimens).unique())))
+    others.insert(1, "file", pd.Series(names, others.index, pd.CategoricalDtype(pd.Index(names))))
     return others
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from scphemd._utils.messages import listed, warn
 
-from .channel_names import COMPENSATED, essence
+from .channel_names import COMPENSATED, bare_name
 from .fcs import DataSet
 
 _REMEDY = "Pass a matrix as `compensate`, or `compensate=False` for the stored values."
@@ -92,7 +92,7 @@ def _by_name(data: DataSet, matrix: pd.DataFrame) -> Compensation:
     for name in map(str, matrix.columns):
         # FlowJo writes `FITC-A :: CD4` in its matrices, and `_` for a slash.
         found = [i for i, channel in enumerate(channels) if channel == name] or [
-            i for i, channel in enumerate(channels) if essence(channel) == essence(name.partition("::")[0])
+            i for i, channel in enumerate(channels) if bare_name(channel) == bare_name(name.partition("::")[0])
         ]
         if len(found) != 1 or found[0] in columns:
             raise ValueError(

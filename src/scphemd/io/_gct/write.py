@@ -4,8 +4,8 @@ import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
+from scphemd._data.matrix import as_block, dense
 from scphemd._utils.messages import listed
 from scphemd.io._files import PathLike, block_rows, replacing
 from scphemd.io._tables.metadata import MISSING
@@ -54,7 +54,7 @@ def write_gctx(adata: AnnData, path: PathLike) -> None:
         step = block_rows(adata.n_vars)
         for start in range(0, adata.n_obs, step):
             block = values[start : start + step]
-            matrix[start : start + step] = np.asarray(block.toarray() if sparse.issparse(block) else block, np.float32)
+            matrix[start : start + step] = dense(as_block(block), np.float32)
 
 
 def _fields(table: pd.DataFrame, slot: str, group: str) -> dict[str, np.ndarray]:

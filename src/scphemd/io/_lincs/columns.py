@@ -1,5 +1,7 @@
 """One set of column names for every LINCS release."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -70,9 +72,7 @@ def with_quantities(wells: pd.DataFrame, origin: str) -> pd.DataFrame:
     return wells
 
 
-def _renamed(
-    table: pd.DataFrame, names: dict[str, tuple[str, ...]]
-) -> tuple[dict[str, pd.Categorical], dict[str, pd.Series]]:
+def _renamed(table: pd.DataFrame, names: dict[str, tuple[str, ...]]) -> tuple[dict[str, Any], dict[Any, pd.Series]]:
     present = {plain(name): name for name in reversed(table.columns)}
     standard, rest = {}, dict(table.items())
     for name, others in names.items():
@@ -81,7 +81,9 @@ def _renamed(
             values = labels(rest.pop(found[0]))
             for other in found[1:]:
                 if values.isna().any():
-                    values = labels(np.where(values.isna(), labels(table[other]).astype(object), values.astype(object)))
+                    values = labels(
+                        np.where(values.isna(), np.asarray(labels(table[other]), object), np.asarray(values, object))
+                    )
             standard[name] = values
             rest.pop(name, None)
     return standard, rest

@@ -27,7 +27,7 @@ def keyed_table(info: Info, argument: str, keys: Sequence[str], ids: pd.Index, m
     candidates = [table.iloc[:, names.index(key)] for key in present]
     # Row numbers must not be taken for Entrez ids.
     if table.index.dtype.kind not in "iu" or plain(table.index.name) in keys:
-        candidates.append(table.index)
+        candidates.append(table.index.to_series())
     if not candidates:
         raise ValueError(f"`{argument}` needs the ids in a column or an index named one of {listed(keys)}.")
     for candidate in candidates:

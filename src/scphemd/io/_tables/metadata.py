@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,13 +38,13 @@ def without_point(names: pd.Series) -> pd.Series:
     return names.replace(r"^(\d+)\.0+$", r"\1", regex=True)
 
 
-def labels(values: np.ndarray | pd.Series) -> pd.Categorical:
+def labels(values: np.ndarray | pd.Series) -> "pd.Categorical[Any]":
     """Read a field as text, with -666 and empty cells missing."""
     codes, distinct = pd.factorize(values)
     texts = [text(value) for value in np.asarray(distinct)]
     names = sorted(name for name in set(texts) if not _MISSING_TEXT.fullmatch(name))
     categories = pd.Index(names, dtype=str)
-    return pd.Categorical.from_codes(np.append(categories.get_indexer(texts), -1)[codes], categories)
+    return pd.Categorical.from_codes(np.append(categories.get_indexer(pd.Index(texts)), -1)[codes], categories)
 
 
 def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categorical:
@@ -61,7 +62,9 @@ def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categor
     known = [name for name in field.categories if name.casefold() not in NOT_A_NUMBER]
     if not known or not all(map(_NUMBER.fullmatch, known)):
         return field
-    numbers = np.append(pd.to_numeric(field.categories, errors="coerce").to_numpy(float), np.nan)[field.codes]
+    numbers = np.append(pd.to_numeric(pd.Series(field.categories), errors="coerce").to_numpy(float), np.nan)[
+        field.codes
+    ]
     whole = all(name.lstrip("+-").isdigit() for name in known) and not np.isnan(numbers).any()
     return numbers.astype(np.int64) if whole else numbers
 

@@ -111,7 +111,7 @@ def _parse(path: Path, file: TextIO, layout: Layout, labels: list[int], mark: st
                 names=columns,
                 index_col=False,
                 dtype=dict.fromkeys(labels, object),
-                na_values={i: _MISSING for i in columns if i not in labels},
+                na_values={i: _MISSING for i in columns if i not in labels},  # type: ignore[misc]
                 keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.messages import check_choice, listed, warn
+from scphemd._utils.checks import check_choice
+from scphemd._utils.messages import listed, warn
 from scphemd.io._files import PathLike, existing
 from scphemd.io._gct.read import made_unique
 from scphemd.io._lincs.join import aligned, origin
@@ -77,7 +78,7 @@ def read_bulk(
     NA   20.0  0.25
     """
     check_choice("samples", samples, ("columns", "rows"))
-    check_choice("decimal", decimal, (None, ".", ","))
+    check_choice("decimal", decimal, (".", ","), optional=True)
     file = existing(path, "path")
     table = read_numbers(file, row_names=True, decimal=decimal, sheet=sheet, text_columns=_annotations)
     table = table.loc[~table.index.str.fullmatch(_SUMMARY)]
@@ -153,7 +154,7 @@ def _with_metadata(obs: pd.DataFrame, metadata: PathLike | pd.DataFrame, file: P
         table = read_table(existing(metadata, "metadata"), _SAMPLE_IDS, ids=set(names))
     candidates = {i: column for i, (_, column) in enumerate(table.items())}
     if table.index.name is not None or table.index.dtype.kind not in "iu" or not candidates:
-        candidates = {-1: table.index} | candidates
+        candidates = {-1: table.index.to_series()} | candidates
     spelled = {i: _metadata.ids(map(unescaped, _metadata.ids(values))) for i, values in candidates.items()}
     # Where samples are called 1, 2, 3, a column of replicates matches too, so a column named for samples comes first.
     named = [i for i in spelled if plain(table.columns[i] if i >= 0 else table.index.name) in _SAMPLE_IDS]

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 from scphemd.pl._draw.colors import Coloring, palette
 from scphemd.pl._draw.layout import Panel, length_for
@@ -15,6 +16,7 @@ from scphemd.pl._input import check_table
 _MAX_CONTRASTS = 10
 
 
+@shared_docs
 def differential_abundance(table: pd.DataFrame, *, fdr: float = 0.05, ax: Axes | None = None) -> Axes:
     """Draw each subtype's change in share and its interval, with a colour for each contrast.
 
@@ -24,8 +26,7 @@ def differential_abundance(table: pd.DataFrame, *, fdr: float = 0.05, ax: Axes |
         From :func:`~scphemd.tl.differential_abundance`, or some of its rows; at most 10 contrasts.
     fdr
         Points with a q-value up to this are filled.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

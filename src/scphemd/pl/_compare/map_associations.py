@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from scphemd._utils.messages import check_count
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import Coloring
 from scphemd.pl._draw.layout import Panel, length_for
 from scphemd.pl._draw.legends import add_legends
@@ -14,6 +15,7 @@ from scphemd.pl._draw.text import name_ticks
 from scphemd.pl._input import check_table
 
 
+@shared_docs
 def map_associations(table: pd.DataFrame, *, n_features: int = 10, fdr: float = 0.05, ax: Axes | None = None) -> Axes:
     """Draw how much of each axis the subtypes (above the line) and the metadata (below it) explain.
 
@@ -27,8 +29,7 @@ def map_associations(table: pd.DataFrame, *, n_features: int = 10, fdr: float = 
         How many of the strongest subtypes to show, and how many columns of metadata.
     fdr
         Metadata with a q-value up to this get a star.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -58,7 +59,7 @@ def map_associations(table: pd.DataFrame, *, n_features: int = 10, fdr: float = 
     ax = panel.ax
     scale = ScalarMappable(Normalize(0, 1), "Blues")
     ax.imshow(values, cmap=scale.cmap, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
-    for cell in cells.itertuples():
+    for cell in cells.to_records():
         arrow = "" if cell.r2 < 0.005 else "↑" if cell.correlation > 0 else "↓" if cell.correlation < 0 else ""
         text = f"{arrow}{cell.r2:.2f}{'*' if cell.qvalue <= fdr else ''}"
         ax.text(cell.place, cell.row, text, ha="center", va="center", size="small", c="w" if cell.r2 > 0.6 else "k")

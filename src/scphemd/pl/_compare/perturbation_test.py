@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from scphemd._utils.messages import check_count
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import Coloring
 from scphemd.pl._draw.layout import Panel
 from scphemd.pl._draw.legends import add_legends
@@ -16,6 +17,7 @@ from scphemd.pl._input import check_table
 _REST, _CALLED = "darkgray", "tab:red"
 
 
+@shared_docs
 def perturbation_test(table: pd.DataFrame, *, fdr: float = 0.05, n_labels: int = 10, ax: Axes | None = None) -> Axes:
     """Draw each perturbation's significance against its distance from the controls.
 
@@ -29,8 +31,7 @@ def perturbation_test(table: pd.DataFrame, *, fdr: float = 0.05, n_labels: int =
         The q-value up to which a perturbation is called.
     n_labels
         How many to name: all if there are no more than this, or else the most significant of those called.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

@@ -8,7 +8,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from scipy.spatial.distance import squareform
 
 from scphemd._results import companion
-from scphemd._results.record import fingerprint, read_record
+from scphemd._results.dependencies import read, read_distances
+from scphemd._results.map_results import Noise
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import Coloring
 from scphemd.pl._draw.layout import Panel
 from scphemd.pl._draw.legends import add_legends
@@ -19,6 +21,7 @@ _MAX_LABELLED = 12
 _SETTLED, _UNCERTAIN = "tab:blue", "tab:orange"
 
 
+@shared_docs
 def sampling_noise(specimens: AnnData, *, key: str = "noise", ax: Axes | None = None) -> Axes:
     """Draw how far each specimen would lie from a repeat of itself, against its number of cells.
 
@@ -29,10 +32,7 @@ def sampling_noise(specimens: AnnData, *, key: str = "noise", ax: Axes | None = 
     ----------
     specimens
         A companion after :func:`~scphemd.tl.sampling_noise`.
-    key
-        The `key_added` of that call.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {run_key, ax}
 
     Returns
     -------
@@ -48,25 +48,20 @@ def sampling_noise(specimens: AnnData, *, key: str = "noise", ax: Axes | None = 
     'Cells'
     >>> plt.close()
     """
-    distances, n_cells = companion.distances(specimens), companion.cell_counts(specimens)
-    record = read_record(specimens, key, "sampling_noise", "ph.tl.sampling_noise")
-    if n_cells is None or (record["distances"], record["n_cells"]) != (fingerprint(distances), fingerprint(n_cells)):
-        raise ValueError(
-            f"`.uns[{key!r}]` is stale: the specimens, their cells or their distances changed after it was computed. "
-            "Run `ph.tl.sampling_noise` again."
-        )
-    places = np.column_stack([n_cells, specimens.obs[key]])
-    uncertain = specimens.obs[f"{key}_uncertain"].to_numpy(dtype=bool)
+    distances, record = read_distances(specimens), read(specimens, Noise, key)
+    n_cells = np.asarray(companion.cell_counts(specimens))
+    places = np.column_stack([n_cells, Noise.repeat.read(specimens, key)])
+    uncertain = Noise.uncertain.read(specimens, key).to_numpy(dtype=bool)
     colors = to_rgba_array([_SETTLED, _UNCERTAIN])[uncertain.astype(int)]
 
     panel = Panel(ax, (4, 3.2))
     ax = panel.ax
     low, high = np.quantile(squareform(distances), [0.25, 0.75])
     band = ax.axhspan(low, high, color="0.88", zorder=0, label="between specimens")
-    line = ax.axhline(record["limit"], color="k", ls="--", lw=0.8, label="limit")
+    line = ax.axhline(record.limit, color="k", ls="--", lw=0.8, label="limit")
     radius = points(ax, places[:, 0], places[:, 1], colors)
     ax.set(xlim=(n_cells.min() / 1.7, n_cells.max() * 1.7), xscale="log", xlabel="Cells")
-    ax.set(ylim=(0, 1.12 * max(high, record["limit"], places[:, 1].max()) or 1), ylabel="EMD to a repeat of itself")
+    ax.set(ylim=(0, 1.12 * max(high, record.limit, places[:, 1].max()) or 1), ylabel="EMD to a repeat of itself")
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if n_cells.max() < 30 * n_cells.min() else (1,)))
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.xaxis.set_minor_formatter(NullFormatter())

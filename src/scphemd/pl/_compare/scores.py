@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.layout import Panel
 from scphemd.pl._draw.text import literal, name_ticks
 from scphemd.pl._input import check_table
 
 
+@shared_docs
 def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
     """Draw each term's R² as a bar, with its p-value and that of the test of dispersion.
 
@@ -18,8 +20,7 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
         The result of :func:`~scphemd.tl.permanova`.
     alpha
         Bars with a larger p-value are grey.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -38,7 +39,7 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
     panel = Panel(ax, (3.2, max(0.45 * len(table), 0.7)))
     ax = panel.ax
     ax.barh(range(len(table)), table["r2"], 0.6, color=np.where(table["pvalue"] <= alpha, "tab:blue", "0.7"))
-    for position, row in enumerate(table.itertuples()):
+    for position, row in enumerate(table.to_records()):
         text = f"p = {row.pvalue:.2g}" + " (lowest possible)" * bool(row.pvalue <= row.min_pvalue)
         if not np.isnan(row.dispersion_pvalue):
             text += f"\ndispersion p = {row.dispersion_pvalue:.2g}"
@@ -49,6 +50,7 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
     return panel.fit()
 
 
+@shared_docs
 def method_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Draw a bar for each method's separation, with its p-value against chance.
 
@@ -56,8 +58,7 @@ def method_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ----------
     table
         What :func:`~scphemd.tl.compare_methods` returns.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

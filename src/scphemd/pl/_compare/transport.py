@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from scphemd._utils.messages import check_choice
+from scphemd._utils.checks import check_choice
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import palette
 from scphemd.pl._draw.layout import Panel
 from scphemd.pl._draw.text import literal, small_font
@@ -13,6 +14,7 @@ from scphemd.pl._input import check_table
 _NODE_WIDTH = 0.04
 
 
+@shared_docs
 def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = None) -> Axes:
     r"""Draw a ribbon for each move, from the subtype that loses mass to the one that gains it.
 
@@ -24,8 +26,7 @@ def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = Non
         From :func:`~scphemd.tl.transport`, or some of its rows.
     width
         What a ribbon's width shows: the `"mass"` moved, or its `"share"` of the distance.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from scphemd._utils.docs import shared_docs
 from scphemd.get._accuracy import compare, scores
 from scphemd.pl._draw.colors import Coloring, by_subtype, palette
 from scphemd.pl._draw.layout import Panel
@@ -18,6 +19,7 @@ from scphemd.pl._input import measured
 _MAX_INTERVALS = 200
 
 
+@shared_docs
 def accuracy(
     specimens: AnnData,
     truth: pd.DataFrame | None = None,
@@ -38,8 +40,7 @@ def accuracy(
         Samples × types, matched by name. By default, the truth that :func:`~scphemd.pp.mixtures` stored.
     types
         The truth's name for each estimated label.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

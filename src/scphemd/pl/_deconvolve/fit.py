@@ -6,6 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from scphemd._data.columns import text_array
+from scphemd._results.deconvolution_results import Deconvolution
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import Coloring, by_subtype
 from scphemd.pl._draw.layout import Panel, length_for
 from scphemd.pl._draw.legends import add_legends
@@ -17,6 +19,7 @@ _MAX_LABELLED = 12
 _GOOD, _POOR = "tab:blue", "tab:orange"
 
 
+@shared_docs
 def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     """Draw each sample's unexplained share against the correlation of its fit; the best lie at the lower right.
 
@@ -27,8 +30,7 @@ def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     ----------
     specimens
         The result of :func:`~scphemd.tl.deconvolve`.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -55,11 +57,11 @@ def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     ax = panel.ax
     # Apart, so that a few poor fits stay large among thousands of good ones.
     radius = max(points(ax, places[rows, 0], places[rows, 1], colors[rows]) for rows in (~poor, poor))
-    ax.axvline(record["min_fit_r"], color="k", ls="--", lw=0.8)
-    ax.axhline(record["max_unexplained"], color="k", ls="--", lw=0.8)
+    ax.axvline(record.min_fit_r, color="k", ls="--", lw=0.8)
+    ax.axhline(record.max_unexplained, color="k", ls="--", lw=0.8)
     # From a perfect fit to beyond the limits, so that small differences between good fits look small.
-    width = max(1 - places[:, 0].min(initial=record["min_fit_r"]), 0.01)
-    height = max(places[:, 1].max(initial=record["max_unexplained"]), 0.01)
+    width = max(1 - places[:, 0].min(initial=record.min_fit_r), 0.01)
+    height = max(places[:, 1].max(initial=record.max_unexplained), 0.01)
     ax.set(xlim=(1 - 1.1 * width, 1 + 0.05 * width), ylim=(-0.05 * height, 1.1 * height))
     ax.set(xlabel="Correlation of fit and sample", ylabel="Unexplained share")
     named = poor | (len(places) <= _MAX_LABELLED)
@@ -73,6 +75,7 @@ def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     return panel.fit()
 
 
+@shared_docs
 def signature(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     """Draw the signature on the markers that were used, each scaled from 0 in its lowest type to 1 in its highest.
 
@@ -83,8 +86,7 @@ def signature(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     ----------
     specimens
         The result of :func:`~scphemd.tl.deconvolve`.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -100,8 +102,8 @@ def signature(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     ['S1', 'S2', 'S3', 'S4', 'S5', 'S6']
     >>> plt.close()
     """
-    markers = text_array(deconvolution_record(specimens, "varm", ["signature"])["markers"])
-    means = np.asarray(specimens.varm["signature"], dtype=float)
+    markers = text_array(deconvolution_record(specimens, "varm", [Deconvolution.signature.name()]).markers)
+    means = np.asarray(Deconvolution.signature.read(specimens), dtype=float)
     coloring = by_subtype(specimens)
     peak, span = means.argmax(axis=0), np.ptp(means, axis=0)
     breadth = (means - means.min(axis=0)).sum(axis=0) / np.where(span > 0, span, np.nan)  # flat markers come last

@@ -13,7 +13,7 @@ from matplotlib.typing import ColorType
 
 from scphemd._data.columns import as_categorical, column, first_rows
 from scphemd._data.selection import is_number
-from scphemd._results.groups import Groups
+from scphemd._results.groups import NamedGroups
 
 from .text import group_title
 
@@ -79,7 +79,7 @@ def by_subtype(specimens: AnnData) -> Coloring:
     return Coloring("Subtype", colors, list(zip(specimens.var_names, map(tuple, colors), strict=True)))
 
 
-def by_group(groups: Groups) -> Coloring:
+def by_group(groups: NamedGroups) -> Coloring:
     """Colour archetypes or subpopulations as they are coloured on the cells."""
     colors = by_column(groups.adata, groups.key, "key").colors[first_rows(groups.codes)]
     return Coloring(group_title(groups), colors, list(zip(groups.names, map(tuple, colors), strict=True)))

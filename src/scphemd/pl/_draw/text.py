@@ -11,7 +11,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 from mpl_toolkits.mplot3d import Axes3D, proj3d
 
-from scphemd._results.groups import Groups
+from scphemd._results.groups import NamedGroups
 
 _MAX_CHARACTERS = 36
 _SMALLEST_FONT = 5.0
@@ -36,9 +36,9 @@ def literal(label: object) -> str:
     return text.replace("$", r"\$")
 
 
-def group_title(groups: Groups) -> str:
+def group_title(groups: NamedGroups) -> str:
     """Say what the groups are, for an axis or a legend."""
-    return groups.record["scphemd"].removesuffix("s").capitalize()
+    return groups.result.kind.removesuffix("s").capitalize()
 
 
 def name_ticks(axis: Axis, names: Iterable[object], *, optional: bool = False) -> bool:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from scipy.cluster.hierarchy import leaves_list
 
 from scphemd._data.columns import column
-from scphemd._results import companion
+from scphemd._data.mudata import CellData
+from scphemd._results.dependencies import read, read_distances
+from scphemd._results.map_results import Groups
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import Coloring, by_column, sort_ranks
 from scphemd.pl._draw.layout import Panel, margin
 from scphemd.pl._draw.legends import add_legends
@@ -18,8 +20,9 @@ from scphemd.pl._draw.text import name_specimens
 from scphemd.pl._input import GROUP, as_specimens
 
 
+@shared_docs
 def emd_heatmap(
-    adata: AnnData,
+    adata: CellData,
     color: str | Sequence[str] | None = None,
     *,
     dendrogram: bool = True,
@@ -30,17 +33,13 @@ def emd_heatmap(
 
     Parameters
     ----------
-    adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    {specimens_or_cells}
     color
         Columns of the specimens' `obs` to show as strips above the matrix. By default, the groups if there are any.
     dendrogram
         Whether to draw the tree stored by :func:`~scphemd.tl.specimen_groups` and order the specimens by it.
         Without it, they are ordered by the columns in `color`.
-    key
-        Where the result is stored, if `adata` holds cells.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {key_if_cells, ax}
 
     Returns
     -------
@@ -58,14 +57,14 @@ def emd_heatmap(
     >>> plt.close()
     """
     specimens = as_specimens(adata, key)
-    distances = companion.distances(specimens)
+    distances = read_distances(specimens)
     if color is None:
         color = [GROUP] if GROUP in specimens.obs else []
     columns = [color] if isinstance(color, str) else list(color)
     strips = [by_column(specimens, name, "color") for name in columns]
     if dendrogram:
-        linkage = companion.linkage(specimens)
-        order = leaves_list(linkage)
+        linkage = read(specimens, Groups).linkage
+        order: np.ndarray = leaves_list(linkage)
     else:
         ranks = [sort_ranks(column(specimens, name, "color")) for name in reversed(columns)]
         order = np.lexsort([np.arange(specimens.n_obs), *ranks])

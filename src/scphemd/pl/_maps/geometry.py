@@ -7,16 +7,18 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from scphemd._results import companion
-from scphemd._results.maps import DIMENSION, LANDMARKS, read_current
-from scphemd._results.record import Record
-from scphemd._utils.messages import check_choice, check_count
+from scphemd._results.dependencies import read
+from scphemd._results.map_results import Dimension, Landmarks
+from scphemd._results.maps import map_coordinates
+from scphemd._utils.checks import check_choice, check_count
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import by_column
 from scphemd.pl._draw.layout import Panel
 from scphemd.pl._draw.legends import add_legends
 from scphemd.pl._draw.text import PointLabels
 
 
+@shared_docs
 def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension", ax: Axes | None = None) -> Axes:
     """Draw the estimate for each number of neighbours, and the range that was averaged. Trust it where it is flat.
 
@@ -24,10 +26,7 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
     ----------
     specimens
         A companion on which :func:`~scphemd.tl.intrinsic_dimension` has run.
-    key
-        The `key_added` of that run.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {run_key, ax}
 
     Returns
     -------
@@ -43,16 +42,16 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
     'Intrinsic dimension'
     >>> plt.close()
     """
-    record = read_current(specimens, key, DIMENSION)
-    k_min, k_max, dimension = record["params"]["k_min"], record["params"]["k_max"], record["dimension"]
+    record = read(specimens, Dimension, key)
+    k_min, k_max, dimension = record.k_min, record.k_max, record.dimension
     panel = Panel(ax, (4, 2.6))
     ax = panel.ax
-    ax.plot(record["k"], record["estimates"], marker="o", markersize=2.5, linewidth=1)
+    ax.plot(record.k, record.estimates, marker="o", markersize=2.5, linewidth=1)
     marks = [
         ax.axhline(dimension, color="k", ls="--", lw=0.9, label=f"dimension {dimension:.2f}"),
         ax.axvspan(k_min - 0.5, k_max + 0.5, color="0.9", zorder=0, label=f"k = {k_min} to {k_max}"),
     ]
-    ax.set(xlabel="Neighbours, k", ylabel="Intrinsic dimension", ylim=(0, 1.15 * np.nanmax(record["estimates"]) or 1))
+    ax.set(xlabel="Neighbours, k", ylabel="Intrinsic dimension", ylim=(0, 1.15 * np.nanmax(record.estimates) or 1))
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.tick_params(labelsize="small")
     ax.spines[["top", "right"]].set_visible(False)
@@ -60,6 +59,7 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
     return panel.fit()
 
 
+@shared_docs
 def landmarks(
     specimens: AnnData,
     color: str | None = None,
@@ -83,8 +83,7 @@ def landmarks(
         How many landmarks to name on the map, from the first chosen.
     key
         The `key_added` of :func:`~scphemd.tl.landmarks`.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -102,15 +101,15 @@ def landmarks(
     """
     check_choice("kind", kind, ("map", "distortion"))
     check_count("n_labels", n_labels, 0)
-    record = read_current(specimens, key, LANDMARKS)
-    panel = _map(specimens, record["positions"], color, n_labels, ax) if kind == "map" else _distortion(record, ax)
+    record = read(specimens, Landmarks, key)
+    panel = _map(specimens, record.positions, color, n_labels, ax) if kind == "map" else _distortion(record, ax)
     panel.ax.tick_params(labelsize="small")
     panel.ax.spines[["top", "right"]].set_visible(False)
     return panel.fit()
 
 
 def _map(specimens: AnnData, positions: np.ndarray, color: str | None, n_labels: int, ax: Axes | None) -> Panel:
-    coordinates, coloring = companion.map_coordinates(specimens), by_column(specimens, color, "color")
+    coordinates, coloring = map_coordinates(specimens), by_column(specimens, color, "color")
     points = np.pad(coordinates, ((0, 0), (0, 1)))[:, :2]
     size = float(np.clip(4000 / specimens.n_obs, 6, 40))
     panel = Panel(ax, (4.4, 4))
@@ -129,8 +128,8 @@ def _map(specimens: AnnData, positions: np.ndarray, color: str | None, n_labels:
     return panel
 
 
-def _distortion(record: Record, ax: Axes | None) -> Panel:
-    distortions, mu = record["distortions"], record["params"]["mu"]
+def _distortion(record: Landmarks, ax: Axes | None) -> Panel:
+    distortions, mu = record.distortions, record.mu
     panel = Panel(ax, (4, 2.6))
     ax = panel.ax
     ax.plot(np.arange(len(distortions)) + 1, distortions, marker="o", markersize=3, linewidth=1, clip_on=False)

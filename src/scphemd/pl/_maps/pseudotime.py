@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
 from scphemd._data.selection import as_list
 from scphemd._results import companion
-from scphemd._results.maps import read_pseudotime
+from scphemd._results.dependencies import read
+from scphemd._results.map_results import Pseudotime
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 from scphemd.pl._draw.colors import Coloring, by_subtype
 from scphemd.pl._draw.layout import Panel
@@ -18,6 +21,7 @@ from scphemd.pl._input import measured
 _DEFAULT_SUBTYPES = 8
 
 
+@shared_docs
 def pseudotime(
     specimens: AnnData, subtypes: str | Sequence[str] | None = None, *, key: str = "pseudotime", ax: Axes | None = None
 ) -> Axes:
@@ -31,10 +35,7 @@ def pseudotime(
         Specimens on which :func:`~scphemd.tl.pseudotime` has run.
     subtypes
         Which to draw. By default, the eight that change most.
-    key
-        The `key_added` of that call.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {run_key, ax}
 
     Returns
     -------
@@ -51,14 +52,14 @@ def pseudotime(
     >>> plt.close()
     """
     shares = companion.shares(specimens)
-    times, record = read_pseudotime(specimens, key)
+    record, times = read(specimens, Pseudotime, key), Pseudotime.times.read(specimens, key)
     if subtypes is None:
-        chosen = np.sort(np.argsort(-np.ptp(record["trends"], axis=0), kind="stable")[:_DEFAULT_SUBTYPES])
+        chosen = np.sort(np.argsort(-np.ptp(record.trends, axis=0), kind="stable")[:_DEFAULT_SUBTYPES])
     else:
         names = as_list(subtypes)
         if unknown := [name for name in names if name not in specimens.var_names]:
             raise KeyError(f"`subtypes` names {listed(unknown)}. Choose from: {listed(specimens.var_names, 20)}.")
-        chosen = specimens.var_names.get_indexer(names)
+        chosen = specimens.var_names.get_indexer(pd.Index(names))
     coloring = by_subtype(specimens)
 
     panel = Panel(ax, (4.4, 3))
@@ -67,7 +68,7 @@ def pseudotime(
     for subtype in chosen:
         color = coloring.colors[subtype]
         ax.scatter(times, shares[:, subtype], s=size, color=color, alpha=0.45, linewidths=0)
-        ax.plot(record["grid"], record["trends"][:, subtype], color=color, linewidth=1.8)
+        ax.plot(record.grid, record.trends[:, subtype], color=color, linewidth=1.8)
     ax.set(xlabel="Pseudotime", ylabel=f"Share of {measured(specimens)}")
     ax.tick_params(labelsize="small")
     ax.spines[["top", "right"]].set_visible(False)

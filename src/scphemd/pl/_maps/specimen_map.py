@@ -10,8 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from mpl_toolkits.mplot3d import Axes3D
 
+from scphemd._data.mudata import CellData
 from scphemd._results import companion
+from scphemd._results.map_results import Map, Prediction, Projection
+from scphemd._results.maps import map_coordinates
 from scphemd._results.record import fingerprint
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 from scphemd.pl._draw.colors import MISSING_LABEL, Coloring, by_column, by_value
 from scphemd.pl._draw.layout import Panel, inches_from
@@ -25,8 +29,9 @@ _PLOT_SIZES = {1: (4, 1.6), 2: (4, 3.6), 3: (4.8, 4.8)}
 _Z_LABEL_ROOM = 0.55
 
 
+@shared_docs
 def specimen_map(
-    adata: AnnData,
+    adata: CellData,
     color: str | None = None,
     *,
     components: Sequence[int] | None = None,
@@ -39,8 +44,7 @@ def specimen_map(
 
     Parameters
     ----------
-    adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    {specimens_or_cells}
     color
         A column of the specimens' `obs`, or a subtype, to show its share. By default, the groups if there are any.
     components
@@ -50,10 +54,7 @@ def specimen_map(
         Whether to name the specimens. By default, if there are at most 30.
     size
         Area of a marker in square points. By default, it shrinks as specimens are added.
-    key
-        Where the result is stored, if `adata` holds cells.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {key_if_cells, ax}
 
     Returns
     -------
@@ -70,7 +71,7 @@ def specimen_map(
     >>> plt.close()
     """
     specimens = as_specimens(adata, key)
-    coordinates = companion.map_coordinates(specimens)
+    coordinates = map_coordinates(specimens)
     components = checked_components(components, coordinates.shape[1], ax)
     coloring = _coloring(specimens, color)
     points = coordinates[:, np.array(components) - 1]
@@ -136,9 +137,10 @@ def _coloring(specimens: AnnData, color: str | None) -> Coloring:
         raise KeyError(f"{error.args[0]} It may also be a subtype: {listed(specimens.var_names, 20)}.") from None
 
 
+@shared_docs
 def projection(
     new: AnnData,
-    reference: AnnData,
+    reference: CellData,
     color: str | None = None,
     *,
     components: Sequence[int] | None = None,
@@ -157,10 +159,7 @@ def projection(
         A column of `obs` in either object or in both, such as "novelty". Specimens without it are grey.
     components
         One or two diffusion components, counted from 1.
-    key
-        Where the result is stored, if `reference` holds cells.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {key_if_cells, ax}
 
     Returns
     -------
@@ -178,9 +177,9 @@ def projection(
     >>> plt.close()
     """
     reference = as_specimens(reference, key)
-    known, placed = companion.map_coordinates(reference), companion.map_coordinates(new)
-    other_map = new.uns.get("projection", {}).get("map", fingerprint(known)) != fingerprint(known)
-    if "phemd_map" in new.uns or other_map or known.shape[1] != placed.shape[1]:
+    known, placed = map_coordinates(reference), map_coordinates(new)
+    maps = {kind.load(new).map for kind in (Projection, Prediction) if kind.is_in(new)}
+    if Map.is_in(new) or not maps <= {None, fingerprint(known)} or known.shape[1] != placed.shape[1]:
         raise ValueError("`new` is not on this reference's map. Run `ph.tl.project(new, reference)` first.")
     chosen = checked_components(components, known.shape[1], None)
     if len(chosen) > 2:

@@ -6,7 +6,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from scphemd._data.columns import as_categorical, column
+from scphemd._data.mudata import CellData
 from scphemd._results import companion
+from scphemd._results.companion import LeftOut
+from scphemd._results.map_results import Map
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
 from scphemd.pl._draw.layout import Panel, length_for
 from scphemd.pl._draw.legends import add_legends
@@ -18,8 +22,9 @@ from scphemd.pl._input import as_specimens, measured
 _MAX_BARS = 1000
 
 
+@shared_docs
 def composition(
-    adata: AnnData,
+    adata: CellData,
     groupby: str | None = None,
     *,
     sort_by: str | None = None,
@@ -34,16 +39,12 @@ def composition(
 
     Parameters
     ----------
-    adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    {specimens_or_cells}
     groupby
         A column of the specimens' `obs`. Draws the mean of each of its groups, in which every specimen counts equally.
     sort_by
         A column of the specimens' `obs` to order them by. It is shown as a strip above the bars.
-    key
-        Where the result is stored, if `adata` holds cells.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {key_if_cells, ax}
 
     Returns
     -------
@@ -88,9 +89,9 @@ def composition(
 
 def _specimen_order(specimens: AnnData, shares: np.ndarray, sort_by: str | None) -> np.ndarray:
     keys = [np.arange(specimens.n_obs)]
-    if specimens.n_obs > MAX_SEPARATE_BARS and "X_phemd" in specimens.obsm:
+    if specimens.n_obs > MAX_SEPARATE_BARS and Map.places.is_in(specimens):
         # Read directly: even a map that is out of date, after selecting subtypes, gives a useful order.
-        keys.append(np.asarray(specimens.obsm["X_phemd"])[:, 0])
+        keys.append(np.asarray(Map.places.read(specimens))[:, 0])
     elif specimens.n_obs > _MAX_BARS:
         # Means of unlike neighbours would all look the same. NaN sorts last.
         largest = shares.max(axis=1)
@@ -120,8 +121,9 @@ def _group_means(specimens: AnnData, groupby: str, shares: np.ndarray) -> tuple[
     return names, sums / np.maximum(sizes, 1)[:, None]
 
 
+@shared_docs
 def cell_yield(
-    adata: AnnData, color: str | None = None, *, log: bool = False, key: str = "phemd", ax: Axes | None = None
+    adata: CellData, color: str | None = None, *, log: bool = False, key: str = "phemd", ax: Axes | None = None
 ) -> Axes:
     """Draw the number of cells in each specimen, largest first.
 
@@ -129,16 +131,12 @@ def cell_yield(
 
     Parameters
     ----------
-    adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    {specimens_or_cells}
     color
         A column of the specimens' `obs`.
     log
         Whether to use a logarithmic axis.
-    key
-        Where the result is stored, if `adata` holds cells.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {key_if_cells, ax}
 
     Returns
     -------
@@ -159,10 +157,10 @@ def cell_yield(
     coloring = by_column(specimens, color, "color")
     counts = specimens.obs["n_cells"].to_numpy(dtype=float)
     order = np.argsort(-counts, kind="stable")
-    left_out = specimens.uns.get("left_out", {})
-    too_few = np.asarray(left_out.get("n_cells", []), dtype=float)
+    left_out = LeftOut.from_dict(LeftOut.slot.read(specimens) or {})
+    too_few = np.asarray(left_out.n_cells, dtype=float)
     left_out_order = np.argsort(-too_few, kind="stable")
-    names = [*specimens.obs_names[order], *(left_out["specimens"][index] for index in left_out_order)]
+    names = [*specimens.obs_names[order], *(left_out.specimens[index] for index in left_out_order)]
 
     panel = Panel(ax, (length_for(len(names), 0.25), 2.6))
     ax = panel.ax
@@ -170,10 +168,10 @@ def cell_yield(
     ax.set_yscale("log" if log else "linear")
     bars(ax, np.full(len(counts), floor), counts[order], coloring.colors[order], len(names))
     marks: list[Artist] = []
-    if "min_cells" in left_out:
-        label = f"min_cells = {left_out['min_cells']}"
+    if left_out.min_cells is not None:
+        label = f"min_cells = {left_out.min_cells}"
         # White between the dashes, so that the line shows on dark bars.
-        marks.append(ax.axhline(left_out["min_cells"], color="k", gapcolor="w", ls="--", lw=0.9, label=label))
+        marks.append(ax.axhline(left_out.min_cells, color="k", gapcolor="w", ls="--", lw=0.9, label=label))
     if len(too_few):
         # Crosses, because bars this short would not show.
         positions = np.arange(len(counts), len(names))

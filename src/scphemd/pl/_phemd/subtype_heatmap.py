@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
+from scphemd._data.mudata import CellData
+from scphemd._results.companion import FEATURES, MEAN_EXPRESSION
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 from scphemd.pl._draw.colors import by_subtype
 from scphemd.pl._draw.layout import Panel, length_for
@@ -16,8 +18,9 @@ from scphemd.pl._input import as_specimens
 _MAX_MARKERS = 60
 
 
+@shared_docs
 def subtype_heatmap(
-    adata: AnnData,
+    adata: CellData,
     var_names: str | Sequence[str] | None = None,
     *,
     scale: bool = True,
@@ -28,17 +31,13 @@ def subtype_heatmap(
 
     Parameters
     ----------
-    adata
-        The specimens, or cells on which :func:`~scphemd.tl.phemd` has run. Cells may be a MuData.
+    {specimens_or_cells}
     var_names
         The markers, in order. By default all features, ordered by the subtype in which they peak. Of more than 60,
         up to four for each subtype: those that most exceed their level in every other subtype.
     scale
         Whether to scale each marker from 0 in its lowest subtype to 1 in its highest.
-    key
-        Where the result is stored, if `adata` holds cells.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {key_if_cells, ax}
 
     Returns
     -------
@@ -55,13 +54,13 @@ def subtype_heatmap(
     >>> plt.close()
     """
     specimens = as_specimens(adata, key)
-    if "mean_expression" not in specimens.varm or "features" not in specimens.uns:
+    if not MEAN_EXPRESSION.is_in(specimens) or not FEATURES.is_in(specimens):
         raise KeyError(
             'These specimens have no expression to draw. Run `tl.phemd` on the cells, or set `varm["mean_expression"]` '
             '(subtypes × features) and `uns["features"]` (their names).'
         )
-    means: np.ndarray = np.asarray(specimens.varm["mean_expression"], dtype=float)
-    features = [str(name) for name in specimens.uns["features"]]
+    means: np.ndarray = np.asarray(MEAN_EXPRESSION.read(specimens), dtype=float)
+    features = [str(name) for name in FEATURES.read(specimens)]
     shown = _default_markers(means) if var_names is None else _find_markers(var_names, features)
     panel = Panel(ax, (length_for(len(shown)), length_for(specimens.n_vars)))
     return draw_means(panel, means[:, shown], by_subtype(specimens), [features[index] for index in shown], scale=scale)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.layout import Panel
 from scphemd.pl._input import check_table
 
@@ -14,6 +15,7 @@ _METHODS = {
 }
 
 
+@shared_docs
 def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Draw each specimen's leave-one-out error beside those of the nearest neighbour and of shuffled features.
 
@@ -23,8 +25,7 @@ def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ----------
     table
         The result of :func:`~scphemd.tl.validate_prediction`.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

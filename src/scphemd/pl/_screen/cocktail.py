@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from scphemd._results.effects import read_effects
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed
 from scphemd.pl._draw.colors import by_subtype
 from scphemd.pl._draw.layout import Panel, length_for
@@ -22,6 +23,7 @@ _PITCH = 2.6
 _REMAINS = "0.93"
 
 
+@shared_docs
 def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Draw what each drug of a cocktail does to each subpopulation, as in Figure 5A of the Premnas paper.
 
@@ -32,12 +34,10 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
 
     Parameters
     ----------
-    effects
-        The result of :func:`~scphemd.tl.susceptibility`.
+    {effects}
     cocktail
         The result of :func:`~scphemd.tl.cocktail` on these effects.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -53,7 +53,7 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
     '2 of 3 subpopulations covered'
     >>> plt.close()
     """
-    threshold = read_effects(effects)["params"]["threshold"]
+    threshold = read_effects(effects).threshold
     rows, kills, fates = _read_cocktail(effects, cocktail)
     values, _, untestable = calls(effects)
     if len(rows):

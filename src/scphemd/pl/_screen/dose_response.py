@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from scphemd._data.screen import codes_of
 from scphemd._results.effects import read_effects
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed, warn
 from scphemd.pl._draw.colors import by_subtype
 from scphemd.pl._draw.layout import Panel
@@ -25,6 +26,7 @@ _SERIES = ["cell_line", "perturbation_type", "dose_unit", "time_unit", "time"]
 _STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"), ("--", "v"), (":", "P")]
 
 
+@shared_docs
 def dose_response(effects: AnnData, perturbation: str, *, time: float | None = None, ax: Axes | None = None) -> Axes:
     """Draw the susceptibility of each subpopulation to one drug, over its doses on a logarithmic axis.
 
@@ -33,14 +35,12 @@ def dose_response(effects: AnnData, perturbation: str, *, time: float | None = N
 
     Parameters
     ----------
-    effects
-        The result of :func:`~scphemd.tl.susceptibility`.
+    {effects}
     perturbation
         The drug, as in `effects.obs["perturbation"]`.
     time
         The one duration to draw, as in `effects.obs["time"]`. By default, all.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -56,7 +56,7 @@ def dose_response(effects: AnnData, perturbation: str, *, time: float | None = N
     'Dose (µM)'
     >>> plt.close()
     """
-    threshold = read_effects(effects)["params"]["threshold"]
+    threshold = read_effects(effects).threshold
     rows = _rows(effects.obs, str(perturbation), time)
     obs = effects.obs.iloc[rows]
     series = codes_of(obs, _SERIES)

@@ -12,7 +12,8 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
 from scphemd._results.effects import read_effects
-from scphemd._utils.messages import check_count
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import Coloring, by_subtype
 from scphemd.pl._draw.layout import Panel, length_for
 from scphemd.pl._draw.legends import add_legends
@@ -24,6 +25,7 @@ _UNDEFINED = "0.6"
 _PITCH, _MAX_HEIGHT = 0.17, 30
 
 
+@shared_docs
 def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | None = None) -> Axes:
     """Draw the susceptibility of each subpopulation to each condition, blue for a loss and red for a gain.
 
@@ -37,8 +39,7 @@ def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | Non
     max_conditions
         The most rows. Of a larger screen, the subpopulations take turns to pick their strongest kills, from different
         drugs first. The largest testable changes fill any rows that are left, and the title counts what is shown.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

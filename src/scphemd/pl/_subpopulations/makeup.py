@@ -1,12 +1,13 @@
 """Which archetypes subpopulations are made of, and how clearly their cells belong to one."""
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from scphemd import get
+from scphemd._data.mudata import CellData
 from scphemd._results.groups import with_archetypes
-from scphemd._results.handler import takes_cells
+from scphemd._results.subpopulation_results import Archetypes
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import by_group
 from scphemd.pl._draw.layout import Panel, length_for
 from scphemd.pl._draw.legends import add_legends
@@ -14,18 +15,13 @@ from scphemd.pl._draw.marks import stacked_bars
 from scphemd.pl._draw.text import name_ticks
 
 
-@takes_cells
-def archetype_makeup(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
+@shared_docs
+def archetype_makeup(adata: CellData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
     """Draw the mean weight of each archetype as stacked bars, one for each subpopulation.
 
     Parameters
     ----------
-    adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.subpopulations` has run.
-    key
-        The `key_added` given to it.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {with_subpopulations, run_key, ax}
 
     Returns
     -------
@@ -55,8 +51,8 @@ def archetype_makeup(adata: AnnData, key: str = "subpopulation", *, ax: Axes | N
     return panel.fit()
 
 
-@takes_cells
-def confidence(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
+@shared_docs
+def confidence(adata: CellData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
     """Draw the archetype confidence of each subpopulation's cells as a violin, with its median.
 
     A dashed line marks `min_confidence`. Above each violin is the share of cells that reach it, and so are kept as
@@ -64,12 +60,7 @@ def confidence(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = 
 
     Parameters
     ----------
-    adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.subpopulations` has run.
-    key
-        The `key_added` given to it.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {with_subpopulations, run_key, ax}
 
     Returns
     -------
@@ -87,8 +78,8 @@ def confidence(adata: AnnData, key: str = "subpopulation", *, ax: Axes | None = 
     >>> plt.close()
     """
     subpopulations, archetypes = with_archetypes(adata, key)
-    threshold = float(subpopulations.record["params"]["min_confidence"])
-    values = adata.obs[f"{archetypes.key}_confidence"].to_numpy()
+    threshold = float(subpopulations.result.min_confidence)
+    values = Archetypes.confidence.read(archetypes.adata, archetypes.key).to_numpy()
     samples = [values[subpopulations.codes == code] for code in range(len(subpopulations.names))]
     positions = np.arange(len(samples))
 

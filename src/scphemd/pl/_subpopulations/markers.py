@@ -1,11 +1,12 @@
 """The markers of archetypes or subpopulations, and how far they are shared."""
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
+from scphemd._data.mudata import CellData
 from scphemd._results.groups import read_groups, top_genes
-from scphemd._results.handler import takes_cells
+from scphemd._results.subpopulation_results import CellGroups
+from scphemd._utils.docs import shared_docs
 from scphemd.pl._draw.colors import Coloring, by_group
 from scphemd.pl._draw.layout import Panel, length_for
 from scphemd.pl._draw.legends import add_legends
@@ -16,9 +17,9 @@ from scphemd.pl._draw.text import name_ticks, small_font
 _MAX_MARKERS = 60
 
 
-@takes_cells
+@shared_docs
 def marker_heatmap(
-    adata: AnnData,
+    adata: CellData,
     key: str = "subpopulation",
     *,
     n_genes: int | None = None,
@@ -31,18 +32,13 @@ def marker_heatmap(
 
     Parameters
     ----------
-    adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations`
-        has run.
-    key
-        `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
+    {with_groups, groups_key}
     n_genes
         Markers for each group, as :func:`~scphemd.get.markers` ranks them. By default five, or fewer if there are
         more than 12 groups.
     scale
         Whether to scale each gene from 0 in its lowest group to 1 in its highest.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -73,11 +69,13 @@ def marker_heatmap(
     ax.set_xlim(-0.5, len(shown) - 0.5)  # The strip takes its limits from the axes.
     top_strip(ax, coloring.colors.repeat([len(top) for top in ranked], axis=0))
     ax.set_ylabel(coloring.title)
-    return draw_means(panel, groups.profiles[shown].T, coloring, adata.var_names[shown], scale=scale)
+    return draw_means(
+        panel, groups.per_gene(CellGroups.profiles)[shown].T, coloring, groups.adata.var_names[shown], scale=scale
+    )
 
 
-@takes_cells
-def marker_overlap(adata: AnnData, key: str = "subpopulation", *, n_genes: int = 50, ax: Axes | None = None) -> Axes:
+@shared_docs
+def marker_overlap(adata: CellData, key: str = "subpopulation", *, n_genes: int = 50, ax: Axes | None = None) -> Axes:
     """Draw the overlap between the top markers of every two subpopulations or archetypes.
 
     The overlap is the Jaccard index: the genes in both lists over the genes in either. Two groups that share many
@@ -85,15 +83,10 @@ def marker_overlap(adata: AnnData, key: str = "subpopulation", *, n_genes: int =
 
     Parameters
     ----------
-    adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.archetypes` or :func:`~scphemd.tl.subpopulations`
-        has run.
-    key
-        `"archetype"`, `"subpopulation"`, or the `key_added` given to either.
+    {with_groups, groups_key}
     n_genes
         Markers for each group, as :func:`~scphemd.get.markers` ranks them.
-    ax
-        Axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -111,7 +104,7 @@ def marker_overlap(adata: AnnData, key: str = "subpopulation", *, n_genes: int =
     >>> plt.close()
     """
     groups = read_groups(adata, key)
-    lists = [set(adata.var_names[top]) for top in top_genes(groups, n_genes)]
+    lists = [set(groups.adata.var_names[top]) for top in top_genes(groups, n_genes)]
     overlap = np.array([[len(one & other) / max(len(one | other), 1) for other in lists] for one in lists])
     coloring = by_group(groups)
 

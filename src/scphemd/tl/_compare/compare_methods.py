@@ -11,11 +11,15 @@ from scphemd._core.stats.separation import orders_within, separation_test
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._core.transport.emd import pairwise_emd
 from scphemd._data.design import complete_column
+from scphemd._data.mudata import CellData
 from scphemd._data.selection import is_number
 from scphemd._results import cohort, companion
 from scphemd._results.cohort import specimen_table
-from scphemd._results.handler import takes_cells
-from scphemd._utils.messages import check_count
+from scphemd._results.cohort_results import Cohort
+from scphemd._results.dependencies import read_distances
+from scphemd._results.handler import as_cells
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 from scphemd.tl._phemd.representation import fitted_representation
 
 from .yields import cells_to_rarefy, lowest_yields, seen_cells
@@ -24,9 +28,9 @@ PSEUDOCOUNT = 0.5
 CELLS_IF_UNKNOWN = 500  # for bulk, so that 0.1% is added to each share
 
 
-@takes_cells
+@shared_docs
 def compare_methods(
-    adata: AnnData,
+    adata: CellData,
     label_key: str,
     *,
     strata: str | None = None,
@@ -60,12 +64,7 @@ def compare_methods(
     rarefy
         Where yields differ, give every method as many cells of each specimen as the smallest of its stratum has, since
         few cells would otherwise pass for a difference. Bulk has no cells, and is used as it is.
-    n_draws
-        How often to rarefy. The table holds medians over the draws.
-    key
-        Where the result is stored, if `adata` holds cells.
-    rng
-        Seed or generator.
+    {n_draws, key_if_cells, rng}
 
     Returns
     -------
@@ -85,13 +84,13 @@ def compare_methods(
 
     check_count("n_permutations", n_permutations)
     check_count("n_draws", n_draws)
-    holds_cells = isinstance(adata, AnnData) and companion.holds_cells(adata)
+    holds_cells = companion.holds_cells(adata := as_cells(adata, key))
     specimens = specimen_table(adata, key) if holds_cells else adata
-    distances = companion.distances(specimens)
-    labels, ordered = _labels(_specimen_column(adata, specimens, label_key, "label_key"))
+    distances = read_distances(specimens)
+    labels, ordered = _labels(complete_column(specimens, label_key, "label_key"))
     blocks = np.zeros(len(labels), np.intp)
     if strata is not None:
-        blocks = pd.factorize(_specimen_column(adata, specimens, strata, "strata"))[0]
+        blocks = pd.factorize(complete_column(specimens, strata, "strata"))[0]
         if pd.Series(labels).groupby(blocks).nunique().max() < 2:
             raise ValueError(
                 f"`obs[{label_key!r}]` is confounded with `obs[{strata!r}]`: no stratum holds two labels, so there is "
@@ -112,8 +111,8 @@ def compare_methods(
     profiles = {}
     if holds_cells:
         profiles["pseudobulk"] = _mean_cells(adata, key, depths, n_draws, generator)
-    elif "mean_expression" in specimens.varm:
-        means = np.asarray(specimens.varm["mean_expression"])
+    elif companion.MEAN_EXPRESSION.is_in(specimens):
+        means = np.asarray(companion.MEAN_EXPRESSION.read(specimens))
         profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]
     profiles["centred log-ratio"] = [_centred_log_ratios(draw, n_cells) for draw in shares]
     matrices = [*emds, *(squareform(pdist(draw)) for method in profiles.values() for draw in method)]
@@ -126,14 +125,6 @@ def compare_methods(
         "rarefied_to": np.nan if depths is None else float(depths.min()),
     }
     return pd.DataFrame(columns, index=pd.Index(["PhEMD", *profiles], name="method"))
-
-
-def _specimen_column(adata: AnnData, specimens: AnnData, name: str, argument: str) -> pd.Series:
-    if isinstance(name, str) and name in adata.obs.columns and name not in specimens.obs.columns:
-        raise ValueError(
-            f"`obs[{name!r}]` (`{argument}`) differs between cells of one specimen. Name a column of specimen labels."
-        )
-    return complete_column(specimens, name, argument)
 
 
 def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
@@ -160,9 +151,9 @@ def _mean_cells(
     adata: AnnData, key: str, depths: np.ndarray | None, n_draws: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Return the specimens' mean cells in each draw of `depths` cells, or once for all cells."""
-    record = cohort.read_cohort(adata, key, "ground_distance")
-    manifold, (kept, _) = record["manifold"], cohort.specimen_labels(adata, record)
-    representation, correction = fitted_representation(adata, manifold, "ph.tl.phemd"), manifold.get("correction")
+    record = Cohort.load(adata, key)
+    manifold, (kept, _) = record.manifold, cohort.specimen_labels(adata, record)
+    representation, correction = fitted_representation(adata, manifold, "ph.tl.phemd"), manifold.correction
     draws = []
     if depths is not None:
         own = members(kept.codes + 1, len(kept.names) + 1)[1:]
@@ -173,7 +164,7 @@ def _mean_cells(
     def add_up(rows: slice) -> np.ndarray:
         points = representation.points(rows)
         if correction is not None:
-            points = points + correction[manifold["nearest"][rows]]
+            points = points + correction[manifold.nearest[rows]]
         # The first group takes the cells of specimens that were left out.
         codes = kept.codes[rows] + 1
         parts = [draw[slice(*np.searchsorted(draw, [rows.start, rows.stop]))] - rows.start for draw in draws]
@@ -182,4 +173,4 @@ def _mean_cells(
         )
 
     blocks = row_blocks(adata.n_obs, representation.matrix.block_size)
-    return list(sum(map_blocks(add_up, blocks, "cells")) / (record["n_cells"] if depths is None else depths)[:, None])
+    return list(sum(map_blocks(add_up, blocks, "cells")) / (record.n_cells if depths is None else depths)[:, None])

@@ -12,7 +12,8 @@ from scphemd._data.columns import as_categorical
 from scphemd._data.design import complete_column
 from scphemd._data.selection import is_number, matches
 from scphemd._results import companion
-from scphemd._utils.messages import check_level, listed, warn
+from scphemd._utils.checks import check_level
+from scphemd._utils.messages import listed, warn
 
 
 def differential_abundance(

@@ -11,8 +11,12 @@ from scphemd._core.stats.rank_association import stratified_pvalue, with_groups,
 from scphemd._data.columns import column, text_array
 from scphemd._data.selection import as_list, is_known, is_number
 from scphemd._results import companion
-from scphemd._results.record import is_record
-from scphemd._utils.messages import check_count, listed, warn
+from scphemd._results.dependencies import DISTANCES, computed_from
+from scphemd._results.map_results import Noise
+from scphemd._results.maps import map_coordinates
+from scphemd._results.store import columns_from
+from scphemd._utils.checks import check_count
+from scphemd._utils.messages import listed, warn
 
 from .yields import similar_yields, varies_within
 
@@ -58,7 +62,7 @@ def map_associations(
     """
     check_count("n_components", n_components)
     shares = companion.shares(specimens)
-    coordinates = companion.map_coordinates(specimens)[:, :n_components]
+    coordinates = map_coordinates(specimens)[:, :n_components]
     if specimens.n_obs < _MIN_SPECIMENS:
         raise ValueError(f"Associations need at least {_MIN_SPECIMENS} specimens, not {specimens.n_obs}.")
     if not np.isfinite(coordinates).all():
@@ -105,11 +109,8 @@ def map_associations(
 
 
 def _own_columns(specimens: AnnData) -> list[str]:
-    derived = {"obs:phemd_group"}
-    for key in specimens.uns:
-        if is_record(specimens, key, "pseudotime") or is_record(specimens, key, "landmarks"):
-            derived.update(specimens.uns[key]["slots"])
-    return [name for name in specimens.obs.columns if isinstance(name, str) and f"obs:{name}" not in derived]
+    derived = columns_from(specimens, [kind for kind in computed_from(DISTANCES) if kind is not Noise])
+    return [name for name in specimens.obs.columns if isinstance(name, str) and name not in derived]
 
 
 def _numbers(values: pd.Series) -> tuple[str, np.ndarray]:

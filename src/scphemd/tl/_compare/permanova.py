@@ -11,12 +11,15 @@ from scphemd._core.stats.permanova import Outcome, TermTest, basis, gower, indic
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._core.transport.emd import pairwise_emd
 from scphemd._data import design
-from scphemd._results import companion
-from scphemd._utils.messages import check_count, listed
+from scphemd._results.dependencies import read_distances
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed
 
 from .yields import cells_to_rarefy, lowest_yields
 
 
+@shared_docs
 def permanova(
     specimens: AnnData,
     key: str | Sequence[str],
@@ -35,23 +38,18 @@ def permanova(
 
     Parameters
     ----------
-    specimens
-        A companion with distances.
+    {with_distances}
     key
         The column or columns to test. Numbers are a linear trend; make them categorical to compare their levels.
     covariates
         Columns to adjust for. They get rows of their own.
     strata
         A column such as donor or plate. Specimens are compared, and permuted, only within its groups.
-    n_permutations
-        How many permutations to draw. A design that has no more than this is enumerated exactly.
+    {n_permutations}
     rarefy
         Where yields differ, draw from each specimen as many cells as the smallest of its stratum has, since few cells
         would otherwise pass for a difference. Bulk has no cells, and always uses the stored distances.
-    n_draws
-        How often to rarefy. The table holds medians over the draws.
-    rng
-        Seed or generator.
+    {n_draws, rng}
 
     Returns
     -------
@@ -71,7 +69,7 @@ def permanova(
     """
     check_count("n_permutations", n_permutations)
     check_count("n_draws", n_draws)
-    distances = companion.distances(specimens)
+    distances = read_distances(specimens)
     terms = _terms(specimens, key, covariates)
     blocks = design.grouping(specimens, strata, "strata").codes
     _check_design(terms, blocks, strata)

@@ -20,12 +20,15 @@ from scphemd._core.stats.yields import median_pvalue
 from scphemd._data import design
 from scphemd._data.columns import Labels
 from scphemd._data.selection import as_list, matches
-from scphemd._results import companion
-from scphemd._utils.messages import check_count, listed, warn
+from scphemd._results.dependencies import read_distances
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed, warn
 
 from .yields import cells_to_rarefy
 
 
+@shared_docs
 def perturbation_test(
     specimens: AnnData,
     perturbation_key: str,
@@ -42,8 +45,7 @@ def perturbation_test(
 
     Parameters
     ----------
-    specimens
-        A companion with distances.
+    {with_distances}
     perturbation_key
         The column of `obs` whose equal labels are replicates. Join drug and dose in one column to test each dose.
     control
@@ -53,15 +55,11 @@ def perturbation_test(
     pool
         Triplicates have too few permutations to survive a correction for many tests. So where a p-value is as low as
         its design allows, resolve it further with the permutations of similar perturbations that show no effect.
-    n_permutations
-        How many permutations to draw. A design that has no more than this is enumerated exactly.
+    {n_permutations}
     rarefy
         Where yields differ, bring each perturbation and its controls to one number of cells, so that a drug that only
         kills is not called. Bulk has no cells, and always uses the stored distances.
-    n_draws
-        How often to rarefy. The table holds medians over the draws.
-    rng
-        Seed or generator.
+    {n_draws, rng}
 
     Returns
     -------
@@ -81,7 +79,7 @@ def perturbation_test(
     """
     check_count("n_permutations", n_permutations)
     check_count("n_draws", n_draws)
-    distances = companion.distances(specimens)
+    distances = read_distances(specimens)
     groups = design.grouping(specimens, perturbation_key, "perturbation_key")
     plates = design.grouping(specimens, plate_key, "plate_key")
     is_control = _controls(specimens.obs[perturbation_key], control)

@@ -6,13 +6,17 @@ from scipy.spatial.distance import squareform
 
 from scphemd._core.stats import sampling_noise as core
 from scphemd._results import companion
-from scphemd._results.record import check_free, fingerprint, plain, write_result
-from scphemd._utils.messages import check_count, check_level, check_positive
+from scphemd._results.dependencies import read_distances
+from scphemd._results.map_results import Noise
+from scphemd._results.store import check_free, write
+from scphemd._utils.checks import check_count, check_level, check_positive
+from scphemd._utils.docs import shared_docs
 from scphemd.tl._maps.emd import require_emd
 
 from .yields import seen_cells
 
 
+@shared_docs
 def sampling_noise(
     specimens: AnnData,
     *,
@@ -42,10 +46,7 @@ def sampling_noise(
         How often each specimen is resampled. Each draw of one half is compared with all of the other.
     key_added
         The prefix of all slots.
-    rng
-        Seed or generator.
-    copy
-        Return a changed copy and leave `specimens` as it is.
+    {rng, copy}
 
     Returns
     -------
@@ -65,29 +66,23 @@ def sampling_noise(
     check_level("confidence", confidence)
     check_positive("max_noise", max_noise)
     companion.require_two(specimens)
-    if "deconvolution" in specimens.uns:
+    if companion.is_bulk(specimens):
         raise ValueError(
             "These specimens are bulk, so there are no cells to resample. "
             "The uncertainty of their fractions is in `layers['lower']` and `layers['upper']`."
         )
     if (n_cells := companion.cell_counts(specimens)) is None:
         raise ValueError("Sampling noise needs numbers of cells. Put counts in `.X`, or totals in `obs['n_cells']`.")
-    distances = companion.distances(specimens)
+    distances = read_distances(specimens)
     require_emd(specimens, "resampling")
-    slots = [("obs", key_added), ("obs", f"{key_added}_uncertain")]
-    slots += [("obsp", f"{key_added}_{name}") for name in ("floor", "lower", "upper")]
-    check_free(specimens, key_added, "sampling_noise", slots)
+    check_free(specimens, Noise, key_added)
 
     cells, generator = seen_cells(specimens, n_cells)[0], np.random.default_rng(rng)
     noise = core.sampling_noise(cells, distances, n_resamples, confidence, generator)
     limit = max_noise * float(np.median(squareform(distances)))
-    record = {
-        "params": plain({"confidence": confidence, "max_noise": max_noise, "n_resamples": n_resamples, "rng": rng}),
-        "limit": limit,
-        "distances": fingerprint(distances),
-        "n_cells": fingerprint(n_cells),
-    }
-    values = [noise.repeat, noise.repeat > limit, noise.floor, noise.lower, noise.upper]
+    params = {"confidence": confidence, "max_noise": max_noise, "n_resamples": n_resamples, "rng": rng}
+    values = {Noise.repeat: noise.repeat, Noise.uncertain: noise.repeat > limit, Noise.floor: noise.floor}
+    values |= {Noise.lower: noise.lower, Noise.upper: noise.upper}
     specimens = specimens.copy() if copy else specimens
-    write_result(specimens, key_added, "sampling_noise", record, dict(zip(slots, values, strict=True)))
+    write(specimens, Noise(key=key_added, params=params, limit=limit), values)
     return specimens if copy else None

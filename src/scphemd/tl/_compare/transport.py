@@ -7,6 +7,7 @@ from anndata import AnnData
 from scphemd._core.transport.plan import moved_mass
 from scphemd._data.selection import Selection, as_list, named_specimens
 from scphemd._results import companion
+from scphemd._results.map_results import Distances
 from scphemd._utils.messages import warn
 
 
@@ -49,8 +50,8 @@ def transport(specimens: AnnData, source: Selection, target: Selection, *, group
     plan = moved_mass(bins.shares[before].mean(axis=0), bins.shares[after].mean(axis=0), bins.ground_distance)
     membership = np.eye(specimens.n_vars)[bins.subtypes]
     mass, cost = (membership.T @ part @ membership for part in (plan, plan * bins.ground_distance))
-    if len(before) == len(after) == 1 and "emd" in specimens.obsp:
-        stored = specimens.obsp["emd"][before[0], after[0]]
+    if len(before) == len(after) == 1 and Distances.matrix.is_in(specimens):
+        stored = Distances.matrix.read(specimens)[before[0], after[0]]
         if not np.isclose(cost.sum(), stored, rtol=1e-5, atol=1e-9 * bins.ground_distance.max()):
             warn(
                 f"The moves add up to {cost.sum():.4g}, but `.obsp['emd']` holds {stored:.4g}: it is stale, or "

@@ -6,7 +6,7 @@ from anndata import AnnData
 
 from scphemd._core.stats.yields import Cells, whole_counts, yield_strata
 from scphemd._results import companion
-from scphemd._results.companion import missing_subtype
+from scphemd._results.companion import States, missing_subtype
 from scphemd._utils.messages import listed, warn
 from scphemd.tl._maps.emd import require_emd
 
@@ -33,7 +33,7 @@ def cells_to_rarefy(specimens: AnnData, rarefy: bool, strata: np.ndarray | None 
     n_cells = companion.cell_counts(specimens) if rarefy else None
     if n_cells is None or not varies_within(n_cells, np.zeros(len(n_cells)) if strata is None else strata):
         return None
-    if "ground_distance" not in specimens.varp:
+    if not companion.GROUND_DISTANCE.is_in(specimens):
         raise KeyError(
             "The specimens differ in yield, and rarefying them needs `.varp['ground_distance']`. Run "
             "`ph.tl.emd(specimens, ground_distance=...)`, or pass `rarefy=False` to test the stored distances."
@@ -59,7 +59,7 @@ def similar_yields(specimens: AnnData) -> np.ndarray:
     """Return strata within which the number of cells makes little difference. Bulk is one stratum."""
     if (n_cells := companion.cell_counts(specimens)) is None:
         return np.zeros(specimens.n_obs, np.intp)
-    shares = companion.bins(specimens).shares if "states" in specimens.uns else companion.shares(specimens)
+    shares = companion.bins(specimens).shares if States.slot.is_in(specimens) else companion.shares(specimens)
     return yield_strata(shares, n_cells)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import partial, reduce
 from operator import add
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,34 +14,49 @@ from scipy.spatial.distance import cdist
 from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution.combat import Moments
 from scphemd._core.deconvolution.markers import inseparable_pairs, specific_markers
-from scphemd._core.deconvolution.model import Model, b_mode, deconvolve_block, estimate_shares, rebuilt_moments, s_mode
-from scphemd._data.bulk import Profiles, as_bulk, read_profiles
+from scphemd._core.deconvolution.model import (
+    Method,
+    Model,
+    b_mode,
+    deconvolve_block,
+    estimate_shares,
+    rebuilt_moments,
+    s_mode,
+)
+from scphemd._data.bulk import Profiles, Scale, as_bulk, read_profiles
 from scphemd._data.columns import text_array
 from scphemd._data.genes import SharedGenes, closest_names, share_genes
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import FORMAT_VERSION, plain, write_result
-from scphemd._results.signature import Signature, read_signature
-from scphemd._utils.messages import check_choice, check_count, listed, warn
+from scphemd._data.mudata import CellData, is_mudata
+from scphemd._results.companion import GROUND_DISTANCE
+from scphemd._results.deconvolution_results import Deconvolution
+from scphemd._results.handler import Cells
+from scphemd._results.migrations import FORMAT_VERSION
+from scphemd._results.reference import TypeProfiles, read_signature
+from scphemd._results.store import write
+from scphemd._utils.checks import check_choice, check_count
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed, warn
 
 from .entropy import entropy
 from .markers import N_SPECIFIC, Markers, build_model
 
+type Correction = Literal["s_mode", "b_mode"]
+type Share = Literal["cell", "rna"]
+
 BLOCK_SIZE = 64
 _TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
-MIN_FIT_R = 0.5
-MAX_UNEXPLAINED = 0.005
 
 
-@takes_cells
+@shared_docs
 def deconvolve(
-    bulk: AnnData | pd.DataFrame,
-    reference: AnnData | pd.DataFrame,
+    bulk: CellData | pd.DataFrame,
+    reference: CellData | pd.DataFrame,
     *,
-    method: str = "robust",
-    correction: str | None = None,
-    scale: str | None = None,
+    method: Method = "robust",
+    correction: Correction | None = None,
+    scale: Scale | None = None,
     layer: str | None = None,
-    share: str | None = None,
+    share: Share | None = None,
     rna_content: Mapping[str, float] | pd.Series | None = None,
     markers: Markers = None,
     n_markers: int | None = None,
@@ -82,8 +98,7 @@ def deconvolve(
         Markers for each type. By default 60 specific ones, or 300 to 500 by the signature's condition number.
     n_permutations
         Random mixtures for ν-SVR's p-value, drawn from the values of all samples; 0 for no p-value.
-    key
-        The `key_added` of the signature.
+    {signature_key}
     rng
         Seed or generator, for S-mode and the p-value.
 
@@ -111,8 +126,15 @@ def deconvolve(
               B     T
     blood  0.25  0.75
     """
-    check_choice("correction", correction, (None, "s_mode", "b_mode"))
+    check_choice("correction", correction, Correction, optional=True)
     check_count("n_permutations", n_permutations, 0)
+    if not isinstance(bulk, pd.DataFrame):
+        if not isinstance(bulk, AnnData) and not is_mudata(bulk):
+            raise TypeError(
+                f"`bulk` must be an AnnData or a DataFrame of samples × genes, not a {type(bulk).__name__}."
+            )
+        samples = Cells(bulk, layer=layer)
+        bulk, layer = samples.adata, samples.layer
     bulk, signature, generator = as_bulk(bulk), read_signature(reference, key), np.random.default_rng(rng)
     share, content = _share_and_content(signature, share, rna_content)
     genes = _shared_genes(bulk, signature)
@@ -126,36 +148,35 @@ def deconvolve(
     results = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
-    trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R)
-    results["poor_fit"] = ~(trusted & (results["unexplained"] <= MAX_UNEXPLAINED))
+    trusted = results.pop("converged", True) & (results["fit_r"] >= Deconvolution.min_fit_r)
+    results["poor_fit"] = ~(trusted & (results["unexplained"] <= Deconvolution.max_unexplained))
 
     specimens = _companion(bulk, signature, model, results)
     if content is not None:
         specimens.var["rna_content"] = content
-    params: dict[str, object] = {
-        "method": method,
-        "correction": correction,
-        "scale": profiles.scale or "linear",
-        "layer": layer,
-    }
-    params |= {"markers": markers, "n_markers": n_markers, "n_permutations": n_permutations, "key": key, "rng": rng}
-    record = {
-        "params": plain(params),
-        "share": share,
-        "markers": genes.names[model.markers],
-        "genes": genes.report,
-        "min_fit_r": MIN_FIT_R,
-        "max_unexplained": MAX_UNEXPLAINED,
-    }
-    write_result(specimens, "deconvolution", "deconvolution", record, {("varm", "signature"): model.design})
+    params = {"method": method, "correction": correction, "scale": profiles.scale or "linear", "layer": layer}
+    result = Deconvolution(
+        params={
+            **params,
+            "markers": markers,
+            "n_markers": n_markers,
+            "n_permutations": n_permutations,
+            "key": key,
+            "rng": rng,
+        },
+        share=share,
+        markers=genes.names[model.markers],
+        genes=genes.report,
+    )
+    write(specimens, result, {Deconvolution.signature: model.design})
     _warn_if_doubtful(specimens)
     return specimens
 
 
 def _share_and_content(
-    signature: Signature, share: str | None, given: Mapping[str, float] | pd.Series | None
-) -> tuple[str, np.ndarray | None]:
-    check_choice("share", share, (None, "cell", "rna"))
+    signature: TypeProfiles, share: Share | None, given: Mapping[str, float] | pd.Series | None
+) -> tuple[Share, np.ndarray | None]:
+    check_choice("share", share, Share, optional=True)
     content = signature.rna_content
     if given is not None:
         content = pd.Series(given, dtype=float).rename(index=str).reindex(signature.names).to_numpy()
@@ -169,7 +190,7 @@ def _share_and_content(
     return share or ("rna" if content is None else "cell"), content
 
 
-def _shared_genes(bulk: AnnData, signature: Signature) -> SharedGenes:
+def _shared_genes(bulk: AnnData, signature: TypeProfiles) -> SharedGenes:
     try:
         return share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1)
     except ValueError:
@@ -194,7 +215,7 @@ def _corrected(
     model: Model,
     correction: str,
     profiles: Profiles,
-    signature: Signature,
+    signature: TypeProfiles,
     genes: SharedGenes,
     rng: np.random.Generator,
 ) -> Model:
@@ -223,7 +244,7 @@ def _pvalues(
     return np.where(np.isnan(observed), np.nan, (1 + len(null) - np.searchsorted(null, observed)) / (1 + len(null)))
 
 
-def _companion(bulk: AnnData, signature: Signature, model: Model, results: dict[str, np.ndarray]) -> AnnData:
+def _companion(bulk: AnnData, signature: TypeProfiles, model: Model, results: dict[str, np.ndarray]) -> AnnData:
     fractions, limits = results.pop("fractions"), {name: results.pop(name) for name in ("lower", "upper")}
     obs = bulk.obs.copy()
     for name in obs.columns.intersection([*results, "entropy"]):
@@ -241,7 +262,7 @@ def _companion(bulk: AnnData, signature: Signature, model: Model, results: dict[
     # On the reference's own markers, so that distances do not depend on the bulk's panel or on the method.
     profiles = signature.statistics["mean"]
     logs = np.log1p(profiles[specific_markers(profiles, N_SPECIFIC) > 0] / 100).T
-    specimens.varp["ground_distance"] = cdist(logs, logs)
+    GROUND_DISTANCE.write(specimens, cdist(logs, logs))
     specimens.obsm.update({name: np.array(bulk.obsm[name]) for name in _TRUTH if name in bulk.obsm})
     kept = ["true_groups", *(f"{name}_colors" for name in bulk.obs.columns)]
     specimens.uns.update({name: deepcopy(bulk.uns[name]) for name in kept if name in bulk.uns})

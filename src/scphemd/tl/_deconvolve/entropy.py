@@ -5,9 +5,12 @@ from anndata import AnnData
 from scipy.special import entr
 
 from scphemd._results import companion
-from scphemd._results.record import check_free, write_result
+from scphemd._results.map_results import Entropy
+from scphemd._results.store import check_free, write
+from scphemd._utils.docs import shared_docs
 
 
+@shared_docs
 def entropy(specimens: AnnData, *, key_added: str = "entropy", copy: bool = False) -> AnnData | None:
     r"""Compute Shannon's entropy of each composition, :math:`-\sum_i p_i \log_2 p_i`: Premnas's heterogeneity.
 
@@ -19,8 +22,7 @@ def entropy(specimens: AnnData, *, key_added: str = "entropy", copy: bool = Fals
         Specimens × subtypes, as counts or shares.
     key_added
         The column to write.
-    copy
-        Return a changed copy and leave `specimens` as it is.
+    {copy}
 
     Returns
     -------
@@ -35,9 +37,9 @@ def entropy(specimens: AnnData, *, key_added: str = "entropy", copy: bool = Fals
     [2.0, 0.0]
     """
     values = entropy_bits(companion.shares(specimens, allow_failed=True))
-    check_free(specimens, key_added, "entropy", [("obs", key_added)])
+    check_free(specimens, Entropy, key_added)
     specimens = specimens.copy() if copy else specimens
-    write_result(specimens, key_added, "entropy", {}, {("obs", key_added): values})
+    write(specimens, Entropy(key=key_added), {Entropy.bits: values})
     return specimens if copy else None
 
 

@@ -1,27 +1,34 @@
 """From a signature and a panel of genes to a model that can be fitted."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from scphemd._core.deconvolution.markers import conditioned_markers, specific_markers
-from scphemd._core.deconvolution.model import METHODS, Model
+from scphemd._core.deconvolution.model import Method, Model
 from scphemd._data.genes import SharedGenes, comparable
-from scphemd._results.signature import Signature
-from scphemd._utils.messages import check_choice, check_count, listed, warn
+from scphemd._results.reference import TypeProfiles
+from scphemd._utils.checks import check_choice, check_count
+from scphemd._utils.messages import listed, warn
 
 N_SPECIFIC = 60
 WILCOXON_COUNTS = list(range(300, 501, 10))
 
-type Markers = str | Sequence[str] | None
+type Markers = Literal["specific", "wilcoxon", "all"] | Sequence[str] | None
 
 
 def build_model(
-    signature: Signature, genes: SharedGenes, method: str, markers: Markers, n_markers: int | None, content: np.ndarray
+    signature: TypeProfiles,
+    genes: SharedGenes,
+    method: Method,
+    markers: Markers,
+    n_markers: int | None,
+    content: np.ndarray,
 ) -> Model:
     """Choose markers among the shared genes."""
-    check_choice("method", method, METHODS)
+    check_choice("method", method, Method)
     check_count("n_markers", n_markers, optional=True)
     shared = {name: genes.reference @ values for name, values in signature.statistics.items()}
     profiles = shared["mean"]

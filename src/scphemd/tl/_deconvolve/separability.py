@@ -8,24 +8,25 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
-from scphemd._core.deconvolution.model import estimate_shares
+from scphemd._core.deconvolution.model import Method, estimate_shares
 from scphemd._data.columns import text_array
 from scphemd._data.genes import share_genes
-from scphemd._results.handler import takes_cells
-from scphemd._results.signature import read_signature
-from scphemd._utils.messages import check_count
+from scphemd._data.mudata import CellData
+from scphemd._results.reference import read_signature
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 
 from .markers import Markers, build_model
 
 MIN_R = 0.8
 
 
-@takes_cells
+@shared_docs
 def separability(
-    reference: AnnData | pd.DataFrame,
+    reference: CellData | pd.DataFrame,
     genes: AnnData | Sequence[str] | None = None,
     *,
-    method: str = "robust",
+    method: Method = "robust",
     markers: Markers = None,
     n_markers: int | None = None,
     noise: float = 0.5,
@@ -54,10 +55,7 @@ def separability(
         The standard deviation of each gene's natural log in a mixture. Use the `fit_rmse` of your own samples.
     n_mixtures
         The number of mixtures, whose shares of RNA are uniform on the simplex.
-    key
-        The `key_added` of the signature.
-    rng
-        Seed or generator.
+    {signature_key, rng}
 
     Returns
     -------

@@ -2,6 +2,7 @@
 
 from functools import reduce
 from operator import add
+from typing import Literal
 
 import numpy as np
 from anndata import AnnData
@@ -9,32 +10,37 @@ from scipy import sparse
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.deconvolution.signature import Sums, block_sums, per_million, rna_content, summarise, wilcoxon_scores
-from scphemd._data.columns import first_rows, labels, mask
-from scphemd._data.matrix import Matrix, expression, is_counts
-from scphemd._results.groups import recipe_record
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import check_free, fingerprint, partition_fingerprint, plain, write_result
-from scphemd._results.signature import signature_slots
-from scphemd._utils.messages import check_choice, listed, warn
+from scphemd._data.columns import first_rows, labels
+from scphemd._data.matrix import Matrix, is_counts
+from scphemd._data.mudata import CellData
+from scphemd._results.deconvolution_results import Signature
+from scphemd._results.groups import recipes
+from scphemd._results.handler import Cells
+from scphemd._results.store import check_free
+from scphemd._utils.checks import check_choice
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed, warn
+
+type Scale = Literal["linear", "log1p", "log2"]
 
 MAX_GROUPS = 200
 MAX_RANKED_CELLS = 10_000
 MIN_CELLS = 10
 
 
-@takes_cells
-def signature(
-    adata: AnnData,
+@shared_docs
+def signature[Data: CellData](
+    adata: Data,
     groupby: str,
     *,
     layer: str | None = None,
     mask_obs: str | np.ndarray | None = None,
     donor_key: str | None = None,
-    scale: str | None = None,
+    scale: Scale | None = None,
     key_added: str = "signature",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Summarise each group of cells, for all genes, so that the cells can be :func:`deconvolve`'s reference.
 
     Markers are chosen later, among the genes that the bulk has.
@@ -59,8 +65,7 @@ def signature(
         Takes the place of "signature" in the names of the slots.
     rng
         Seed or generator. Wilcoxon's test uses a sample of the groups' cells if there are over 10,000.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {copy}
 
     Returns
     -------
@@ -77,22 +82,20 @@ def signature(
     >>> cells.varm["signature"].sum(axis=0).round()
     array([1000000., 1000000., 1000000., 1000000., 1000000., 1000000.])
     """
-    check_choice("scale", scale, (None, "linear", "log1p", "log2"))
-    adata = adata.copy() if copy else adata
-    slots = signature_slots(key_added)
-    check_free(adata, key_added, "signature", list(slots.values()))
-    used = np.ones(adata.n_obs, bool) if mask_obs is None else mask(adata.obs, mask_obs, "mask_obs")
-    groups = labels(adata, groupby, "groupby", where=used)
+    check_choice("scale", scale, Scale, optional=True)
+    source = Cells(adata, layer=layer, copy=copy)
+    data, layer = source.adata, source.layer
+    check_free(data, Signature, key_added)
+    used = np.ones(data.n_obs, bool) if mask_obs is None else source.mask(mask_obs, "mask_obs")
+    groups = labels(data, groupby, "groupby", where=used)
     if not 2 <= len(groups.names) <= MAX_GROUPS:
         raise ValueError(
             f"`obs[{groupby!r}]` has {len(groups.names):,} group(s), and a signature needs 2 to {MAX_GROUPS}. "
             "Name a column of clusters or cell types."
         )
-    donor_key = donor_key or _recipe_batch_key(adata)
-    donors = (
-        np.zeros(adata.n_obs, int) if donor_key is None else labels(adata, donor_key, "donor_key", where=used).codes
-    )
-    matrix = _source(adata, layer, scale)
+    donor_key = donor_key or _recipe_batch_key(data)
+    donors = np.zeros(data.n_obs, int) if donor_key is None else labels(data, donor_key, "donor_key", where=used).codes
+    matrix = _source(data, layer, scale)
     cells, shape = np.flatnonzero(used), (int(donors.max()) + 1, len(groups.names))
     ranked = _ranked_cells(groups.codes, np.random.default_rng(rng))
     sample: list[sparse.csr_array] = []
@@ -111,35 +114,35 @@ def signature(
         raise ValueError(f"The cells of {listed(groups.names[empty])} have no counts. Leave them out with `mask_obs`.")
     scaled, totals = per_million(sparse.vstack(sample, format="csr"))
     statistics = {**summarise(sums), "wilcoxon": wilcoxon_scores(scaled, groups.codes[ranked], shape[1])}
-    _warn_if_doubtful(adata, groupby, groups.names, sums.n_cells, donor_key)
+    _warn_if_doubtful(data, groupby, groups.names, sums.n_cells, donor_key)
 
     # Normalised cells are fractional or, if rounded, have one total.
     has_depth = scale is None and is_counts(sample[0]) and totals.std() > 0.02 * totals.mean()
     params = {"groupby": groupby, "layer": layer, "mask_obs": mask_obs, "donor_key": donor_key, "scale": scale}
-    record = {
-        "params": plain({**params, "rng": rng}),
-        "cells": fingerprint(adata.obs_names),
-        "used": np.packbits(used),
-        "partition": partition_fingerprint(groups.codes),
-        "rows": first_rows(groups.codes),
-        "names": groups.names,
-        "n_cells": sums.n_cells.sum(axis=0).astype(int),
-        "rna_content": rna_content(sums) if has_depth else None,
-    }
-    write_result(adata, key_added, "signature", record, {slots[name]: values for name, values in statistics.items()})
-    return adata if copy else None
+    result = Signature(
+        key=key_added,
+        params={**params, "rng": rng},
+        names=groups.names,
+        rows=first_rows(groups.codes),
+        used=np.packbits(used),
+        n_cells=sums.n_cells.sum(axis=0).astype(int),
+        rna_content=rna_content(sums) if has_depth else None,
+    )
+    return source.store(result, {getattr(Signature, name): values for name, values in statistics.items()})
 
 
 def _recipe_batch_key(adata: AnnData) -> str | None:
-    recipe = recipe_record(adata, "X_premnas")
-    name = recipe["params"].get("batch_key") if recipe else None
-    return name if name in adata.obs.columns else None
+    keys = {recipe.key: recipe.batch_key for recipe in recipes(adata) if recipe.batch_key in adata.obs.columns}
+    if "premnas" not in keys and len(names := set(keys.values())) > 1:
+        raise ValueError(
+            f"`ph.pp.recipe_premnas` aligned each of {listed(sorted(map(str, names)))}. Pass one as `donor_key`."
+        )
+    return keys.get("premnas") or next(iter(keys.values()), None)
 
 
 def _source(adata: AnnData, layer: str | None, scale: str | None) -> Matrix:
-    if layer is None and scale is None and "counts" in adata.layers:
-        layer = "counts"
-    matrix = expression(adata, layer)
+    matrix = Signature.source(adata, layer, scale)
+    layer = matrix.layer
     if layer is None and scale is None and not is_counts(matrix.read_finite(slice(matrix.block_size))):
         raise ValueError(
             "`.X` does not hold counts, and averaging logs gives a wrong signature. Name the counts with `layer`, or "

@@ -6,21 +6,17 @@ from anndata import AnnData
 
 from scphemd._core.transport.emd import pairwise_emd
 from scphemd._results import companion
-from scphemd._results.record import drop_results
+from scphemd._results.companion import States
+from scphemd._results.dependencies import DISTANCES, read_distances
+from scphemd._results.map_results import Distances, Map
+from scphemd._results.store import check_free, drop_dependents, write
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.memory import require_room_for_pairs
 
-# What is computed from the distances, and so goes when they change.
-_DERIVED = (
-    ("obsm", "X_phemd"),
-    ("uns", "phemd_map"),
-    ("obs", "phemd_group"),
-    ("uns", "phemd_groups"),
-    ("uns", "phemd_group_colors"),
-)
-_DERIVED_KINDS = ("sampling_noise", "pseudotime", "landmarks", "intrinsic_dimension")
 _N_CHECKED = 8
 
 
+@shared_docs
 def emd(
     specimens: AnnData, *, ground_distance: pd.DataFrame | np.ndarray | None = None, copy: bool = False
 ) -> AnnData | None:
@@ -37,8 +33,7 @@ def emd(
     ground_distance
         Distances between subtypes, to replace `varp["ground_distance"]` and the states. A DataFrame is aligned by
         name. It must be symmetric, but need not obey the triangle inequality.
-    copy
-        Return a changed copy and leave `specimens` as it is.
+    {copy}
 
     Returns
     -------
@@ -56,6 +51,7 @@ def emd(
            [1., 0.]])
     """
     companion.require_two(specimens)
+    check_free(specimens, Distances)
     require_room_for_pairs(specimens.n_obs)
     if ground_distance is None:
         bins = companion.bins(specimens)
@@ -65,28 +61,24 @@ def emd(
         distances = pairwise_emd(companion.shares(specimens), ground)
 
     specimens = specimens.copy() if copy else specimens
-    previous = specimens.obsp.get("emd")
+    previous = Distances.matrix.read(specimens)
     changed = not isinstance(previous, np.ndarray) or not np.allclose(previous, distances, rtol=1e-9, atol=0)
-    # Projected and predicted specimens have their places on another map, which their own distances do not change.
-    on_own_map = "phemd_map" in specimens.uns or ground_distance is not None
-    outdated = [slot for slot in _DERIVED if on_own_map or slot != ("obsm", "X_phemd")] if changed else []
+    Distances.matrix.write(specimens, distances if changed else previous)
     if changed:
-        specimens.obsp["emd"] = distances
-        drop_results(specimens, _DERIVED_KINDS)
+        drop_dependents(specimens, DISTANCES)
     if ground_distance is not None:
-        specimens.varp["ground_distance"] = ground
-        outdated += [("obsm", "state_counts"), ("obsm", "state_shares"), ("uns", "states")]
-    for attribute, name in outdated:
-        if name in getattr(specimens, attribute):
-            del getattr(specimens, attribute)[name]
-    companion.record_distance_input(specimens)
+        companion.GROUND_DISTANCE.write(specimens, ground)
+        # Places on another map, as of projected specimens, outlast only a change of their own distances.
+        for slot in [companion.STATE_COUNTS, companion.STATE_SHARES, States.slot] + [Map.places] * changed:
+            getattr(specimens, slot.attribute).pop(slot.name(), None)
+    write(specimens, Distances(), {Distances.matrix: Distances.matrix.read(specimens)})
     return specimens if copy else None
 
 
 def require_emd(specimens: AnnData, purpose: str, alternative: str = "") -> None:
     """Refuse a user's own kind of distance in `obsp["emd"]`, judging by the pairs among a few specimens."""
     bins, rows = companion.bins(specimens), np.unique(np.linspace(0, specimens.n_obs - 1, _N_CHECKED).astype(int))
-    stored = companion.distances(specimens)[np.ix_(rows, rows)]
+    stored = read_distances(specimens)[np.ix_(rows, rows)]
     computed = pairwise_emd(bins.shares[rows], bins.ground_distance)
     if (wrong := ~np.isclose(stored, computed, rtol=1e-4, atol=1e-6 * bins.ground_distance.max())).any():
         pair = tuple(np.argwhere(wrong)[0])

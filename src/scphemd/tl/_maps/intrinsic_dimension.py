@@ -4,14 +4,16 @@ import numpy as np
 from anndata import AnnData
 
 from scphemd._core.maps.dimension import default_k_max, dimension_curve, without_copies
-from scphemd._results import companion
-from scphemd._results.maps import DIMENSION
-from scphemd._results.record import check_free, fingerprint, plain, write_result
-from scphemd._utils.messages import check_count
+from scphemd._results.dependencies import read_distances
+from scphemd._results.map_results import Dimension
+from scphemd._results.store import check_free, write
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 
 CURVE_K_MAX = 100  # as far as the paper looks
 
 
+@shared_docs
 def intrinsic_dimension(
     specimens: AnnData, *, k_min: int | None = None, k_max: int | None = None, key_added: str = "intrinsic_dimension"
 ) -> float:
@@ -26,8 +28,7 @@ def intrinsic_dimension(
 
     Parameters
     ----------
-    specimens
-        A companion on which :func:`emd` has run.
+    {with_distances}
     k_min, k_max
         The range of k, both ends included. By default `k_max` is the root of 4/3 of the specimens and `k_min` half of
         it: 10 to 20 for 300 specimens. The paper reads k above 30, which gives lower estimates.
@@ -48,8 +49,8 @@ def intrinsic_dimension(
     """
     check_count("k_min", k_min, 2, optional=True)
     check_count("k_max", k_max, 2, optional=True)
-    distances = companion.distances(specimens)
-    check_free(specimens, key_added, DIMENSION, [])
+    distances = read_distances(specimens)
+    check_free(specimens, Dimension, key_added)
     distinct = without_copies(distances)
     if len(distinct) == 1:
         k_min, k_max, estimates = 2, 2, np.zeros(1)
@@ -63,14 +64,8 @@ def intrinsic_dimension(
             "Raise `k_max`, or add specimens."
         )
     dimension = float(np.nanmean(chosen))
-    record = {
-        "params": plain({"k_min": k_min, "k_max": k_max}),
-        "distances": fingerprint(distances),
-        "dimension": dimension,
-        "k": np.arange(len(estimates)) + 2,
-        "estimates": estimates,
-    }
-    write_result(specimens, key_added, DIMENSION, record, {})
+    params, k = {"k_min": k_min, "k_max": k_max}, np.arange(len(estimates)) + 2
+    write(specimens, Dimension(key=key_added, params=params, dimension=dimension, k=k, estimates=estimates))
     return dimension
 
 

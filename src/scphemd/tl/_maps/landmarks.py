@@ -15,16 +15,20 @@ from scphemd._core.maps.landmarks import (
 )
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results import companion
-from scphemd._results.companion import require_same_scale
-from scphemd._results.maps import LANDMARKS, read_current
-from scphemd._results.record import check_free, fingerprint, plain, write_result
-from scphemd._utils.messages import check_count, check_positive, listed, warn
+from scphemd._results.companion import States, require_same_scale
+from scphemd._results.dependencies import read, read_distances
+from scphemd._results.map_results import Landmarks
+from scphemd._results.store import check_free, write
+from scphemd._utils.checks import check_count, check_positive
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed, warn
 
 from .emd import require_emd
 
 _REMEDY = "Pass what `ph.tl.project(new, reference)` returns."
 
 
+@shared_docs
 def landmarks(
     specimens: AnnData,
     *,
@@ -44,8 +48,7 @@ def landmarks(
 
     Parameters
     ----------
-    specimens
-        A companion on which :func:`emd` has run.
+    {with_distances}
     mu
         The distortion allowed; a smaller one takes more landmarks. The cohort's mean profile has length 1. The paper's
         0.01 is on another scale.
@@ -55,8 +58,7 @@ def landmarks(
         :math:`\sigma`, in the unit of the distances. By default, the median distance between specimens.
     key_added
         Names the slots: `obs[key]`, `obs[key + "_rank"]`, `obsm["X_" + key + "s"]` and `uns[key]`.
-    copy
-        Return a changed copy and leave `specimens` as it is.
+    {copy}
 
     Returns
     -------
@@ -76,11 +78,10 @@ def landmarks(
     check_positive("mu", mu)
     check_count("n_landmarks", n_landmarks, optional=True)
     check_positive("bandwidth", bandwidth, optional=True)
-    distances = companion.distances(specimens)
+    distances = read_distances(specimens)
     if n_landmarks is not None and n_landmarks > len(distances):
         raise ValueError(f"`n_landmarks={n_landmarks}` is more than the {len(distances)} specimens. Ask for fewer.")
-    slots = [("obs", key_added), ("obs", f"{key_added}_rank"), ("obsm", f"X_{key_added}s")]
-    check_free(specimens, key_added, LANDMARKS, slots)
+    check_free(specimens, Landmarks, key_added)
 
     bandwidth = bandwidth or median_bandwidth(distances)
     stationary = stationary_distribution(distances, bandwidth)
@@ -93,21 +94,22 @@ def landmarks(
             warn(f"{n_chosen} of the `n_landmarks={n_landmarks}` already span all specimens, so no more were chosen.")
     ranks = np.full(len(points), np.nan)
     ranks[chosen.landmarks] = np.arange(n_chosen) + 1
-    record = {
-        "params": plain({"mu": mu, "n_landmarks": n_landmarks, "bandwidth": bandwidth}),
-        "distances": fingerprint(distances),
-        "positions": chosen.landmarks,
-        "distortions": chosen.distortions,
-        "reach": min(widest_gap(distances), bandwidth),
-        "basis": chosen.basis,
-        "stationary": stationary,
-    }
-    values = (~np.isnan(ranks), ranks, embed(points, chosen.basis)[0])
+    result = Landmarks(
+        key=key_added,
+        params={"mu": mu, "n_landmarks": n_landmarks, "bandwidth": bandwidth},
+        positions=chosen.landmarks,
+        distortions=chosen.distortions,
+        reach=min(widest_gap(distances), bandwidth),
+        basis=chosen.basis,
+        stationary=stationary,
+    )
+    coordinates = embed(points, chosen.basis)[0]
     specimens = specimens.copy() if copy else specimens
-    write_result(specimens, key_added, LANDMARKS, record, dict(zip(slots, values, strict=True)))
+    write(specimens, result, {result.chosen: ~np.isnan(ranks), result.ranks: ranks, result.coordinates: coordinates})
     return specimens if copy else None
 
 
+@shared_docs
 def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landmark") -> pd.DataFrame:
     """Extend the landmark coordinates to new specimens, and flag those that the landmarks do not span.
 
@@ -120,8 +122,7 @@ def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landma
         Specimens on the reference's subtypes and states, as :func:`project` returns them.
     reference
         A companion on which :func:`landmarks` has run.
-    key
-        The `key_added` of that run.
+    {run_key}
 
     Returns
     -------
@@ -141,17 +142,17 @@ def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landma
     >>> ph.tl.landmark_coordinates(new, reference)["anomaly"].tolist()
     [False, True]
     """
-    record = read_current(reference, key, LANDMARKS)
+    record = read(reference, Landmarks, key)
     require_emd(reference, "placing new specimens", ", then `ph.tl.landmarks`")
     fitted = companion.bins(reference)
     distances = cross_emd(_histograms(new, reference, fitted), fitted.shares, fitted.ground_distance)
-    mu, bandwidth = record["params"]["mu"], record["params"]["bandwidth"]
-    coordinates, distortion = embed(profiles(distances, bandwidth, record["stationary"]), record["basis"])
+    mu, bandwidth = record.mu, record.bandwidth
+    coordinates, distortion = embed(profiles(distances, bandwidth, record.stationary), record.basis)
     nearest = distances.min(axis=1)
     columns = {
         "distortion": distortion,
         "nearest_distance": nearest,
-        "anomaly": (distortion > mu + ROUNDING) | (nearest > record["reach"] + ROUNDING * bandwidth),
+        "anomaly": (distortion > mu + ROUNDING) | (nearest > record.reach + ROUNDING * bandwidth),
         **{f"LM{number}": values for number, values in enumerate(coordinates.T, start=1)},
     }
     return pd.DataFrame(columns, index=new.obs_names.copy())
@@ -167,9 +168,9 @@ def _histograms(new: AnnData, reference: AnnData, fitted: companion.Bins) -> np.
     if len(unshared := names.symmetric_difference(wanted)):
         raise ValueError(f"The subtypes {listed(unshared)} are in only one of `new` and `reference`. {_REMEDY}")
     order = names.get_indexer(wanted)
-    if "states" not in reference.uns:
+    if not States.slot.is_in(reference):
         return shares[:, order]
-    if "states" not in new.uns:
+    if not States.slot.is_in(new):
         raise ValueError(f"The reference's distances are between states, which `new` lacks. {_REMEDY}")
     own = companion.bins(new)
     same_subtypes = np.array_equal(own.subtypes, order[fitted.subtypes])

@@ -7,13 +7,16 @@ from scphemd._core.maps.geodesic import path_lengths, trends
 from scphemd._data.columns import text_array
 from scphemd._data.selection import Selection, named_specimens
 from scphemd._results import companion
-from scphemd._results.maps import input_fingerprint
-from scphemd._results.record import check_free, plain, write_result
-from scphemd._utils.messages import check_count
+from scphemd._results.dependencies import read_distances
+from scphemd._results.map_results import Pseudotime
+from scphemd._results.store import check_free, write
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 
 _GRID_POINTS = 101
 
 
+@shared_docs
 def pseudotime(
     specimens: AnnData,
     root: Selection,
@@ -41,8 +44,7 @@ def pseudotime(
         curve, and more average out noise.
     key_added
         The column and the record to write.
-    copy
-        Return a changed copy and leave `specimens` as it is.
+    {copy}
 
     Returns
     -------
@@ -59,9 +61,9 @@ def pseudotime(
     [0.0, 1.0, 0.25, 0.5]
     """
     check_count("n_neighbors", n_neighbors, optional=True)
-    distances, shares = companion.distances(specimens), companion.shares(specimens)
+    distances, shares = read_distances(specimens), companion.shares(specimens)
     roots = named_specimens(specimens, root, groupby, "root")
-    check_free(specimens, key_added, "pseudotime", [("obs", key_added)])
+    check_free(specimens, Pseudotime, key_added)
     n_neighbors = n_neighbors or max(1, round(np.sqrt(specimens.n_obs / 2)) - 1)
     lengths = path_lengths(distances, roots, n_neighbors)
     if lengths.max() == 0:
@@ -70,14 +72,14 @@ def pseudotime(
             "Choose a smaller root, or add specimens that differ."
         )
     times, grid = lengths / lengths.max(), np.linspace(0, 1, _GRID_POINTS)
-    record = {
-        "params": plain({"groupby": groupby, "n_neighbors": n_neighbors}),
-        "roots": text_array(specimens.obs_names[roots]),
-        "length": float(lengths.max()),
-        "grid": grid,
-        "trends": trends(times, shares, grid),
-        "inputs": input_fingerprint(specimens, times),
-    }
+    result = Pseudotime(
+        key=key_added,
+        params={"groupby": groupby, "n_neighbors": n_neighbors},
+        roots=text_array(specimens.obs_names[roots]),
+        length=float(lengths.max()),
+        grid=grid,
+        trends=trends(times, shares, grid),
+    )
     specimens = specimens.copy() if copy else specimens
-    write_result(specimens, key_added, "pseudotime", record, {("obs", key_added): times})
+    write(specimens, result, {Pseudotime.times: times})
     return specimens if copy else None

@@ -4,15 +4,18 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.maps import groups
-from scphemd._results import companion
-from scphemd._results.record import fingerprint, plain
-from scphemd._utils.messages import check_choice, check_count
+from scphemd._data.columns import Labels, text_array
+from scphemd._results.dependencies import read_distances
+from scphemd._results.map_results import Groups
+from scphemd._results.store import check_free, write
+from scphemd._utils.checks import check_choice, check_count
+from scphemd._utils.docs import shared_docs
 
 
+@shared_docs
 def specimen_groups(
     specimens: AnnData,
     *,
@@ -26,14 +29,12 @@ def specimen_groups(
 
     Parameters
     ----------
-    specimens
-        A companion on which :func:`emd` has run.
+    {with_distances}
     n_groups
         By default, the number from 2 to 15 with the lowest Kelley-Gardner-Sutcliffe penalty.
     method
         Cut the complete-linkage tree, as the paper does, or partition around medoids.
-    copy
-        Return a changed copy and leave `specimens` as it is.
+    {copy}
 
     Returns
     -------
@@ -51,7 +52,8 @@ def specimen_groups(
     """
     check_choice("method", method, ("hierarchical", "pam"))
     check_count("n_groups", n_groups, optional=True)
-    distances = companion.distances(specimens)
+    distances = read_distances(specimens)
+    check_free(specimens, Groups)
     tree = groups.build_tree(distances)
     n_distinct = int((tree[:, 2] > 0).sum()) + 1
     if n_groups is not None and n_groups > n_distinct:
@@ -65,11 +67,6 @@ def specimen_groups(
     codes = groups.number_along_leaves(partition(n_groups), tree)
 
     specimens = specimens.copy() if copy else specimens
-    specimens.obs["phemd_group"] = pd.Categorical.from_codes(codes, [f"G-{code + 1}" for code in range(n_groups)])
-    specimens.uns.pop("phemd_group_colors", None)
-    specimens.uns["phemd_groups"] = {
-        "params": plain({"n_groups": n_groups, "method": method}),
-        "linkage": tree,
-        "distances": fingerprint(distances),
-    }
+    column = Labels(codes, text_array([f"G-{code + 1}" for code in range(n_groups)])).categorical()
+    write(specimens, Groups(params={"n_groups": n_groups, "method": method}, linkage=tree), {Groups.column: column})
     return specimens if copy else None

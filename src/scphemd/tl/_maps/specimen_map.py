@@ -4,11 +4,14 @@ from anndata import AnnData
 
 from scphemd._core.maps.diffusion_map import choose_n_neighbors, diffusion_map
 from scphemd._data.columns import text_array
-from scphemd._results import companion
-from scphemd._results.record import fingerprint, plain
-from scphemd._utils.messages import check_count
+from scphemd._results.dependencies import read_distances
+from scphemd._results.map_results import Map
+from scphemd._results.store import check_free, write
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 
 
+@shared_docs
 def specimen_map(
     specimens: AnnData, *, n_components: int = 10, n_neighbors: int | None = None, copy: bool = False
 ) -> AnnData | None:
@@ -20,15 +23,13 @@ def specimen_map(
 
     Parameters
     ----------
-    specimens
-        A companion on which :func:`emd` has run.
+    {with_distances}
     n_components
         Axes to compute; n specimens have n - 1 at most.
     n_neighbors
         A specimen's bandwidth is its distance to this neighbour. Fewer show more local detail. By default it is
         the root of half the specimens and at least 3, raised until the neighbourhoods join all specimens.
-    copy
-        Return a changed copy and leave `specimens` as it is.
+    {copy}
 
     Returns
     -------
@@ -46,18 +47,18 @@ def specimen_map(
     """
     check_count("n_components", n_components)
     check_count("n_neighbors", n_neighbors, optional=True)
-    distances = companion.distances(specimens)
+    distances = read_distances(specimens)
+    check_free(specimens, Map)
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
 
     specimens = specimens.copy() if copy else specimens
-    specimens.obsm["X_phemd"] = fitted.coordinates
-    specimens.uns["phemd_map"] = {
-        "params": plain({"n_components": n_components, "n_neighbors": n_neighbors}),
-        "specimens": text_array(specimens.obs_names),
-        "distances": fingerprint(distances),
-        "eigenvalues": fitted.eigenvalues,
-        "bandwidths": fitted.bandwidths,
-        "densities": fitted.densities,
-    }
+    result = Map(
+        params={"n_components": n_components, "n_neighbors": n_neighbors},
+        specimens=text_array(specimens.obs_names),
+        eigenvalues=fitted.eigenvalues,
+        bandwidths=fitted.bandwidths,
+        densities=fitted.densities,
+    )
+    write(specimens, result, {Map.places: fitted.coordinates})
     return specimens if copy else None

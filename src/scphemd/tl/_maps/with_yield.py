@@ -6,15 +6,20 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.columns import column, text_array
+from scphemd._data.columns import VARYING_COLUMNS, column, text_array
 from scphemd._results import companion
-from scphemd._results.companion import WITH_YIELD, counts_missing
-from scphemd._results.record import FORMAT_VERSION, plain, write_result
-from scphemd._utils.messages import check_positive, listed
+from scphemd._results.companion import LeftOut, States
+from scphemd._results.deconvolution_results import Deconvolution
+from scphemd._results.map_results import Groups, WithYield
+from scphemd._results.store import metadata, write
+from scphemd._utils.checks import check_positive
+from scphemd._utils.messages import listed
 
 from .emd import emd
 from .specimen_groups import specimen_groups
 from .specimen_map import specimen_map
+
+_KEPT = (Deconvolution.fixed_key, LeftOut.slot.name(), VARYING_COLUMNS)
 
 
 def with_yield(
@@ -68,7 +73,7 @@ def with_yield(
     check_positive("full_yield", full_yield, optional=True)
     check_positive("cost", cost, optional=True)
     companion.require_two(specimens)
-    if counts_missing(specimens):
+    if WithYield.is_in(specimens):
         raise ValueError("These specimens already count their missing cells. Pass the companion they were made from.")
     if not isinstance(name, str) or name in specimens.var_names:
         raise ValueError(f"`name={name!r}` must be text that names no subtype yet. Choose another.")
@@ -82,31 +87,25 @@ def with_yield(
     present = np.minimum(yields / full_yield, 1)[:, None]
     names = text_array([*specimens.var_names, name])
     between_subtypes = _bordered(companion.subtype_distance(specimens), cost)
-    result = AnnData(
-        np.hstack([companion.shares(specimens) * present, 1 - present]),
-        obs=companion.metadata(specimens),
-        var=pd.DataFrame({"fitted_name": names}, index=names),
-        varp={"ground_distance": between_subtypes},
-        uns={"format_version": FORMAT_VERSION},
-    )
+    masses = np.hstack([companion.shares(specimens) * present, 1 - present])
+    obs = metadata(specimens).rename(columns={Groups.column.name(): f"{Groups.column.name()}_before"})
+    result = companion.new_companion(masses, obs, names, between_subtypes)
     if "color" in specimens.var.columns:
         result.var["color"] = [*specimens.var["color"], "#d3d3d3"]
-    for entry in ("deconvolution", "left_out", *(f"{label}_colors" for label in result.obs.columns)):
+    for entry in (*_KEPT, *(f"{label}_colors" for label in obs.columns)):
         if entry in specimens.uns:
             result.uns[entry] = deepcopy(specimens.uns[entry])
     if n_cells is not None:
         result.obs["n_cells"] = np.rint(n_cells).astype(np.int64)
-    if "states" in specimens.uns:
+    if States.slot.is_in(specimens):
         subtypes = np.append(bins.subtypes, specimens.n_vars)
         order = pd.unique(subtypes)
-        result.obsm["state_shares"] = np.hstack([bins.shares * present, 1 - present])
-        result.uns["states"] = {
-            "subtype": names[subtypes],
-            "ground_distance": _bordered(bins.ground_distance, cost),
-            "subtype_distance": between_subtypes[np.ix_(order, order)],
-        }
-    params = plain({"yield_key": yield_key, "full_yield": full_yield, "cost": cost, "name": name})
-    write_result(result, WITH_YIELD, WITH_YIELD, {"params": params}, {})
+        ground, between = _bordered(bins.ground_distance, cost), between_subtypes[np.ix_(order, order)]
+        companion.STATE_SHARES.write(result, np.hstack([bins.shares * present, 1 - present]))
+        States.slot.write(
+            result, States(subtype=names[subtypes], ground_distance=ground, subtype_distance=between).as_dict()
+        )
+    write(result, WithYield(params={"yield_key": yield_key, "full_yield": full_yield, "cost": cost, "name": name}))
     for step in (emd, specimen_map, specimen_groups):
         step(result)
     return result

@@ -1,6 +1,6 @@
 """Count new cells in the frozen subtypes and states of a reference."""
 
-from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,11 @@ from scphemd._core.common.blocks import distribute, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import cross_count
 from scphemd._core.common.nearest import build_index, nearest_in_batch
-from scphemd._data.columns import first_rows, labels, text_array
+from scphemd._data.columns import labels, text_array
 from scphemd._results import companion
 from scphemd._results.cohort import add_metadata
-from scphemd._results.record import Record
+from scphemd._results.cohort_results import Reference
+from scphemd._results.companion import States
 from scphemd._utils.messages import listed
 
 from .embed_cells import large_enough
@@ -28,19 +29,19 @@ def count_new_cells(
     cells: AnnData, reference: AnnData, specimen_key: str | None, use_rep: str | None, subtype_key: str | None
 ) -> AnnData:
     """Return the new specimens' histograms, with their `novelty`."""
-    model = reference.uns["reference"]
-    params, state_subtypes = model["params"], np.asarray(model["state_subtypes"])
+    model = Reference.from_dict(Reference.slot.read(reference))
+    state_subtypes = np.asarray(model.state_subtypes)
     n_subtypes = int(state_subtypes.max()) + 1
-    positions = pd.Index(text_array(model["subtypes"])).get_indexer(companion.fitted_names(reference))
+    positions = pd.Index(text_array(model.subtypes)).get_indexer(companion.fitted_names(reference))
     if sorted(positions) != list(range(n_subtypes)):
         raise ValueError("Subtypes were selected in the reference, so some new cells have no place. Pass it whole.")
-    specimen_key = specimen_key or params["specimen_key"]
-    specimens = large_enough(labels(cells, specimen_key, "specimen_key"), specimen_key, int(params["min_cells"]), 1)
+    specimen_key = specimen_key or model.specimen_key
+    specimens = large_enough(labels(cells, specimen_key, "specimen_key"), specimen_key, int(model.min_cells), 1)
     batches, representation = _known_batches(cells, model), _representation(cells, model, use_rep)
     given = None if subtype_key is None else positions[_codes_among(cells, subtype_key, reference.var_names)]
-    points, correction = model["points"], model.get("correction")
+    points, correction = model.points, model.correction
     with threadpool_limits(1):
-        drawn = members(model["drawn_batches"], len(model["batches"]))
+        drawn = members(model.drawn_batches, len(model.batches))
         indexes = [(rows, build_index(points[rows])) for rows in drawn]
     limits = np.array([novelty_limit(points[rows]) for rows in drawn])
 
@@ -50,10 +51,10 @@ def count_new_cells(
     def place(part: Representation, codes: np.ndarray, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         new = part.points()
         nearest = nearest_in_batch(new, codes, indexes)
-        subtypes = model["drawn_subtypes"][nearest] if known is None else known
-        aligned = (new if correction is None else new + correction[nearest]) @ model["scaling"]
+        subtypes = model.drawn_subtypes[nearest] if known is None else known
+        aligned = (new if correction is None else new + correction[nearest]) @ model.scaling
         novel = np.linalg.norm(new - points[nearest], axis=1) > limits[codes]
-        return assign_states(aligned, subtypes, model["state_centres"], state_subtypes), novel
+        return assign_states(aligned, subtypes, model.state_centres, state_subtypes), novel
 
     placed = distribute(place, cut, row_blocks(cells.n_obs, representation.matrix.block_size), "cells")
     states, novel = (np.concatenate(parts) for parts in zip(*placed, strict=True))
@@ -66,27 +67,27 @@ def count_new_cells(
         counts @ to_subtypes / n_cells[:, None], obs=pd.DataFrame(index=specimens.names), var=reference.var[[]]
     )
     table.layers["novel"] = novel_counts @ to_subtypes / n_cells[:, None]
-    add_metadata(table, cells, specimens, first_rows(specimens.codes), own=("n_cells", *PROJECTED_COLUMNS))
+    add_metadata(table, cells, specimens, own=("n_cells", *PROJECTED_COLUMNS))
     table.obs["n_cells"], table.obs["novelty"] = n_cells, table.layers["novel"].sum(axis=1)
-    if "states" in reference.uns:
-        table.obsm["state_counts"], table.uns["states"] = counts, deepcopy(reference.uns["states"])
+    if States.slot.is_in(reference):
+        companion.copy_states(reference, table, companion.STATE_COUNTS, counts)
     return table
 
 
 def _codes_among(cells: AnnData, subtype_key: str, names: pd.Index) -> np.ndarray:
     given = labels(cells, subtype_key, "subtype_key")
-    if (unknown := names.get_indexer(given.names) < 0).any():
+    if (unknown := names.get_indexer(pd.Index(given.names)) < 0).any():
         raise ValueError(
             f"`obs[{subtype_key!r}]` has {listed(given.names[unknown])}, but the reference has {listed(names)}. "
             "Rename them, or leave out `subtype_key`."
         )
-    return names.get_indexer(given.names)[given.codes]
+    return names.get_indexer(pd.Index(given.names))[given.codes]
 
 
-def _known_batches(cells: AnnData, model: Record) -> np.ndarray:
-    if (batch_key := model["params"].get("batch_key")) is None:
+def _known_batches(cells: AnnData, model: Reference) -> np.ndarray:
+    if (batch_key := model.batch_key) is None:
         return np.zeros(cells.n_obs, np.int8)
-    known = pd.Index(text_array(model["batches"]))
+    known = pd.Index(text_array(model.batches))
     found = labels(cells, batch_key, "batch_key") if batch_key in cells.obs.columns else None
     if found is None or (known.get_indexer(found.names) < 0).any():
         problem = "lack that column" if found is None else f"are from {listed(pd.Index(found.names).difference(known))}"
@@ -97,20 +98,20 @@ def _known_batches(cells: AnnData, model: Record) -> np.ndarray:
     return known.get_indexer(found.names)[found.codes]
 
 
-def _representation(cells: AnnData, model: Record, use_rep: str | None) -> Representation:
-    fitted = model["representation"]
+def _representation(cells: AnnData, model: Reference, use_rep: str | None) -> Representation:
+    fitted = model.representation
     if use_rep is not None:
-        if fitted.get("use_rep") is None:
+        if fitted.use_rep is None:
             raise ValueError("The reference was fitted on expression, not on an embedding. Leave out `use_rep`.")
-        features = [name.replace(f"{fitted['use_rep']}[", f"{use_rep}[") for name in text_array(fitted["features"])]
-        return restore_representation(cells, {**fitted, "use_rep": use_rep, "features": features})
-    if fitted.get("use_rep") is not None:
-        if model.get("loadings") is None:
+        features = [name.replace(f"{fitted.use_rep}[", f"{use_rep}[") for name in text_array(fitted.features)]
+        return restore_representation(cells, replace(fitted, use_rep=use_rep, features=text_array(features)))
+    if fitted.use_rep is not None:
+        if model.loadings is None:
             raise ValueError(
-                f"The reference was fitted on the embedding {fitted['use_rep']!r}. Embed the new cells with that same "
+                f"The reference was fitted on the embedding {fitted.use_rep!r}. Embed the new cells with that same "
                 "model, and name the result as `use_rep`; one computed afresh has other axes."
             )
-        fitted = model["loadings"]
+        fitted = model.loadings
     representation = restore_representation(cells, fitted)
     warn_if_untransformed(representation.matrix.read_finite(slice(500)), representation.matrix.source)
     return representation

@@ -14,18 +14,13 @@ from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.common.progress import steps
 from scphemd._data.columns import Labels, first_rows, labels
 from scphemd._data.design import batch_labels
-from scphemd._results import cohort
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import (
-    Record,
-    check_free,
-    check_not_annotated,
-    fingerprint,
-    partition_fingerprint,
-    plain,
-    write_result,
-)
-from scphemd._utils.messages import check_count, listed, warn
+from scphemd._data.mudata import CellData
+from scphemd._results.cohort_results import Embedded, Manifold
+from scphemd._results.handler import Cells
+from scphemd._results.store import check_free
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed, warn
 
 from .representation import choose_representation, pca_loadings
 
@@ -34,9 +29,8 @@ MIN_DRAWN_PER_BATCH = 200
 N_DRAW = 12_000
 
 
-@takes_cells
-def embed_cells(
-    adata: AnnData,
+def embed_cells[Data: CellData](
+    adata: Data,
     specimen_key: str,
     *,
     use_rep: str | None = None,
@@ -51,7 +45,7 @@ def embed_cells(
     key_added: str = "phemd",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Embed an equal draw of cells with PHATE, and give every other cell the place of its nearest drawn cell.
 
     The first step of :func:`phemd`, which describes the parameters. :func:`subtypes` comes next.
@@ -68,17 +62,14 @@ def embed_cells(
     >>> adata.obsm["X_phemd_phate"].shape
     (400, 3)
     """
-    adata = adata.copy() if copy else adata
-    slot = cohort.phate_slot(key_added)
-    check_free(adata, key_added, cohort.KIND, [slot])
-    check_not_annotated(adata, key_added, cohort.KIND)
+    cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
+    check_free(cells.adata, Embedded, key_added)
     with steps("embed_cells", 3) as begin:
-        record = fit_embedding(
-            adata,
+        result = fit_embedding(
+            cells,
             specimen_key,
             begin,
-            use_rep=use_rep,
-            layer=layer,
+            key=key_added,
             mask_var=mask_var,
             batch_key=batch_key,
             n_draw=n_draw,
@@ -88,22 +79,20 @@ def embed_cells(
             n_landmarks=n_landmarks,
             rng=rng,
         )
-    write_result(adata, key_added, cohort.KIND, record, {slot: cell_coordinates(record)})
-    return adata if copy else None
+    return cells.store(result, {Embedded.phate: cell_coordinates(result)})
 
 
-def cell_coordinates(record: Record) -> np.ndarray:
+def cell_coordinates(result: Embedded) -> np.ndarray:
     """Return the PHATE coordinates of every cell."""
-    return record["manifold"]["coordinates"].astype(np.float32)[record["manifold"]["nearest"]]
+    return result.manifold.coordinates.astype(np.float32)[result.manifold.nearest]
 
 
 def fit_embedding(
-    adata: AnnData,
+    source: Cells,
     specimen_key: str,
     begin: Callable[[str], None],
     *,
-    use_rep: str | None,
-    layer: str | None,
+    key: str,
     mask_var: str | np.ndarray | None,
     batch_key: str | None,
     n_draw: int,
@@ -112,13 +101,13 @@ def fit_embedding(
     t: int | None,
     n_landmarks: int,
     rng: int | np.random.Generator,
-) -> Record:
-    """Start a PhEMD record, without writing to `adata`."""
+) -> Embedded:
+    """Start a PhEMD result, without storing it."""
     check_count("n_draw", n_draw, 20)
     check_count("knn", knn, 2)
     check_count("t", t, optional=True)
     check_count("n_landmarks", n_landmarks, 100)
-    generator = np.random.default_rng(rng)
+    adata, layer, generator = source.adata, source.layer, np.random.default_rng(rng)
 
     begin("drawing cells")
     all_specimens = labels(adata, specimen_key, "specimen_key")
@@ -127,7 +116,7 @@ def fit_embedding(
     drawn = draw_equally(specimens.codes, n_draw, generator)
     if batch_key is not None:
         drawn = top_up(drawn, batches.codes, MIN_DRAWN_PER_BATCH, generator)
-    representation = choose_representation(adata, drawn, use_rep=use_rep, layer=layer, mask_var=mask_var)
+    representation = choose_representation(adata, drawn, use_rep=source.use_rep, layer=layer, mask_var=mask_var)
     with threadpool_limits(1):
         points = representation.points(drawn)
         groups = members(batches.codes[drawn], len(batches.names))
@@ -148,33 +137,27 @@ def fit_embedding(
     aligned = harmonize(points, [batches.codes[drawn]], 2.0, seed_from(generator))
     manifold = fit_manifold(aligned, knn=knn, t=t, n_landmarks=n_landmarks, seed=seed_from(generator))
 
-    params: Record = {
-        "specimen_key": specimen_key,
-        "use_rep": representation.use_rep,
-        "layer": layer,
-        "mask_var": mask_var,
-    }
-    params |= {"batch_key": batch_key, "n_draw": n_draw, "min_cells": min_cells}
-    return {
-        "params": plain({**params, "knn": knn, "t": manifold.t, "n_landmarks": n_landmarks, "rng": rng}),
-        "cells": fingerprint(adata.obs_names),
-        "specimen_partition": partition_fingerprint(all_specimens.codes),
-        "specimen_rows": first_rows(specimens.codes),
-        "specimens": specimens.names,
-        "manifold": {
-            "representation": representation.record(),
-            "loadings": pca_loadings(adata, representation, drawn),
-            "drawn": drawn,
-            "points": points,
-            "correction": None if len(batches.names) == 1 else aligned - points,
-            "batches": batches.names,
-            "drawn_batches": batches.codes[drawn],
-            "coordinates": manifold.coordinates,
-            "potential": manifold.potential,
-            "n_graph_components": manifold.n_graph_components,
-            "nearest": nearest,
-        },
-    }
+    params = {"specimen_key": specimen_key, "use_rep": representation.use_rep, "layer": layer, "mask_var": mask_var}
+    sizes = {"n_draw": n_draw, "min_cells": min_cells, "knn": knn, "t": manifold.t, "n_landmarks": n_landmarks}
+    return Embedded(
+        key=key,
+        params={**params, "batch_key": batch_key, **sizes, "rng": rng},
+        specimens=specimens.names,
+        specimen_rows=first_rows(specimens.codes),
+        manifold=Manifold(
+            representation=representation.space(),
+            loadings=pca_loadings(adata, representation, drawn),
+            drawn=drawn,
+            points=points,
+            correction=None if len(batches.names) == 1 else aligned - points,
+            batches=batches.names,
+            drawn_batches=batches.codes[drawn],
+            coordinates=manifold.coordinates,
+            potential=manifold.potential,
+            n_graph_components=manifold.n_graph_components,
+            nearest=nearest,
+        ),
+    )
 
 
 def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens: Labels) -> Labels:
@@ -190,9 +173,9 @@ def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens
     return batch_labels(adata, batch_key)
 
 
-@takes_cells
+@shared_docs
 def draw_cells(
-    adata: AnnData, specimen_key: str, *, n_draw: int = N_DRAW, min_cells: int = 20, rng: int | np.random.Generator = 0
+    adata: CellData, specimen_key: str, *, n_draw: int = N_DRAW, min_cells: int = 20, rng: int | np.random.Generator = 0
 ) -> np.ndarray:
     """Draw the same number of cells from each specimen, so that large specimens do not shape the manifold.
 
@@ -206,8 +189,7 @@ def draw_cells(
         Cells to draw in all. A specimen with less than its share gives all it has.
     min_cells
         A specimen with fewer cells gives none, and is named in a warning.
-    rng
-        Seed or generator.
+    {rng}
 
     Returns
     -------
@@ -222,10 +204,9 @@ def draw_cells(
     {20}
     """
     check_count("n_draw", n_draw)
-    specimens = large_enough(labels(adata, specimen_key, "specimen_key"), specimen_key, min_cells)
-    drawn = np.zeros(adata.n_obs, bool)
-    drawn[draw_equally(specimens.codes, n_draw, np.random.default_rng(rng))] = True
-    return drawn
+    cells = Cells(adata)
+    specimens = large_enough(labels(cells.adata, specimen_key, "specimen_key"), specimen_key, min_cells)
+    return cells.as_mask(draw_equally(specimens.codes, n_draw, np.random.default_rng(rng)))
 
 
 def large_enough(specimens: Labels, specimen_key: str, min_cells: int, minimum: int = 2) -> Labels:

@@ -4,23 +4,23 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy.spatial.distance import cdist
 
 from scphemd._data.columns import labels
+from scphemd._data.mudata import CellData
 from scphemd._results import cohort
+from scphemd._results.cohort_results import Counted, Grounded
 from scphemd._results.companion import distance_matrix
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import Record, update_record
-from scphemd._utils.messages import check_choice, warn
+from scphemd._results.handler import Cells
+from scphemd._utils.checks import check_choice
+from scphemd._utils.messages import warn
 
 type Ground = Literal["expression", "phate"] | pd.DataFrame | np.ndarray
 
 
-@takes_cells
-def ground_distance(
-    adata: AnnData, *, ground: Ground = "expression", key: str = "phemd", copy: bool = False
-) -> AnnData | None:
+def ground_distance[Data: CellData](
+    adata: Data, *, ground: Ground = "expression", key: str = "phemd", copy: bool = False
+) -> Data | None:
     """Measure the distances between the centres of the subtypes, and between those of their states.
 
     The step of :func:`phemd` after :func:`histograms`. :func:`scphemd.get.specimens` then gives the object for
@@ -42,14 +42,13 @@ def ground_distance(
     >>> bool(specimens.obsp["emd"].max() <= 1)
     True
     """
-    adata = adata.copy() if copy else adata
-    record = cohort.up_to(cohort.read_cohort(adata, key, "histograms"), "histograms")
-    stored_order = cohort.subtype_labels(adata, record, key).names
-    shown_order = labels(adata, cohort.subtype_slot(key)[1], "key").names
+    cells = Cells(adata, key=key, copy=copy)
+    result = cohort.read_step(cells.adata, Counted, key)
+    stored_order = cohort.subtype_labels(cells.adata, result).names
+    shown_order = labels(cells.adata, cohort.subtype_column(cells.adata, result), "key").names
     if not isinstance(checked := check_ground(ground, shown_order), str):
         ground = pd.DataFrame(checked, shown_order, shown_order)
-    update_record(adata, key, add_ground_distance(record, ground, stored_order))
-    return adata if copy else None
+    return cells.store(add_ground_distance(result, ground, stored_order), keep=True)
 
 
 def check_ground(ground: Ground, subtypes: np.ndarray | None) -> str | np.ndarray:
@@ -65,22 +64,20 @@ def check_ground(ground: Ground, subtypes: np.ndarray | None) -> str | np.ndarra
     return distance_matrix(ground, list(subtypes), "`ground`")
 
 
-def add_ground_distance(record: Record, ground: Ground, subtypes: np.ndarray) -> Record:
-    """Extend a record with ground distances. The user's own are between subtypes, so states then play no part."""
+def add_ground_distance(result: Counted, ground: Ground, subtypes: np.ndarray) -> Grounded:
+    """Extend a result with ground distances. The user's own are between subtypes, so states then play no part."""
     space = check_ground(ground, subtypes)
     if not isinstance(space, str):
-        params = {**record["params"], "ground": "user"}
-        return {**record, "params": params, "ground_distance": space, "state_distance": None}
+        return Grounded(**result.carried(ground="user"), ground_distance=space)
 
-    if space == "phate" and (n_parts := record["manifold"]["n_graph_components"]) > 1:
+    if space == "phate" and (n_parts := result.manifold.n_graph_components) > 1:
         warn(
             f"The cell graph falls into {n_parts} disconnected parts, and PHATE distances between parts do not say "
             'how far apart they are. Use `ground="expression"`, or raise `knn`.'
         )
-    subtype_centres, state_centres = record["states"]["subtype_centres"][space], record["states"]["centres"][space]
-    return {
-        **record,
-        "params": {**record["params"], "ground": space},
-        "ground_distance": cdist(subtype_centres, subtype_centres),
-        "state_distance": None if record["params"].get("n_states") is None else cdist(state_centres, state_centres),
-    }
+    subtype_centres, state_centres = result.states.subtype_centres[space], result.states.centres[space]
+    return Grounded(
+        **result.carried(ground=space),
+        ground_distance=cdist(subtype_centres, subtype_centres),
+        state_distance=None if result.n_states is None else cdist(state_centres, state_centres),
+    )

@@ -12,10 +12,11 @@ from scphemd._core.common.draw import top_up
 from scphemd._core.common.grouped import cross_count, group_means, group_sums
 from scphemd._data.columns import Labels
 from scphemd._data.matrix import Matrix, expression
+from scphemd._data.mudata import CellData
 from scphemd._results import cohort
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import Record, plain, update_record
-from scphemd._utils.messages import check_count
+from scphemd._results.cohort_results import Counted, FittedStates, Manifold, Subtyped
+from scphemd._results.handler import Cells
+from scphemd._utils.checks import check_count
 
 from .representation import Representation, analysed_channels, fitted_representation
 
@@ -23,16 +24,15 @@ N_STATES = 64
 MIN_CELLS_PER_CENTRE = 20
 
 
-@takes_cells
-def histograms(
-    adata: AnnData,
+def histograms[Data: CellData](
+    adata: Data,
     *,
     n_states: int | None = N_STATES,
     rescale: bool = True,
     key: str = "phemd",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Divide the subtypes into finer states, and count each specimen's cells in both.
 
     The step of :func:`phemd` after :func:`subtypes`. :func:`ground_distance` comes next. The parameters are those of
@@ -54,44 +54,43 @@ def histograms(
     (20, 3)
     """
     check_count("n_states", n_states, optional=True)
-    adata = adata.copy() if copy else adata
-    record = cohort.up_to(cohort.read_cohort(adata, key, "subtypes"), "subtypes")
-    record = add_histograms(
-        adata, record, cohort.subtype_labels(adata, record, key), n_states=n_states, rescale=rescale, rng=rng
+    cells = Cells(adata, key=key, copy=copy)
+    result = cohort.read_step(cells.adata, Subtyped, key)
+    subtypes = cohort.subtype_labels(cells.adata, result)
+    return cells.store(
+        add_histograms(cells.adata, result, subtypes, n_states=n_states, rescale=rescale, rng=rng), keep=True
     )
-    update_record(adata, key, record)
-    return adata if copy else None
 
 
 def add_histograms(
     adata: AnnData,
-    record: Record,
+    result: Subtyped,
     subtypes: Labels,
     *,
     n_states: int | None,
     rescale: bool,
     rng: int | np.random.Generator,
-) -> Record:
-    """Extend a record with histograms, the centres of subtypes and states, and mean expression."""
+) -> Counted:
+    """Extend a result with histograms, the centres of subtypes and states, and mean expression."""
     generator = np.random.default_rng(rng)
-    manifold = record["manifold"]
-    nearest, correction = manifold["nearest"], manifold.get("correction")
+    manifold = result.manifold
+    nearest, correction = manifold.nearest, manifold.correction
     representation = fitted_representation(adata, manifold, "ph.tl.embed_cells")
-    specimens, _ = cohort.specimen_labels(adata, record)
-    scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold["points"].shape[1])
+    specimens, _ = cohort.specimen_labels(adata, result)
+    scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold.points.shape[1])
 
     def aligned(points: np.ndarray, matches: np.ndarray) -> np.ndarray:
         return (points if correction is None else points + correction[matches]) @ scaling
 
     # A rare label of the user's may have few drawn cells or none.
-    fitted = top_up(manifold["drawn"], subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
+    fitted = top_up(manifold.drawn, subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
     n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
     with threadpool_limits(1):
         points = aligned(representation.points(fitted), nearest[fitted])
     centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes, generator)
     fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
 
-    layer = record["params"].get("layer")
+    layer = result.layer
     measured = None if layer is None and adata.X is None else expression(adata, layer)
     if measured is not None and (analysed := analysed_channels(adata)) is not None:
         measured = measured.select(analysed | np.isin(measured.features, representation.matrix.features))
@@ -118,30 +117,29 @@ def add_histograms(
         sums += block_sums
 
     counts = cross_count(specimens.codes, subtypes.codes, (len(specimens.names), n_subtypes))
-    coordinates = manifold["coordinates"][nearest[fitted]]
-    return {
-        **record,
-        "params": {**record["params"], **plain({"n_states": n_states, "rescale": rescale})},
-        "histograms": counts / counts.sum(axis=1, keepdims=True),
-        "n_cells": counts.sum(axis=1),
-        "states": {
-            "subtype": state_subtypes,
-            "scaling": scaling,
-            "counts": cross_count(specimens.codes, states, (len(specimens.names), len(centres))),
-            "centres": {"expression": centres, "phate": group_means(coordinates, fitted_states, len(centres))},
-            "subtype_centres": {
+    coordinates = manifold.coordinates[nearest[fitted]]
+    return Counted(
+        **result.carried(n_states=n_states, rescale=rescale),
+        histograms=counts / counts.sum(axis=1, keepdims=True),
+        n_cells=counts.sum(axis=1),
+        states=FittedStates(
+            subtype=state_subtypes,
+            scaling=scaling,
+            counts=cross_count(specimens.codes, states, (len(specimens.names), len(centres))),
+            centres={"expression": centres, "phate": group_means(coordinates, fitted_states, len(centres))},
+            subtype_centres={
                 "expression": group_means(points, fitted_subtypes, n_subtypes),
                 "phate": group_means(coordinates, fitted_subtypes, n_subtypes),
             },
-        },
-        "mean_expression": (sums / np.bincount(subtypes.codes)[:, None]).astype(np.float32),
-        "features": np.array([], dtype=object) if measured is None else measured.features,
-    }
+        ),
+        mean_expression=(sums / np.bincount(subtypes.codes)[:, None]).astype(np.float32),
+        features=np.array([], dtype=object) if measured is None else measured.features,
+    )
 
 
-def _scaling(manifold: Record, specimens: Labels) -> np.ndarray:
-    correction = manifold.get("correction")
-    points = manifold["points"] if correction is None else manifold["points"] + correction
-    codes = specimens.codes[manifold["drawn"]]
+def _scaling(manifold: Manifold, specimens: Labels) -> np.ndarray:
+    correction = manifold.correction
+    points = manifold.points if correction is None else manifold.points + correction
+    codes = specimens.codes[manifold.drawn]
     with threadpool_limits(1):
         return specimen_scaling(group_means(points[codes >= 0], codes[codes >= 0], len(specimens.names)))

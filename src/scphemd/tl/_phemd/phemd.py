@@ -1,16 +1,20 @@
 """All of PhEMD in one call."""
 
+from dataclasses import replace
+
 import numpy as np
-from anndata import AnnData
 
 from scphemd._core.common.progress import steps
 from scphemd._data.columns import labels, text_array
-from scphemd._results import cohort
+from scphemd._data.mudata import CellData
 from scphemd._results.cohort import composition_table
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import check_free, check_not_annotated, write_result
+from scphemd._results.cohort_results import Cohort
+from scphemd._results.handler import Cells
+from scphemd._results.map_results import Distances, Groups, Map
+from scphemd._results.store import check_free
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.memory import require_room_for_pairs
-from scphemd._utils.messages import check_count
 from scphemd.tl._maps.emd import emd
 from scphemd.tl._maps.specimen_groups import specimen_groups
 from scphemd.tl._maps.specimen_map import specimen_map
@@ -21,9 +25,9 @@ from .histograms import N_STATES, add_histograms
 from .subtypes import add_subtypes, given_subtypes, subtype_slots
 
 
-@takes_cells
-def phemd(
-    adata: AnnData,
+@shared_docs
+def phemd[Data: CellData](
+    adata: Data,
     specimen_key: str,
     *,
     use_rep: str | None = None,
@@ -43,7 +47,7 @@ def phemd(
     key_added: str = "phemd",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Map specimens by the cells they are made of (Chen et al. 2020).
 
     Runs :func:`embed_cells`, :func:`subtypes`, :func:`histograms`, :func:`ground_distance`, :func:`emd`,
@@ -92,10 +96,7 @@ def phemd(
         PHATE's number of landmarks.
     key_added
         Takes the place of "phemd" in the names of all slots.
-    rng
-        Seed or generator.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {rng, copy}
 
     Returns
     -------
@@ -110,25 +111,21 @@ def phemd(
     >>> ph.get.specimens(adata).shape
     (20, 8)
     """
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"`adata` must be an AnnData of cells, not a {type(adata).__name__}.")
-    adata = adata.copy() if copy else adata
-    check_free(adata, key_added, cohort.KIND, [cohort.phate_slot(key_added), cohort.subtype_slot(key_added)])
-    check_not_annotated(adata, key_added, cohort.KIND, adopted=subtype_key)
+    cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
+    check_free(cells.adata, Cohort, key_added, adopted=subtype_key)
     check_count("n_states", n_states, optional=True)
     check_count("min_cells", min_cells)
-    given = given_subtypes(adata, n_subtypes, subtype_key)
+    given = given_subtypes(cells.adata, n_subtypes, subtype_key)
     check_ground(ground, None if given is None else given.names)
-
-    require_room_for_pairs(int((np.bincount(labels(adata, specimen_key, "specimen_key").codes) >= min_cells).sum()))
+    sizes = np.bincount(labels(cells.adata, specimen_key, "specimen_key").codes)
+    require_room_for_pairs(int((sizes >= min_cells).sum()))
 
     with steps("phemd", 7) as begin:
-        record = fit_embedding(
-            adata,
+        embedded = fit_embedding(
+            cells,
             specimen_key,
             begin,
-            use_rep=use_rep,
-            layer=layer,
+            key=key_added,
             mask_var=mask_var,
             batch_key=batch_key,
             n_draw=n_draw,
@@ -139,23 +136,23 @@ def phemd(
             rng=rng,
         )
         begin("subtypes")
-        record, subtypes = add_subtypes(record, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
+        subtyped, subtypes = add_subtypes(embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
         begin("histograms")
-        record = add_histograms(adata, record, subtypes, n_states=n_states, rescale=rescale, rng=rng)
-        record = add_ground_distance(record, ground, subtypes.names)
+        counted = add_histograms(cells.adata, subtyped, subtypes, n_states=n_states, rescale=rescale, rng=rng)
+        grounded = add_ground_distance(counted, ground, subtypes.names)
         begin("earth mover's distances")
-        specimens = composition_table(record, record["specimens"], subtypes.names)
+        specimens = composition_table(grounded, grounded.specimens, subtypes.names)
         emd(specimens)
         begin("map and groups")
         specimen_map(specimens)
         specimen_groups(specimens)
 
-    record["emd"] = specimens.obsp["emd"]
-    record["map"] = {**specimens.uns["phemd_map"], "coordinates": specimens.obsm["X_phemd"]}
-    record["groups"] = {**specimens.uns["phemd_groups"], "labels": text_array(specimens.obs["phemd_group"])}
-    slots = {
-        cohort.phate_slot(key_added): cell_coordinates(record),
-        **subtype_slots(adata, key_added, subtypes, subtype_key),
-    }
-    write_result(adata, key_added, cohort.KIND, record, slots)
-    return adata if copy else None
+    result = Cohort(
+        **grounded.carried(),
+        emd=Distances.matrix.read(specimens),
+        map=replace(Map.load(specimens), coordinates=Map.places.read(specimens)),
+        groups=replace(Groups.load(specimens), labels=text_array(Groups.column.read(specimens))),
+    )
+    return cells.store(
+        result, {Cohort.phate: cell_coordinates(result), **subtype_slots(cells.adata, subtypes, subtype_key)}
+    )

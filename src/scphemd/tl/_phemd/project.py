@@ -10,12 +10,19 @@ from scphemd._core.maps.diffusion_map import DiffusionMap, extend
 from scphemd._core.transport.emd import cross_emd
 from scphemd._data.columns import text_array
 from scphemd._data.matrix import dense
+from scphemd._data.mudata import CellData
 from scphemd._results import companion
 from scphemd._results.cohort import specimen_table
-from scphemd._results.companion import carry_scale, counts_missing, require_same_scale
-from scphemd._results.handler import takes_cells
+from scphemd._results.cohort_results import Reference
+from scphemd._results.companion import carry_scale, require_same_scale
+from scphemd._results.deconvolution_results import Deconvolution
+from scphemd._results.handler import Cells, as_cells
+from scphemd._results.map_results import Map, Projection, WithYield
 from scphemd._results.maps import read_map
-from scphemd._results.record import FORMAT_VERSION, fingerprint, is_record, plain, write_result
+from scphemd._results.migrations import FORMAT_VERSION
+from scphemd._results.record import fingerprint
+from scphemd._results.store import metadata, write
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed, warn
 from scphemd.tl._maps.emd import require_emd
 
@@ -24,10 +31,10 @@ from .count_new_cells import PROJECTED_COLUMNS, count_new_cells
 MAX_NOVELTY = 0.2
 
 
-@takes_cells
+@shared_docs
 def project(
-    new: AnnData,
-    reference: AnnData,
+    new: CellData,
+    reference: CellData,
     *,
     specimen_key: str | None = None,
     use_rep: str | None = None,
@@ -54,8 +61,7 @@ def project(
         to the new cells without this.
     subtype_key
         A column in which the new cells already have the reference's subtypes.
-    key
-        Where the result is stored, if `reference` holds cells.
+    {key_if_cells}
 
     Returns
     -------
@@ -74,9 +80,8 @@ def project(
     >>> ph.tl.project(new, reference).obs["nearest_specimen"].item()
     'c'
     """
-    for name, value in {"new": new, "reference": reference}.items():
-        if not isinstance(value, AnnData):
-            raise TypeError(f"`{name}` must be an AnnData, not a {type(value).__name__}.")
+    cells = Cells(new, use_rep=use_rep, key=key, like=reference)
+    new, use_rep, reference = cells.adata, cells.use_rep, as_cells(reference, key)
     if companion.holds_cells(reference):
         reference = specimen_table(reference, key)
     fields, n_neighbors = read_map(reference)
@@ -87,7 +92,7 @@ def project(
     else:
         projected = _on_subtypes_of(new, reference)
     projected.var = reference.var[reference.var.columns.intersection(["fitted_name", "color"])].copy()
-    projected.varp["ground_distance"] = companion.subtype_distance(reference)
+    companion.GROUND_DISTANCE.write(projected, companion.subtype_distance(reference))
     projected.uns["format_version"] = FORMAT_VERSION
     carry_scale(reference, projected)
 
@@ -97,13 +102,9 @@ def project(
     names = text_array(reference.obs_names)
     projected.obs["nearest_specimen"] = pd.Categorical(names[distances.argmin(axis=1)])
     projected.obs["nearest_distance"] = distances.min(axis=1)
-    projected.obsm["X_phemd"] = coordinates
-    record = {
-        "params": plain({"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}),
-        "reference": names,
-        "map": fingerprint(fields["coordinates"]),
-    }
-    write_result(projected, "projection", "projection", record, {("obsm", "reference_emd"): distances})
+    params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}
+    result = Projection(params=params, reference=names, map=fingerprint(fields["coordinates"]))
+    write(projected, result, {Map.places: coordinates, Projection.distances: distances})
     if (novel := projected.obs["novelty"] > MAX_NOVELTY).any():
         warn(
             f"Over {MAX_NOVELTY:.0%} of {listed(projected.obs_names[novel])} is unlike anything in the reference, so "
@@ -113,9 +114,9 @@ def project(
 
 
 def _holds_cells(new: AnnData, reference: AnnData, specimen_key: str | None) -> bool:
-    if "deconvolution" in new.uns or "ground_distance" in new.varp:
+    if companion.is_bulk(new) or companion.GROUND_DISTANCE.is_in(new):
         return False
-    if "reference" in reference.uns:
+    if Reference.slot.is_in(reference):
         return specimen_key is not None or not new.var_names.isin(reference.var_names).all()
     if specimen_key is not None:
         raise ValueError("The reference has no model of the cells. Pass the result of `ph.get.specimens`.")
@@ -135,26 +136,25 @@ def _on_subtypes_of(new: AnnData, reference: AnnData) -> AnnData:
     if companion.is_rna_share(new) and not companion.is_rna_share(reference):
         warn("The new specimens are shares of RNA, and the map is of cells. Deconvolve with `share='cell'`.")
     spread = (new.var_names.to_numpy()[:, None] == reference.var_names.to_numpy()) / 1.0
-    obs = companion.metadata(new).drop(columns=list(PROJECTED_COLUMNS), errors="ignore")
+    obs = metadata(new).drop(columns=list(PROJECTED_COLUMNS), errors="ignore")
     # Novelty was measured on the cells, which are no longer at hand.
-    was_projected = (is_record(new, "projection") or counts_missing(new)) and "novelty" in new.obs.columns
+    was_projected = (Projection.is_in(new) or WithYield.is_in(new)) and "novelty" in new.obs.columns
     novelty = new.obs["novelty"] if was_projected else obs.get("unexplained", np.nan)
     table = AnnData(shares @ spread, obs=obs.assign(novelty=novelty), var=reference.var[[]])
     layers = ["novel"] if was_projected else []
     if (n_cells := companion.cell_counts(new)) is not None:
         table.obs["n_cells"] = n_cells.astype(int)
-    if is_record(new, "deconvolution"):
-        table.uns["deconvolution"] = deepcopy(new.uns["deconvolution"])
-        layers += ["lower", "upper"]
+    if Deconvolution.is_in(new):
+        table.uns[Deconvolution.fixed_key] = deepcopy(new.uns[Deconvolution.fixed_key])
+        layers += [Deconvolution.lower.name(), Deconvolution.upper.name()]
     table.layers.update({name: dense(new.layers[name]) @ spread for name in layers if name in new.layers})
     table.uns.update({name: deepcopy(new.uns[name]) for name in obs.columns.astype(str) + "_colors" if name in new.uns})
-    if "states" in reference.uns:
-        states = [adata.uns.get("states", {}).get("ground_distance") for adata in (new, reference)]
-        if not np.array_equal(*states):
+    if (known := companion.states(reference)) is not None:
+        if (own := companion.states(new)) is None or not np.array_equal(own.ground_distance, known.ground_distance):
             raise ValueError(
                 "The reference's distances use states, which the new specimens do not have. Fit it with "
                 "`ph.tl.phemd(..., n_states=None)`, or project the new cells themselves."
             )
         slot = companion.state_slot(new)
-        table.obsm[slot], table.uns["states"] = new.obsm[slot].copy(), deepcopy(reference.uns["states"])
+        companion.copy_states(reference, table, slot, slot.read(new).copy())
     return table

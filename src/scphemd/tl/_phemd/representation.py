@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.common.pca import principal_axes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Block, Matrix, dense, embedding, expression, is_counts, stored_values
-from scphemd._results.record import Record
+from scphemd._results.cohort_results import Manifold, Space
 from scphemd._utils.messages import listed, warn
 
 ALL = slice(None)
@@ -36,10 +36,10 @@ class Representation:
         block = self.matrix.read_finite(rows)
         return dense(block) if self.axes is None else block @ self.axes - self.mean @ self.axes
 
-    def record(self) -> Record:
+    def space(self) -> Space:
         """Return what `restore_representation` needs."""
-        names = ("use_rep", "layer", "mean", "axes")
-        return {"features": self.matrix.features, **{name: getattr(self, name) for name in names}}
+        features = self.matrix.features
+        return Space(features=features, use_rep=self.use_rep, layer=self.layer, mean=self.mean, axes=self.axes)
 
 
 def choose_representation(
@@ -72,7 +72,7 @@ def choose_representation(
     if not reduce or len(matrix.features) <= N_PCS:
         return Representation(matrix, None, layer)
     with threadpool_limits(1):
-        return Representation(matrix, None, layer, *principal_axes(sample, N_PCS))
+        return Representation(matrix, None, layer, *principal_axes(sample.astype(np.float64), N_PCS))
 
 
 def analysed_channels(adata: AnnData) -> np.ndarray | None:
@@ -81,7 +81,7 @@ def analysed_channels(adata: AnnData) -> np.ndarray | None:
     return marks.to_numpy() if marks is not None and marks.dtype == bool else None
 
 
-def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarray) -> Record | None:
+def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarray) -> Space | None:
     """Return how to compute scanpy's PCA for new cells, if its loadings still give the cells' coordinates."""
     if representation.use_rep != "X_pca" or "PCs" not in adata.varm or adata.X is None:
         return None
@@ -95,21 +95,20 @@ def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarr
         return None
     return Representation(
         matrix, None, None, np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0], axes[used]
-    ).record()
+    ).space()
 
 
-def restore_representation(adata: AnnData, record: Record) -> Representation:
+def restore_representation(adata: AnnData, space: Space) -> Representation:
     """Read cells the way a stored result did, matching features by name."""
-    use_rep, layer = record.get("use_rep"), record.get("layer")
-    matrix = expression(adata, layer) if use_rep is None else embedding(adata, use_rep)
-    wanted, present = text_array(record["features"]), pd.Index(matrix.features)
+    matrix = space.source(adata)
+    wanted, present = text_array(space.features), pd.Index(matrix.features)
     if not np.array_equal(wanted, present):
         if missing := [name for name in wanted if name not in present]:
             raise ValueError(f"`{matrix.source}` lacks features that the result was fitted on: {listed(missing)}.")
         if len(repeated := present[present.duplicated() & present.isin(wanted)]):
             raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
         matrix = matrix.select(present.get_indexer_for(wanted))
-    return Representation(matrix, use_rep, layer, record.get("mean"), record.get("axes"))
+    return Representation(matrix, space.use_rep, space.layer, space.mean, space.axes)
 
 
 def warn_if_untransformed(sample: Block, source: str) -> None:
@@ -127,9 +126,9 @@ def warn_if_untransformed(sample: Block, source: str) -> None:
     )
 
 
-def fitted_representation(adata: AnnData, manifold: Record, made_by: str) -> Representation:
+def fitted_representation(adata: AnnData, manifold: Manifold, made_by: str) -> Representation:
     """Read the cells that a manifold was fitted on, whose values must not have changed."""
-    representation = restore_representation(adata, manifold["representation"])
-    if not np.allclose(representation.points(manifold["drawn"]), manifold["points"]):
+    representation = restore_representation(adata, manifold.representation)
+    if not np.allclose(representation.points(manifold.drawn), manifold.points):
         raise ValueError(f"`{representation.matrix.source}` changed after `{made_by}`. Run that again.")
     return representation

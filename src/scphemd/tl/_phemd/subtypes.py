@@ -6,24 +6,26 @@ from anndata import AnnData
 from scphemd._core.cells.subtypes import choose_n_subtypes, find_subtypes
 from scphemd._core.common.kmeans import count_distinct
 from scphemd._data.columns import Labels, first_rows, label_colors, labels, text_array
+from scphemd._data.mudata import CellData
 from scphemd._results import cohort
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import Record, Slot, check_not_annotated, partition_fingerprint, plain, write_result
-from scphemd._utils.messages import check_count
+from scphemd._results.cohort_results import Embedded, Manifold, Subtyped
+from scphemd._results.handler import Cells
+from scphemd._results.record import Slot
+from scphemd._results.store import check_free
+from scphemd._utils.checks import check_count
 
 MAX_SUBTYPES = 2_000
 
 
-@takes_cells
-def subtypes(
-    adata: AnnData,
+def subtypes[Data: CellData](
+    adata: Data,
     *,
     n_subtypes: int | None = None,
     subtype_key: str | None = None,
     key: str = "phemd",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Cluster PHATE's diffusion potential into subtypes, or adopt the user's labels.
 
     The step of :func:`phemd` after :func:`embed_cells`, whose `key_added` is `key` here. :func:`histograms` comes
@@ -42,14 +44,12 @@ def subtypes(
     >>> list(adata.obs["phemd_subtype"].cat.categories)
     ['C-1', 'C-2', 'C-3']
     """
-    adata = adata.copy() if copy else adata
-    record = cohort.up_to(cohort.read_cohort(adata, key, "embed_cells"), "embed_cells")
-    check_not_annotated(adata, key, cohort.KIND, adopted=subtype_key)
-    given = given_subtypes(adata, n_subtypes, subtype_key)
-    record, found = add_subtypes(record, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
-    slots = {cohort.phate_slot(key): None, **subtype_slots(adata, key, found, subtype_key)}
-    write_result(adata, key, cohort.KIND, record, slots)
-    return adata if copy else None
+    cells = Cells(adata, key=key, copy=copy)
+    embedded = cohort.read_step(cells.adata, Embedded, key)
+    check_free(cells.adata, Subtyped, key, adopted=subtype_key)
+    given = given_subtypes(cells.adata, n_subtypes, subtype_key)
+    result, found = add_subtypes(embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
+    return cells.store(result, subtype_slots(cells.adata, found, subtype_key), keep=True)
 
 
 def given_subtypes(adata: AnnData, n_subtypes: int | None, subtype_key: str | None) -> Labels | None:
@@ -69,41 +69,37 @@ def given_subtypes(adata: AnnData, n_subtypes: int | None, subtype_key: str | No
 
 
 def add_subtypes(
-    record: Record,
+    result: Embedded,
     given: Labels | None,
     *,
     n_subtypes: int | None,
     subtype_key: str | None,
     rng: int | np.random.Generator,
-) -> tuple[Record, Labels]:
-    """Extend a record with subtypes, and return those of every cell."""
-    manifold = record["manifold"]
-    found = given or _cluster(manifold, n_subtypes, np.random.default_rng(rng))
-    return {
-        **record,
-        "params": {**record["params"], **plain({"n_subtypes": len(found.names), "subtype_key": subtype_key})},
-        "subtype_partition": partition_fingerprint(found.codes),
-        "subtype_rows": first_rows(found.codes),
-        "subtypes": found.names,
-        "drawn_subtypes": found.codes[manifold["drawn"]],
-    }, found
+) -> tuple[Subtyped, Labels]:
+    """Extend a result with subtypes, and return those of every cell."""
+    found = given or _cluster(result.manifold, n_subtypes, np.random.default_rng(rng))
+    return Subtyped(
+        **result.carried(n_subtypes=len(found.names), subtype_key=subtype_key),
+        subtypes=found.names,
+        subtype_rows=first_rows(found.codes),
+        drawn_subtypes=found.codes[result.manifold.drawn],
+    ), found
 
 
-def subtype_slots(adata: AnnData, key: str, found: Labels, subtype_key: str | None) -> dict[Slot, object]:
+def subtype_slots(adata: AnnData, found: Labels, subtype_key: str | None) -> dict[Slot, object]:
     """Return the subtype column, with the colours that the user's own labels have."""
-    slot = cohort.subtype_slot(key)
-    values: dict[Slot, object] = {slot: found.categorical()}
+    values: dict[Slot, object] = {Subtyped.labels: found.categorical()}
     if subtype_key is not None and (colors := label_colors(adata, subtype_key, found.names)) is not None:
-        values["uns", f"{slot[1]}_colors"] = colors
+        values[Subtyped.colors] = colors
     return values
 
 
-def _cluster(manifold: Record, n_subtypes: int | None, rng: np.random.Generator) -> Labels:
-    potential = manifold["potential"]
+def _cluster(manifold: Manifold, n_subtypes: int | None, rng: np.random.Generator) -> Labels:
+    potential = manifold.potential
     if n_subtypes is None:
         n_subtypes = choose_n_subtypes(potential, rng)
     elif n_subtypes > (most := min(count_distinct(potential), MAX_SUBTYPES)):
         raise ValueError(f"`n_subtypes={n_subtypes}` is more than the drawn cells allow. Ask for at most {most:,}.")
-    drawn_subtypes = find_subtypes(potential, manifold["coordinates"], n_subtypes, rng).astype(np.int32)
+    drawn_subtypes = find_subtypes(potential, manifold.coordinates, n_subtypes, rng).astype(np.int32)
     names = text_array([f"C-{number + 1}" for number in range(n_subtypes)])
-    return Labels(drawn_subtypes[manifold["nearest"]], names)
+    return Labels(drawn_subtypes[manifold.nearest], names)

@@ -1,8 +1,8 @@
 """Predict unmeasured specimens from side features, and side features from specimens."""
 
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import asdict
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,17 @@ from scphemd._core.prediction.features import diffusion_weights, feature_distanc
 from scphemd._core.prediction.predictor import Settings, fit_predictor
 from scphemd._data.side_features import SideFeatures, read_features
 from scphemd._results import companion
-from scphemd._results.companion import carry_scale
+from scphemd._results.companion import States, carry_scale
+from scphemd._results.dependencies import read_distances
+from scphemd._results.map_results import Map, Prediction
 from scphemd._results.maps import read_map
-from scphemd._results.record import plain, write_result
-from scphemd._utils.messages import check_choice, check_count, listed
+from scphemd._results.record import fingerprint
+from scphemd._results.store import write
+from scphemd._utils.checks import check_choice, check_count
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed
+
+type Metric = Literal["euclidean", "cosine"]
 
 
 def predict_specimens(
@@ -25,7 +32,7 @@ def predict_specimens(
     features: pd.DataFrame | pd.Series,
     *,
     unmeasured: str | Iterable[str] | None = None,
-    metric: str = "euclidean",
+    metric: Metric = "euclidean",
     n_components: int = 5,
     n_neighbors: int = 3,
     t: int = 2,
@@ -70,7 +77,7 @@ def predict_specimens(
     new   0.5   0.5
     """
     settings = checked_settings(metric, n_components, n_neighbors, t)
-    emd, bins = companion.distances(specimens), companion.bins(specimens)
+    emd, bins = read_distances(specimens), companion.bins(specimens)
     fields, map_neighbors = read_map(specimens)
     side = read_features(specimens, features, minimum=3, unmeasured=unmeasured)
     if not len(side.unmeasured):
@@ -98,17 +105,17 @@ def predict_specimens(
     )
     shares = histograms @ (bins.subtypes[:, None] == np.arange(specimens.n_vars))
     predicted = AnnData(shares, obs=obs, var=specimens.var.copy())
-    predicted.varp["ground_distance"] = companion.subtype_distance(specimens)
-    slots = {("obsm", "X_phemd"): coordinates}
-    if "states" in specimens.uns:
+    companion.GROUND_DISTANCE.write(predicted, companion.subtype_distance(specimens))
+    if States.slot.is_in(specimens):
         kept = companion.kept_states(specimens)
-        slots["obsm", "state_shares"] = histograms @ np.eye(len(kept))[kept]
-        predicted.uns["states"] = deepcopy(specimens.uns["states"])
+        companion.copy_states(specimens, predicted, companion.STATE_SHARES, histograms @ np.eye(len(kept))[kept])
     carry_scale(specimens, predicted)
-    write_result(predicted, "prediction", "prediction", {"params": plain(asdict(settings))}, slots)
+    result = Prediction(params=asdict(settings), map=fingerprint(fields["coordinates"]))
+    write(predicted, result, {Map.places: coordinates})
     return predicted
 
 
+@shared_docs
 def predict_features(
     specimens: AnnData, features: pd.DataFrame | pd.Series, *, n_neighbors: int = 3, t: int = 2
 ) -> pd.DataFrame:
@@ -120,8 +127,7 @@ def predict_features(
 
     Parameters
     ----------
-    specimens
-        A companion on which :func:`emd` has run.
+    {with_distances}
     features
         Some of these specimens × numeric features. A row that is all NaN counts as absent.
     n_neighbors
@@ -144,7 +150,7 @@ def predict_features(
     """
     check_count("n_neighbors", n_neighbors)
     check_count("t", t)
-    to_known = companion.distances(specimens)
+    to_known = read_distances(specimens)
     side = read_features(specimens, features, minimum=max(n_neighbors, 2), unmeasured=())
     if side.described.all():
         raise ValueError(
@@ -160,7 +166,7 @@ def predict_features(
 
 def checked_settings(metric: str, n_components: int, n_neighbors: int, t: int) -> Settings:
     """Validate the arguments."""
-    check_choice("metric", metric, ("euclidean", "cosine"))
+    check_choice("metric", metric, Metric)
     for argument, value in {"n_components": n_components, "n_neighbors": n_neighbors, "t": t}.items():
         check_count(argument, value)
     return Settings(metric, n_components, n_neighbors, t)

@@ -1,5 +1,7 @@
 """How well side features and specimens predict each other."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -7,23 +9,27 @@ from anndata import AnnData
 from scphemd._core.maps.diffusion_map import choose_n_neighbors
 from scphemd._core.prediction.leave_one_out import composition_errors, feature_errors
 from scphemd._core.stats.separation import orders_within
-from scphemd._data.columns import text_array
 from scphemd._data.side_features import read_features
 from scphemd._results import companion
-from scphemd._utils.messages import check_choice, check_count, warn
+from scphemd._results.dependencies import read_distances
+from scphemd._results.maps import whole_map
+from scphemd._utils.checks import check_choice, check_count
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import warn
 from scphemd.tl._compare.yields import similar_yields, varies_within
 
-from .side_features import checked_settings, require_variation
+from .side_features import Metric, checked_settings, require_variation
 
 N_AXES = 10  # as in `specimen_map`
 
 
+@shared_docs
 def validate_prediction(
     specimens: AnnData,
     features: pd.DataFrame | pd.Series,
     *,
-    target: str = "composition",
-    metric: str = "euclidean",
+    target: Literal["composition", "features"] = "composition",
+    metric: Metric = "euclidean",
     n_components: int = 5,
     n_neighbors: int = 3,
     t: int = 2,
@@ -52,8 +58,7 @@ def validate_prediction(
         As in the function that is validated.
     n_permutations
         Shuffled runs. The p-value is at least `1 / (n_permutations + 1)`.
-    rng
-        Seed or generator.
+    {rng}
 
     Returns
     -------
@@ -74,7 +79,7 @@ def validate_prediction(
     check_choice("target", target, ("composition", "features"))
     check_count("n_permutations", n_permutations)
     settings = checked_settings(metric, n_components, n_neighbors, t)
-    emd = companion.distances(specimens)
+    emd = read_distances(specimens)
     # With only n_neighbors others, every held-out specimen would get their mean, whatever the distances.
     side = read_features(
         specimens, features, minimum=max(n_neighbors + 2, 4) if target == "features" else 4, unmeasured=()
@@ -117,8 +122,6 @@ def validate_prediction(
 
 def _map_arguments(specimens: AnnData, emd: np.ndarray) -> tuple[int, int | None]:
     """Return the axes and neighbours that the user asked for. A count chosen from the data is chosen anew each fold."""
-    record = specimens.uns.get("phemd_map", {})
-    if not np.array_equal(text_array(record.get("specimens", ())), specimens.obs_names):
+    if (fitted := whole_map(specimens)) is None:
         return N_AXES, None
-    n_neighbors = int(record["params"]["n_neighbors"])
-    return int(record["params"]["n_components"]), None if n_neighbors == choose_n_neighbors(emd) else n_neighbors
+    return int(fitted.n_components), None if fitted.n_neighbors == choose_n_neighbors(emd) else int(fitted.n_neighbors)

@@ -1,6 +1,7 @@
 """The smallest set of drugs that kills the most subpopulations."""
 
 from collections.abc import Collection
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -8,13 +9,14 @@ from anndata import AnnData
 
 from scphemd._core.screen.cover import exact_cover, greedy_cover
 from scphemd._results.effects import read_effects, require_one_line, statuses
-from scphemd._utils.messages import check_choice, check_count, listed, warn
+from scphemd._utils.checks import check_choice, check_count
+from scphemd._utils.messages import listed, warn
 
 
 def cocktail(
     effects: AnnData,
     *,
-    method: str = "greedy",
+    method: Literal["greedy", "exact"] = "greedy",
     max_consistency: float = -0.8,
     exclude: str | Collection[str] = (),
     spare: str | Collection[str] = (),
@@ -62,7 +64,7 @@ def cocktail(
     >>> table["kills"].to_dict(), table.attrs["resistant"]
     ({'x': ['P-1'], 'y': ['P-2']}, ['P-3'])
     """
-    threshold = read_effects(effects)["params"]["threshold"]
+    threshold = read_effects(effects).threshold
     require_one_line(effects)
     check_choice("method", method, ("greedy", "exact"))
     check_count("max_size", max_size, optional=True)

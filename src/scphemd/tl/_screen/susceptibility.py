@@ -12,8 +12,10 @@ from scphemd._data.columns import first_rows
 from scphemd._data.matrix import dense
 from scphemd._data.screen import CONDITION, DRUG, Design, codes_of, condition_names, read_design
 from scphemd._results import companion
-from scphemd._results.record import plain, write_result
-from scphemd._utils.messages import check_count, check_level
+from scphemd._results.deconvolution_results import Deconvolution
+from scphemd._results.effects import Effects
+from scphemd._results.store import write
+from scphemd._utils.checks import check_count, check_level
 from scphemd.tl._deconvolve.entropy import entropy_bits
 
 
@@ -106,8 +108,10 @@ def susceptibility(
     conditions = design.treated.iloc[first_rows(wells.conditions)]
 
     detected = treated
-    if fdr is not None and "deconvolution" in specimens.uns:
-        detected = screen.without_traces(treated, dense(specimens.layers["lower"])[design.treated.index], baseline)
+    if fdr is not None and companion.is_bulk(specimens):
+        detected = screen.without_traces(
+            treated, dense(Deconvolution.lower.read(specimens))[design.treated.index], baseline
+        )
     effect, spread = screen.susceptibility(wells, detected, baseline, min_replicates)
     total_loss = screen.susceptibility(wells, 0 * treated, baseline, min_replicates)[0]
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
@@ -125,15 +129,9 @@ def susceptibility(
         n_replicates=wells.n_replicates, **_entropy_change(wells, treated, controls)
     )
     effects = AnnData(effect, obs=obs, var=specimens.var.copy(), layers=layers)
-    params = {f"{name}_key": key for name, key in keys.items()}
-    record = {
-        "params": plain(
-            {**params, "control": control, "min_replicates": min_replicates, "threshold": threshold, "fdr": fdr}
-        ),
-        "left_out": design.left_out,
-        "controls": _control_table(design, controls),
-    }
-    write_result(effects, "susceptibility", "susceptibility", record, {})
+    params: dict[str, object] = {f"{name}_key": key for name, key in keys.items()}
+    params |= {"control": control, "min_replicates": min_replicates, "threshold": threshold, "fdr": fdr}
+    write(effects, Effects(params=params, left_out=design.left_out, controls=_control_table(design, controls)))
     return effects
 
 

@@ -6,32 +6,27 @@ from anndata import AnnData
 
 from scphemd._core.archetypes.multilevel import cell_weights, fit_archetypes
 from scphemd._core.common.progress import steps
-from scphemd._data.columns import first_rows, text_array
+from scphemd._data.columns import Labels, first_rows, text_array
 from scphemd._data.matrix import dense, embedding
-from scphemd._results.groups import recipe_record
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import (
-    Record,
-    Slot,
-    check_free,
-    check_not_annotated,
-    fingerprint,
-    partition_fingerprint,
-    plain,
-    write_result,
-)
-from scphemd._utils.messages import check_count, warn
+from scphemd._data.mudata import CellData
+from scphemd._results.groups import recipes
+from scphemd._results.handler import Cells
+from scphemd._results.store import check_free
+from scphemd._results.subpopulation_results import Archetypes
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed, warn
 
-from .gene_profiles import gene_profiles, gene_slots, profile_source
+from .gene_profiles import gene_profiles, profile_source
 
 MIN_CELLS = 30
 MAX_DIMENSIONS = 500
 MAX_FITTED_CELLS = 50_000
 
 
-@takes_cells
-def archetypes(
-    adata: AnnData,
+@shared_docs
+def archetypes[Data: CellData](
+    adata: Data,
     *,
     use_rep: str | None = None,
     layer: str | None = None,
@@ -41,7 +36,7 @@ def archetypes(
     key_added: str = "archetype",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     r"""Find archetypes at every resolution up to `k_max`, and unify them (after Mohammadi et al. 2020).
 
     Each level minimises :math:`\lVert X - H C X \rVert_F`, with the rows of :math:`H` and :math:`C` on the simplex.
@@ -66,8 +61,7 @@ def archetypes(
         Takes the place of "archetype" in the names of the slots.
     rng
         Seed or generator, for the sample.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {copy}
 
     Returns
     -------
@@ -87,24 +81,21 @@ def archetypes(
     check_count("k_max", k_max, 2)
     check_count("n_archetypes", n_archetypes, 2, optional=True)
     check_count("max_iter", max_iter)
-    adata = adata.copy() if copy else adata
-    slots: list[Slot] = [("obs", key_added), ("obs", f"{key_added}_confidence"), ("obsm", f"{key_added}_weights")]
-    check_free(adata, key_added, "archetypes", slots + gene_slots(key_added))
-    check_not_annotated(adata, key_added, "archetypes")
-    use_rep = use_rep or _default_embedding(adata)
-    points = _read_points(adata, use_rep)
-    source = profile_source(adata, layer)
+    cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
+    check_free(cells.adata, Archetypes, key_added)
+    use_rep, layer = cells.use_rep or _default_embedding(cells.adata), cells.layer
+    points, source = read_points(cells.adata, use_rep), profile_source(cells.adata, layer)
 
     with steps("archetypes", 2) as begin:
         begin("fitting every level")
-        sample = np.sort(np.random.default_rng(rng).permutation(adata.n_obs)[:MAX_FITTED_CELLS])
+        sample = np.sort(np.random.default_rng(rng).permutation(len(points))[:MAX_FITTED_CELLS])
         fitted = fit_archetypes(points[sample], k_max, n_archetypes, max_iter)
         begin("weights and profiles")
         vertices, weights = _by_size(points, fitted.vertices)
         codes = weights.argmax(axis=1)
         # A rare archetype's own cells would be outweighed by the small weights of all the others.
         own_weights = weights * (codes[:, None] == np.arange(len(vertices)))
-        profiles = gene_profiles(source, own_weights, key_added)
+        profiles = gene_profiles(source, own_weights)
 
     levels = pd.DataFrame([vars(fit) for fit in fitted.fits], columns=["residual", "n_iterations", "converged"])
     levels.insert(0, "k", np.unique(fitted.stacked_levels))
@@ -112,41 +103,35 @@ def archetypes(
     _warn_if_doubtful(levels, k_max, len(vertices), n_archetypes)
     names = text_array([f"A-{number + 1}" for number in range(len(vertices))])
     params = {"use_rep": use_rep, "layer": layer, "k_max": k_max, "n_archetypes": n_archetypes, "max_iter": max_iter}
-    record = {
-        "params": plain({**params, "rng": rng}),
-        "cells": fingerprint(adata.obs_names),
-        "points": fingerprint(points),
-        "partition": partition_fingerprint(codes),
-        "rows": first_rows(codes),
-        "names": names,
-        "vertices": vertices,
-        "levels": levels.rename(index=str),
-        "stacked": {"stacked": fitted.stacked, "levels": fitted.stacked_levels, "kept": fitted.kept},
-        "signal": vars(fitted.signal),
-    }
-    values = [pd.Categorical.from_codes(codes, names), weights.max(axis=1), weights]
-    write_result(adata, key_added, "archetypes", record, {**dict(zip(slots, values, strict=True)), **profiles})
-    return adata if copy else None
-
-
-def fitted_points(adata: AnnData, record: Record) -> np.ndarray:
-    """Read the embedding that archetypes were fitted on, which must not have changed."""
-    use_rep = record["params"]["use_rep"]
-    points = _read_points(adata, use_rep)
-    if fingerprint(points) != record["points"]:
-        raise ValueError(f"The archetypes are stale: {use_rep!r} has changed. Run `ph.tl.archetypes` again.")
-    return points
+    result = Archetypes(
+        key=key_added,
+        params={**params, "rng": rng},
+        names=names,
+        rows=first_rows(codes),
+        vertices=vertices,
+        levels=levels.rename(index=str),
+        stacked={"stacked": fitted.stacked, "levels": fitted.stacked_levels, "kept": fitted.kept},
+        signal=vars(fitted.signal),
+        profile_layer=None if source is None else source[0].layer,
+    )
+    values = {result.labels: Labels(codes, names).categorical(), result.confidence: weights.max(axis=1)}
+    return cells.store(result, {**values, result.weights: weights, **profiles})
 
 
 def _default_embedding(adata: AnnData) -> str:
-    if recipe := recipe_record(adata):
-        return recipe["use_rep"]
+    if len(names := [recipe.use_rep for recipe in recipes(adata)]) > 1:
+        raise ValueError(
+            f"`ph.pp.recipe_premnas` has run under several keys. Pass one of {listed(names)} as `use_rep`."
+        )
+    if names:
+        return names[0]
     if "X_pca" in adata.obsm:
         return "X_pca"
     raise ValueError("The cells have no embedding. Run `ph.pp.recipe_premnas` first, or name one as `use_rep`.")
 
 
-def _read_points(adata: AnnData, use_rep: str) -> np.ndarray:
+def read_points(adata: AnnData, use_rep: str) -> np.ndarray:
+    """Read the embedding that archetypes are fitted on."""
     matrix = embedding(adata, use_rep)
     if adata.n_obs < MIN_CELLS:
         raise ValueError(f"Archetypes need at least {MIN_CELLS} cells, not {adata.n_obs}. Add cells.")

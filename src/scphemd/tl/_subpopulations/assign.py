@@ -14,15 +14,18 @@ from scphemd._core.archetypes.signal import distance_to_hull
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import seed_from, top_up
 from scphemd._core.common.nearest import build_index
-from scphemd._data.columns import text_array
+from scphemd._data.columns import Labels, text_array
 from scphemd._data.genes import best_names, closest_names, comparable, numbered
 from scphemd._data.matrix import Matrix, dense, embedding, raw_counts
-from scphemd._results.groups import recipe_record, with_archetypes
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import Record, check_free, check_not_annotated, plain, write_result
+from scphemd._data.mudata import CellData
+from scphemd._results.groups import recipes, with_archetypes
+from scphemd._results.handler import Cells
+from scphemd._results.store import check_free
+from scphemd._results.subpopulation_results import Archetypes, Assigned
+from scphemd._utils.docs import shared_docs
 from scphemd._utils.messages import listed, warn
 
-from .archetypes import fitted_points
+from .archetypes import read_points
 
 N_ANCHORS = 8_000
 N_RESIDUAL_COMPONENTS = 20
@@ -31,16 +34,16 @@ FIT_QUANTILE = 0.99
 type Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-@takes_cells
-def assign(
-    adata: AnnData,
-    reference: AnnData,
+@shared_docs
+def assign[Data: CellData](
+    adata: Data,
+    reference: CellData,
     *,
     key: str = "subpopulation",
     key_added: str = "assigned",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Give new cells the archetypes and subpopulations of a reference, without refitting.
 
     A new cell is reduced as the reference was, takes over the Harmony correction of the nearest reference cell, and
@@ -54,14 +57,12 @@ def assign(
         of your own, the new cells need the same entry of `obsm` instead. Cells may be a MuData.
     reference
         Cells, as an AnnData or a MuData, on which :func:`subpopulations` has run.
-    key
-        The `key_added` of that run.
+    {run_key}
     key_added
         Takes the place of "assigned" in the names of the slots.
     rng
         Seed or generator, for the sample of a large reference.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {copy}
 
     Returns
     -------
@@ -82,19 +83,16 @@ def assign(
     >>> bool(new.obs["assigned_fits"].mean() > 0.8)
     True
     """
-    adata = adata.copy() if copy else adata
-    columns = ("subpopulation", "archetype", "confidence", "residual", "fits")
-    slots = [("obsm", f"{key_added}_weights"), *(("obs", f"{key_added}_{name}") for name in columns)]
-    check_free(adata, key_added, "assigned", slots)
-    check_not_annotated(adata, key_added, "assigned")
+    cells = Cells(adata, key=key, like=reference, copy=copy)
+    check_free(cells.adata, Assigned, key_added)
     subpopulations, archetypes = with_archetypes(reference, key)
-    fit, generator = archetypes.record, np.random.default_rng(rng)
-    anchors = top_up(generator.permutation(reference.n_obs)[:N_ANCHORS], subpopulations.codes, 100, generator)
+    fit, generator = archetypes.result, np.random.default_rng(rng)
+    anchors = top_up(generator.permutation(len(archetypes.codes))[:N_ANCHORS], subpopulations.codes, 100, generator)
     n_anchors = len(anchors)
 
-    points, squares, depths = _embed(adata, reference, anchors, fit)
-    weights = cell_weights(points, fit["vertices"])
-    shares = level_shares(points, **fit["stacked"])
+    points, squares, depths = _embed(cells.adata, archetypes.adata, anchors, fit)
+    weights = cell_weights(points, fit.vertices)
+    shares = level_shares(points, **fit.stacked)
     neighbors, gaps = nearest_distributions(
         shares, n_anchors, np.arange(n_anchors, len(points)), 50, seed_from(generator)
     )
@@ -107,39 +105,38 @@ def assign(
     weights, residuals = weights[n_anchors:], residuals[n_anchors:]
     if (fits := residuals <= limit).mean() < 0.5:
         warn(f"{1 - fits.mean():.0%} of the new cells fit no subpopulation: they are new states, or another batch.")
-    values = [
-        weights,
-        pd.Categorical.from_codes(labels[n_anchors:], subpopulations.names),
-        pd.Categorical.from_codes(weights.argmax(axis=1), archetypes.names),
-        weights.max(axis=1),
-        residuals,
-        fits,
-    ]
-    record = {"params": plain({"key": key, "rng": rng}), "archetypes": archetypes.names, "max_residual": limit}
-    write_result(adata, key_added, "assigned", record, dict(zip(slots, values, strict=True)))
-    return adata if copy else None
+    values = {
+        Assigned.weights: weights,
+        Assigned.subpopulation: Labels(labels[n_anchors:], subpopulations.names).categorical(),
+        Assigned.archetype: Labels(weights.argmax(axis=1), archetypes.names).categorical(),
+        Assigned.confidence: weights.max(axis=1),
+        Assigned.residual: residuals,
+        Assigned.fits: fits,
+    }
+    result = Assigned(key=key_added, params={"key": key, "rng": rng}, archetypes=archetypes.names, max_residual=limit)
+    return cells.store(result, values)
 
 
 def _embed(
-    adata: AnnData, reference: AnnData, anchors: np.ndarray, fit: Record
+    adata: AnnData, reference: AnnData, anchors: np.ndarray, fit: Archetypes
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return coordinates, squared residuals and log depth, for the anchors and then the new cells.
 
     Only every second anchor, from the second on, has a residual that is comparable with those of new cells.
     """
-    use_rep = fit["params"]["use_rep"]
-    aligned = fitted_points(reference, fit)[anchors]
+    use_rep = fit.use_rep
+    aligned = read_points(reference, use_rep)[anchors]
     if adata.n_obs == 0:
         raise ValueError("`adata` has no cells. Check the selection that made it.")
-    recipe = recipe_record(reference, use_rep)
+    recipe = next((recipe for recipe in recipes(reference) if recipe.use_rep == use_rep), None)
     if recipe is None:
         matrix, known = embedding(adata, use_rep), embedding(reference, use_rep)
         if not np.array_equal(matrix.features, known.features):
             raise ValueError(f"`{matrix.source}` has other features than the reference's. Use one model for both.")
         points = np.vstack([aligned, dense(matrix.read_finite(slice(None)))])
-        return points, distance_to_hull(points, fit["vertices"]) ** 2, np.zeros(len(points))
+        return points, distance_to_hull(points, fit.vertices) ** 2, np.zeros(len(points))
 
-    stored = dict(recipe["reduction"])
+    stored = dict(recipe.reduction)
     genes = comparable(pd.Index(text_array(stored.pop("genes"))))
     present, read_old, read_new = _readers(adata, reference, genes, anchors)
     reduction = Reduction(**{name: values[present] for name, values in stored.items()})

@@ -10,18 +10,14 @@ from scphemd._core.archetypes.expression import log_normalise
 from scphemd._core.archetypes.specificity import Totals, block_totals, specificity
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.matrix import MAX_LOG_VALUE, Matrix, expression, is_counts, stored_values
-from scphemd._results.record import Slot, is_record
+from scphemd._results.record import Slot
+from scphemd._results.subpopulation_results import CellGroups, Recipe
 from scphemd._utils.messages import warn
-
-
-def gene_slots(key: str) -> list[Slot]:
-    """Name the slots of the profiles and of their specificity."""
-    return [("varm", f"{key}s"), ("varm", f"{key}_specificity")]
 
 
 def profile_source(adata: AnnData, layer: str | None) -> tuple[Matrix, bool] | None:
     """Find the expression to describe groups with, and say whether it still needs log-normalising."""
-    if layer is None and "counts" in adata.layers and any(is_record(adata, key, "premnas") for key in adata.uns):
+    if layer is None and "counts" in adata.layers and Recipe.keys_in(adata):
         return expression(adata, "counts"), True  # `X` may have been scaled since the recipe
     if layer is None and (adata.X is None or adata.n_vars == 0):
         return None
@@ -38,7 +34,7 @@ def profile_source(adata: AnnData, layer: str | None) -> tuple[Matrix, bool] | N
     return matrix, False
 
 
-def gene_profiles(source: tuple[Matrix, bool] | None, weights: np.ndarray, key: str) -> dict[Slot, np.ndarray]:
+def gene_profiles(source: tuple[Matrix, bool] | None, weights: np.ndarray) -> dict[Slot, np.ndarray]:
     """Return the weighted mean log expression and the specificity, each genes × groups, by slot."""
     if source is None:
         return {}
@@ -51,6 +47,5 @@ def gene_profiles(source: tuple[Matrix, bool] | None, weights: np.ndarray, key: 
         return block_totals(log_normalise(block) if normalise else block, weights[rows])
 
     totals = reduce(add, map_blocks(total, row_blocks(len(weights), matrix.block_size), "cells"))
-    profiles, scores = gene_slots(key)
-    values = {profiles: totals.weighted.T / weights.sum(axis=0)}
-    return values if any(signed) else {**values, scores: specificity(totals, weights)}
+    values = {CellGroups.profiles: totals.weighted.T / weights.sum(axis=0)}
+    return values if any(signed) else {**values, CellGroups.specificity: specificity(totals, weights)}

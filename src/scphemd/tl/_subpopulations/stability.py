@@ -2,24 +2,26 @@
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from scphemd._core.archetypes.multilevel import cell_weights, fit_archetypes, level_shares
 from scphemd._core.archetypes.subpopulations import best_overlaps, find_subpopulations
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.progress import steps
-from scphemd._results.groups import read_groups
-from scphemd._results.handler import takes_cells
-from scphemd._utils.messages import check_count
+from scphemd._data.mudata import CellData
+from scphemd._results.groups import NamedGroups, named_groups, read_groups
+from scphemd._results.handler import as_cells
+from scphemd._results.subpopulation_results import Archetypes, Subpopulations
+from scphemd._utils.checks import check_count
+from scphemd._utils.docs import shared_docs
 
-from .archetypes import MAX_FITTED_CELLS, fitted_points
+from .archetypes import MAX_FITTED_CELLS, read_points
 
 STABLE_OVERLAP = 0.75
 
 
-@takes_cells
+@shared_docs
 def stability(
-    adata: AnnData, key: str = "subpopulation", *, n_resamples: int = 10, rng: int | np.random.Generator = 0
+    adata: CellData, key: str = "subpopulation", *, n_resamples: int = 10, rng: int | np.random.Generator = 0
 ) -> pd.DataFrame:
     """Refit on random halves of the cells, and score how well each archetype and subpopulation is found again.
 
@@ -34,8 +36,7 @@ def stability(
         The `key_added` of the subpopulations, to score them and their archetypes; or that of the archetypes alone.
     n_resamples
         The number of halves.
-    rng
-        Seed or generator.
+    {rng}
 
     Returns
     -------
@@ -52,11 +53,11 @@ def stability(
     True
     """
     check_count("n_resamples", n_resamples)
-    groups = {(asked := read_groups(adata, key)).record["scphemd"]: asked}
-    if "subpopulations" in groups:
-        groups = {"archetypes": read_groups(adata, asked.record["params"]["archetype_key"], "archetypes"), **groups}
-    points = fitted_points(adata, groups["archetypes"].record)
-    params = groups["archetypes"].record["params"]
+    asked = read_groups(adata := as_cells(adata, key), key)
+    split = asked.result if isinstance(asked.result, Subpopulations) else None
+    archetypes = named_groups(adata, Archetypes, key if split is None else split.archetype_key)
+    groups: dict[str, NamedGroups] = {Archetypes.kind: archetypes, asked.result.kind: asked}
+    first, points = archetypes.result, read_points(adata, archetypes.result.use_rep)
     generator = np.random.default_rng(rng)
 
     scores: dict[str, list[np.ndarray]] = {kind: [] for kind in groups}
@@ -64,18 +65,16 @@ def stability(
         for _ in range(n_resamples):
             begin("refitting")
             half = generator.permutation(adata.n_obs)[: min(adata.n_obs // 2, MAX_FITTED_CELLS)]
-            fit = fit_archetypes(
-                points[half], int(params["k_max"]), params.get("n_archetypes"), int(params["max_iter"])
-            )
+            fit = fit_archetypes(points[half], int(first.k_max), first.n_archetypes, int(first.max_iter))
             labels = {"archetypes": cell_weights(points[half], fit.vertices).argmax(axis=1)}
-            if "subpopulations" in groups:
+            if split is not None:
                 labels["subpopulations"] = find_subpopulations(
                     points[half],
                     level_shares(points[half], fit.stacked, fit.stacked_levels, fit.kept),
                     labels["archetypes"],
                     fit.signal,
-                    resolution=asked.record["params"]["resolution"],
-                    merge=asked.record["params"]["merge"],
+                    resolution=split.resolution,
+                    merge=split.merge,
                     seed=seed_from(generator),
                 ).labels
             for kind, original in groups.items():

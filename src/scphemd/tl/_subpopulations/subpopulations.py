@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy import sparse
 
 from scphemd._core.archetypes.multilevel import level_shares
@@ -10,27 +9,23 @@ from scphemd._core.archetypes.signal import Signal
 from scphemd._core.archetypes.subpopulations import find_subpopulations
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.progress import logger, steps
-from scphemd._data.columns import first_rows, text_array
-from scphemd._results.groups import read_groups
-from scphemd._results.handler import takes_cells
-from scphemd._results.record import (
-    Slot,
-    check_free,
-    check_not_annotated,
-    fingerprint,
-    partition_fingerprint,
-    plain,
-    write_result,
-)
-from scphemd._utils.messages import check_positive, listed, warn
+from scphemd._data.columns import Labels, first_rows, text_array
+from scphemd._data.mudata import CellData
+from scphemd._results.groups import named_groups
+from scphemd._results.handler import Cells
+from scphemd._results.store import check_free
+from scphemd._results.subpopulation_results import Archetypes, Subpopulations
+from scphemd._utils.checks import check_positive
+from scphemd._utils.docs import shared_docs
+from scphemd._utils.messages import listed, warn
 
-from .archetypes import fitted_points
-from .gene_profiles import gene_profiles, gene_slots, profile_source
+from .archetypes import read_points
+from .gene_profiles import gene_profiles, profile_source
 
 
-@takes_cells
-def subpopulations(
-    adata: AnnData,
+@shared_docs
+def subpopulations[Data: CellData](
+    adata: Data,
     *,
     resolution: float = 1.0,
     min_confidence: float = 0.6,
@@ -39,7 +34,7 @@ def subpopulations(
     key_added: str = "subpopulation",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
-) -> AnnData | None:
+) -> Data | None:
     """Cluster the cells with Leiden on the Jensen-Shannon graph of their archetype weights at all levels.
 
     Parameters
@@ -57,10 +52,7 @@ def subpopulations(
         The `key_added` of :func:`archetypes`.
     key_added
         Takes the place of "subpopulation" in the names of the slots, and then also prefixes "representative".
-    rng
-        Seed or generator.
-    copy
-        Return a changed copy and leave `adata` as it is.
+    {rng, copy}
 
     Returns
     -------
@@ -82,55 +74,45 @@ def subpopulations(
     check_positive("resolution", resolution)
     if not 0 <= min_confidence <= 1:
         raise ValueError(f"`min_confidence` must be from 0 to 1, not {min_confidence!r}.")
-    adata = adata.copy() if copy else adata
-    flag = "representative" if key_added == "subpopulation" else f"{key_added}_representative"
-    graph_keys = {f"{name}_key": f"{key_added}_{name}" for name in ("connectivities", "distances")}
-    slots: list[Slot] = [("obs", key_added), ("obs", flag), *(("obsp", name) for name in graph_keys.values())]
-    check_free(adata, key_added, "subpopulations", slots + gene_slots(key_added))
-    check_not_annotated(adata, key_added, "subpopulations")
-    archetypes = read_groups(adata, archetype_key, "archetypes")
-    fit = archetypes.record
-    points = fitted_points(adata, fit)
-    source = profile_source(adata, fit["params"].get("layer"))
+    cells = Cells(adata, key=archetype_key, copy=copy)
+    check_free(cells.adata, Subpopulations, key_added)
+    archetypes = named_groups(cells.adata, Archetypes, archetype_key)
+    fit = archetypes.result
+    points, source = read_points(cells.adata, fit.use_rep), profile_source(cells.adata, fit.layer)
 
     with steps("subpopulations", 2) as begin:
         begin("graph and Leiden")
         found = find_subpopulations(
             points,
-            level_shares(points, **fit["stacked"]),
+            level_shares(points, **fit.stacked),
             archetypes.codes,
-            Signal(**fit["signal"]),
+            Signal(**fit.signal),
             resolution=resolution,
             merge=merge,
             seed=seed_from(np.random.default_rng(rng)),
         )
         begin("profiles")
-        profiles = gene_profiles(source, np.eye(found.labels.max() + 1)[found.labels], key_added)
+        profiles = gene_profiles(source, np.eye(found.labels.max() + 1)[found.labels])
 
     names = text_array([f"P-{number + 1}" for number in range(found.labels.max() + 1)])
-    representative = np.asarray(adata.obsm[f"{archetype_key}_weights"]).max(axis=1) >= min_confidence
+    representative = np.asarray(fit.weights.read(cells.adata, archetype_key)).max(axis=1) >= min_confidence
     report = _report(found.labels, representative, names)
     params = {"resolution": resolution, "min_confidence": min_confidence, "merge": merge, "rng": rng}
-    # With these entries the record is also what scanpy expects under a `neighbors_key`.
-    for_scanpy = {
-        "method": "umap",
-        "use_rep": fit["params"]["use_rep"],
-        "n_neighbors": found.distances.nnz // len(points),
-    }
-    record = {
-        **graph_keys,
-        "params": plain({**params, "archetype_key": archetype_key, **for_scanpy}),
-        "cells": fit["cells"],
-        "archetypes": fingerprint(fit["vertices"]),
-        "partition": partition_fingerprint(found.labels),
-        "rows": first_rows(found.labels),
-        "names": names,
-        "report": report,
-    }
-    graphs = [sparse.csr_matrix(graph) for graph in (found.connectivities, found.distances)]
-    values = [pd.Categorical.from_codes(found.labels, names), representative, *graphs]
-    write_result(adata, key_added, "subpopulations", record, {**dict(zip(slots, values, strict=True)), **profiles})
-    return adata if copy else None
+    for_scanpy = {"method": "umap", "use_rep": fit.use_rep, "n_neighbors": found.distances.nnz // len(points)}
+    result = Subpopulations(
+        key=key_added,
+        params={**params, "archetype_key": archetype_key, **for_scanpy},
+        names=names,
+        rows=first_rows(found.labels),
+        report=report,
+        connectivities_key=Subpopulations.connectivities.name(key_added),
+        distances_key=Subpopulations.distances.name(key_added),
+    )
+    values = {result.labels: Labels(found.labels, names).categorical(), result.representative: representative}
+    graphs = {result.connectivities: found.connectivities, result.distances: found.distances}
+    return cells.store(
+        result, {**values, **{slot: sparse.csr_matrix(graph) for slot, graph in graphs.items()}, **profiles}
+    )
 
 
 def _report(labels: np.ndarray, representative: np.ndarray, names: np.ndarray) -> pd.DataFrame:

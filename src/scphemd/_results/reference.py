@@ -1,4 +1,4 @@
-"""Reading a signature, from cells or from a table."""
+"""Reading the reference of a deconvolution, from cells or from a table."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,20 @@ from anndata import AnnData
 
 from scphemd._data.bulk import looks_logged, numeric_table
 from scphemd._data.columns import labels, text_array
+from scphemd._data.mudata import CellData, is_mudata
+from scphemd._utils.checks import choices
 from scphemd._utils.messages import listed, warn
 
-from .record import Slot, partition_fingerprint, read_record, require_same_cells
+from .deconvolution_results import Signature, Statistic
+from .dependencies import read
+from .handler import as_cells
 
-STATISTICS = ("mean", "variance", "error", "log", "wilcoxon")
 TYPICAL_N_GENES = 12_000
 MIN_WHOLE_TRANSCRIPTOME = 5_000
 
 
 @dataclass(frozen=True)
-class Signature:
+class TypeProfiles:
     """Profiles per million, genes × types, and what else is known of them. A table has only the `mean`."""
 
     var: pd.DataFrame
@@ -28,36 +31,21 @@ class Signature:
     rna_content: np.ndarray | None = None
 
 
-def signature_slots(key: str) -> dict[str, Slot]:
-    """Name the slot of each statistic."""
-    return {name: ("varm", key if name == "mean" else f"{key}_{name}") for name in STATISTICS}
-
-
-def read_signature(reference: AnnData | pd.DataFrame, key: str) -> Signature:
+def read_signature(reference: CellData | pd.DataFrame, key: str) -> TypeProfiles:
     """Fetch the signature of cells, under the groups' present names, or check a table of genes × types."""
     if isinstance(reference, pd.DataFrame):
         return _from_table(reference)
-    if not isinstance(reference, AnnData):
+    if not isinstance(reference, AnnData) and not is_mudata(reference):
         raise TypeError(f"`reference` must be cells or a DataFrame of genes × types, not a {type(reference).__name__}.")
-    record = read_record(reference, key, "signature", "ph.tl.signature")
-    require_same_cells(reference, record, key, "ph.tl.signature")
-    groupby, used = record["params"]["groupby"], np.unpackbits(record["used"], count=reference.n_obs).astype(bool)
-    groups = labels(reference, groupby, "groupby", where=used) if groupby in reference.obs.columns else None
-    if groups is None or partition_fingerprint(groups.codes) != record["partition"]:
-        raise ValueError(
-            f"The signature is stale: `obs[{groupby!r}]` was removed, or cells changed label. "
-            "Run `ph.tl.signature` again."
-        )
-    return Signature(
-        reference.var,
-        groups.names[groups.codes[record["rows"]]],
-        {name: np.asarray(reference.varm[slot[1]]) for name, slot in signature_slots(key).items()},
-        record["n_cells"],
-        record.get("rna_content"),
+    result = read(cells := as_cells(reference, key), Signature, key)
+    groups = labels(cells, result.groupby, "groupby", where=result.used_cells(cells))
+    statistics = {name: np.asarray(getattr(Signature, name).read(cells, key)) for name in choices(Statistic)}
+    return TypeProfiles(
+        cells.var, groups.names[groups.codes[result.rows]], statistics, result.n_cells, result.rna_content
     )
 
 
-def _from_table(table: pd.DataFrame) -> Signature:
+def _from_table(table: pd.DataFrame) -> TypeProfiles:
     values, names = numeric_table(table, "reference").astype(np.float64), text_array(table.columns)
     if not 2 <= len(names) < len(table):
         raise ValueError(
@@ -83,4 +71,4 @@ def _from_table(table: pd.DataFrame) -> Signature:
     # One factor for the whole table, which may hold only some of the genes.
     total = 1e6 * min(1, len(values) / TYPICAL_N_GENES)
     var = pd.DataFrame(index=text_array(table.index))
-    return Signature(var, names, {"mean": values * total / values.sum(axis=0).mean()})
+    return TypeProfiles(var, names, {"mean": values * total / values.sum(axis=0).mean()})

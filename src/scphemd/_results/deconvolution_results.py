@@ -1,0 +1,53 @@
+"""The results of deconvolution: a signature on cells, and the record of a fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from anndata import AnnData
+
+from scphemd._data.matrix import Matrix, expression
+
+from .record import Param, Result, Slot
+
+type Statistic = Literal["mean", "variance", "error", "log", "wilcoxon"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature(Result):
+    """The expression of groups of cells. `rows` has a cell of each, through which its present name is read."""
+
+    kind, made_by = "signature", "ph.tl.signature"
+    mean, variance, error = Slot("varm", "{}"), Slot("varm", "{}_variance"), Slot("varm", "{}_error")
+    log, wilcoxon = Slot("varm", "{}_log"), Slot("varm", "{}_wilcoxon")
+    groupby, layer, scale = Param[str](), Param[str | None](), Param[str | None]()
+
+    names: np.ndarray
+    rows: np.ndarray
+    used: np.ndarray  # a bit for each cell
+    n_cells: np.ndarray
+    rna_content: np.ndarray | None = None
+
+    def used_cells(self, adata: AnnData) -> np.ndarray:
+        """Return the mask of the cells that were used."""
+        return np.unpackbits(self.used, count=adata.n_obs).astype(bool)
+
+    @staticmethod
+    def source(adata: AnnData, layer: str | None, scale: str | None) -> Matrix:
+        """Return the values that a signature with these arguments is made from."""
+        return expression(adata, "counts" if layer is None and scale is None and "counts" in adata.layers else layer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deconvolution(Result):
+    """The composition of bulk profiles, and the limits beyond which a fit is poor."""
+
+    kind, made_by, fixed_key = "deconvolution", "ph.tl.deconvolve", "deconvolution"
+    signature, lower, upper = Slot("varm", "signature"), Slot("layers", "lower"), Slot("layers", "upper")
+
+    share: str = "cell"
+    markers: np.ndarray | None = None
+    genes: Mapping[str, object] | None = None
+    min_fit_r: float = 0.5
+    max_unexplained: float = 0.005

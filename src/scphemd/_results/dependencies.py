@@ -1,0 +1,181 @@
+"""What each result is computed from. A result is stale once any of that has changed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from operator import eq
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._data.matrix import Matrix, dense, embedding, expression
+
+from . import companion
+from .cohort_results import Counted, Embedded, Subtyped
+from .deconvolution_results import Signature
+from .map_results import Dimension, Distances, Groups, Landmarks, Map, Noise, Pseudotime
+from .record import Result, Slot, fingerprint
+from .subpopulation_results import Archetypes, CellGroups, Subpopulations
+
+
+@dataclass(frozen=True)
+class Input:
+    """Something that results are computed from, and how to notice that it has changed."""
+
+    name: str
+    change: str  # for the message, in which "{0}" is the result
+    digest: Callable[[AnnData, Any], Any]  # of the object and the result; None if that cannot be told
+    same: Callable[[Any, Any], Any] = eq
+    is_output: bool = False  # a column that the tool itself writes, and users may edit
+    slot: Slot | None = None  # holds the digest in place of the record, so that it follows a selection of rows
+
+
+def _labels(name: str, column: str, where: Callable[[AnnData, Any], Any] = lambda *_: True) -> Input:
+    """Depend on which cells share a label, so that renaming the labels changes nothing."""
+
+    def digest(adata: AnnData, result: Result) -> str:
+        if (values := adata.obs.get(column.format(result))) is None:
+            return "removed"
+        return fingerprint(pd.factorize(np.where(where(adata, result), pd.factorize(values)[0], -1))[0])
+
+    change = f"`obs['{column}']` was removed, or cells changed label,"
+    return Input(name, change, digest, is_output=column.startswith("{0.key}"))
+
+
+def _values(name: str, find: Callable[[AnnData, Any], Matrix], used: Callable[[Any], Any] = lambda _: None) -> Input:
+    """Depend on the values of a matrix. Its features may be selected, reordered or renamed, or all of it deleted."""
+
+    def digest(adata: AnnData, result: Result) -> dict[str, np.ndarray] | None:
+        try:
+            matrix = find(adata, result)
+        except (KeyError, ValueError):
+            return None
+        if used(result) is not None and (named := pd.Index(matrix.features).isin(used(result))).any():
+            matrix = matrix if named.all() else matrix.select(named)
+        return {"features": matrix.features, "checksums": matrix.checksums()}
+
+    def same(then: Mapping[str, np.ndarray], now: Mapping[str, np.ndarray]) -> bool:
+        known = pd.Index(now["features"]).isin(list(then["features"]))
+        all_renamed = not known.any() and len(known) == len(then["features"])
+        return bool(np.isin(now["checksums"][known | all_renamed], then["checksums"]).all())
+
+    return Input(name, "the cells' values were changed", digest, same)
+
+
+def _embedding(adata: AnnData, result: Archetypes) -> str | None:
+    present = result.use_rep in adata.obsm or (result.use_rep == "X" and adata.X is not None)
+    return fingerprint(dense(embedding(adata, result.use_rep).read(slice(None)))) if present else None
+
+
+def _times(specimens: AnnData, result: Pseudotime) -> str:
+    times = specimens.obs.get(result.times.name(result.key), np.zeros(specimens.n_obs))
+    return fingerprint(np.column_stack([read_distances(specimens), companion.shares(specimens).round(9), times]))
+
+
+def _distances_if_whole(specimens: AnnData, result: Map) -> str | None:
+    whole = Distances.matrix.is_in(specimens) and np.array_equal(result.specimens, specimens.obs_names)
+    return fingerprint(read_distances(specimens)) if whole else None
+
+
+CELLS = Input("cells", "cells were selected, reordered or renamed", lambda adata, _: fingerprint(adata.obs_names))
+DISTANCES = Input(
+    "distances",
+    "specimens were selected or reordered, or the distances changed,",
+    lambda specimens, _: fingerprint(read_distances(specimens)),
+)
+
+# A class also depends on all that its base classes do.
+DEPENDS_ON: dict[type[Result], list[Input]] = {
+    Embedded: [
+        CELLS,
+        _labels("specimens", "{0.specimen_key}"),
+        _values(
+            "values", lambda a, r: r.manifold.representation.source(a), lambda r: r.manifold.representation.features
+        ),
+    ],
+    Subtyped: [_labels("subtypes", Subtyped.labels.name("{0.key}"))],
+    Counted: [_values("expression", lambda adata, result: expression(adata, result.layer), lambda r: r.features)],
+    CellGroups: [CELLS, _labels("labels", CellGroups.labels.name("{0.key}"))],
+    Archetypes: [
+        Input("embedding", "{0.use_rep!r} has changed", _embedding),
+        _values("expression", lambda adata, result: expression(adata, result.profile_layer)),
+    ],
+    Subpopulations: [
+        Input(
+            "archetypes",
+            "the archetypes changed",
+            lambda a, r: fingerprint(read(a, Archetypes, r.archetype_key).vertices),
+        )
+    ],
+    Signature: [
+        CELLS,
+        _labels("labels", "{0.groupby}", lambda adata, result: result.used_cells(adata)),
+        _values("values", lambda adata, result: Signature.source(adata, result.layer, result.scale)),
+    ],
+    Distances: [
+        Input("n_bins", "subtypes were selected or states removed", lambda s, _: companion.bins(s).shares.shape[1]),
+        Input(
+            "ground_distance",
+            "the ground distance was changed",
+            lambda specimens, _: companion.bins(specimens).ground_distance,
+            lambda then, now: np.allclose(now, then, atol=0),
+        ),
+        Input(
+            "histograms",
+            "the histograms were changed",
+            lambda specimens, _: companion.bins(specimens).shares,
+            lambda then, now: np.allclose(now, then, rtol=0, atol=1e-6),
+            slot=Distances.histograms,
+        ),
+    ],
+    Map: [replace(DISTANCES, change="the distances changed", digest=_distances_if_whole)],  # selected ones keep places
+    Groups: [DISTANCES],
+    Dimension: [DISTANCES],
+    Landmarks: [DISTANCES],
+    Noise: [
+        DISTANCES,
+        Input(
+            "yields",
+            "their cells changed",
+            lambda s, _: "" if (n := companion.cell_counts(s)) is None else fingerprint(n),
+        ),
+    ],
+    Pseudotime: [DISTANCES, Input("times", "the specimens or `obs[{0.key!r}]` changed", _times, is_output=True)],
+}
+
+
+def inputs_of(kind: type[Result]) -> list[Input]:
+    """Return all that a kind of result depends on."""
+    return [source for base in reversed(kind.__mro__) for source in DEPENDS_ON.get(base, [])]
+
+
+def computed_from(source: Input) -> list[type[Result]]:
+    """Return the kinds of result that depend on an input."""
+    return [kind for kind, inputs in DEPENDS_ON.items() if source.name in (each.name for each in inputs)]
+
+
+def read[Kind: Result](adata: AnnData, kind: type[Kind], key: str = "") -> Kind:
+    """Fetch a result, unless it is stale."""
+    result, inputs = kind.load(adata, key), inputs_of(kind)
+    for source in inputs:
+        then = result.inputs.get(source.name) if source.slot is None else source.slot.read(adata)
+        if then is not None and (now := source.digest(adata, result)) is not None and not source.same(then, now):
+            tool = "ph.tl.phemd" if isinstance(result, Embedded) else kind.made_by
+            raise ValueError(
+                f"`.uns[{result.key!r}]` is stale: {source.change.format(result)} after it was computed. "
+                f"Undo that, or run `{tool}` again."
+            )
+    return replace(
+        result, inputs={each.name: result.inputs[each.name] for each in inputs if each.name in result.inputs}
+    )
+
+
+def read_distances(specimens: AnnData) -> np.ndarray:
+    """Return the distances between specimens, which users may have put there themselves, unless they are stale."""
+    companion.require_two(specimens)
+    if not Distances.matrix.is_in(specimens):
+        raise KeyError("`.obsp['emd']` is missing. Run `ph.tl.emd(specimens)` first.")
+    if Distances.is_in(specimens) and Distances.histograms.is_in(specimens):
+        read(specimens, Distances)
+    return companion.checked_distances(specimens)

@@ -1,0 +1,130 @@
+"""Results on a companion."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .record import Param, Result, Slot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distances(Result):
+    """Earth mover's distances."""
+
+    kind, made_by, fixed_key = "emd", "ph.tl.emd", "emd"
+    matrix = Slot("obsp", "emd")
+    histograms = Slot("obsm", "emd_histograms")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Map(Result):
+    """A diffusion map of `specimens`."""
+
+    kind, made_by, fixed_key = "specimen_map", "ph.tl.specimen_map", "phemd_map"
+    places = Slot("obsm", "X_phemd")
+    n_components, n_neighbors = Param[int](), Param[int]()
+
+    specimens: np.ndarray
+    eigenvalues: np.ndarray
+    bandwidths: np.ndarray
+    densities: np.ndarray
+    coordinates: np.ndarray | None = None  # on cells, which have no slot for them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Groups(Result):
+    """Groups of specimens, and their dendrogram."""
+
+    kind, made_by, fixed_key = "specimen_groups", "ph.tl.specimen_groups", "phemd_groups"
+    column = Slot("obs", "phemd_group")
+    left_over = column, r"G-\d+"
+
+    linkage: np.ndarray
+    labels: np.ndarray | None = None  # on cells, which have no slot for them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise(Result):
+    """What the sampling of cells adds to the distances."""
+
+    kind, made_by = "sampling_noise", "ph.tl.sampling_noise"
+    repeat, uncertain = Slot("obs", "{}"), Slot("obs", "{}_uncertain")
+    floor, lower, upper = Slot("obsp", "{}_floor"), Slot("obsp", "{}_lower"), Slot("obsp", "{}_upper")
+
+    limit: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pseudotime(Result):
+    """An order of the specimens."""
+
+    kind, made_by = "pseudotime", "ph.tl.pseudotime"
+    times = Slot("obs", "{}")
+
+    roots: np.ndarray
+    length: float
+    grid: np.ndarray
+    trends: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dimension(Result):
+    """The intrinsic dimension, and its estimate for each number of neighbours."""
+
+    kind, made_by = "intrinsic_dimension", "ph.tl.intrinsic_dimension"
+    k_min, k_max = Param[int](), Param[int]()
+
+    dimension: float
+    k: np.ndarray
+    estimates: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Landmarks(Result):
+    """The specimens that span the others."""
+
+    kind, made_by = "landmarks", "ph.tl.landmarks"
+    chosen, ranks, coordinates = Slot("obs", "{}"), Slot("obs", "{}_rank"), Slot("obsm", "X_{}s")
+    mu, bandwidth = Param[float](), Param[float]()
+
+    positions: np.ndarray
+    distortions: np.ndarray
+    basis: np.ndarray
+    stationary: np.ndarray
+    reach: float  # the furthest that a new specimen may lie from its nearest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entropy(Result):
+    """How mixed each specimen is."""
+
+    kind, made_by = "entropy", "ph.tl.entropy"
+    bits = Slot("obs", "{}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithYield(Result):
+    """A companion that counts its missing cells as the subtype `name`."""
+
+    kind, made_by, fixed_key = "with_yield", "ph.tl.with_yield", "with_yield"
+    name, full_yield, cost = Param[str](), Param[float](), Param[float]()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projection(Result):
+    """Specimens placed on the `map` with this fingerprint."""
+
+    kind, made_by, fixed_key = "projection", "ph.tl.project", "projection"
+    distances = Slot("obsm", "reference_emd")
+
+    reference: np.ndarray
+    map: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(Result):
+    """Specimens predicted on the `map` with this fingerprint."""
+
+    kind, made_by, fixed_key = "prediction", "ph.tl.predict_specimens", "prediction"
+
+    map: str | None = None

@@ -1,0 +1,51 @@
+"""Checks of plain arguments."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import TypeAliasType, get_args
+
+
+def check_count(argument: str, value: object, minimum: int = 1, *, optional: bool = False) -> None:
+    """Require a whole number of at least `minimum`."""
+    if optional and value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        alternative = ", or None" if optional else ""
+        raise ValueError(f"`{argument}` must be a whole number of at least {minimum}{alternative}, not {value!r}.")
+
+
+def choices(alias: TypeAliasType) -> tuple[str, ...]:
+    """Return the options of a `Literal`."""
+    return get_args(alias.__value__)
+
+
+def check_choice(
+    argument: str, value: object, options: TypeAliasType | Collection[str], *, optional: bool = False
+) -> None:
+    """Require one of a few options."""
+    allowed = [None] * optional + list(choices(options) if isinstance(options, TypeAliasType) else options)
+    if not isinstance(value, str | None) or value not in allowed:
+        raise ValueError(f"`{argument}` must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+
+
+def check_positive(argument: str, value: object, *, optional: bool = False) -> None:
+    """Require a finite number above 0."""
+    if optional and value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"`{argument}` must be a number above 0{', or None' if optional else ''}, not {value!r}.")
+
+
+def check_nonnegative(argument: str, value: object) -> None:
+    """Require a finite number of 0 or more."""
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"`{argument}` must be a number of 0 or more, not {value!r}.")
+
+
+def check_level(argument: str, value: object, *, optional: bool = False) -> None:
+    """Require a level of confidence or of error: a number between 0 and 1, and neither of them."""
+    if optional and value is None:
+        return
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"`{argument}` must be between 0 and 1{', or None' if optional else ''}, not {value!r}.")
