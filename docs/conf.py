@@ -37,7 +37,7 @@ typehints_defaults = "braces"
 
 # A broken link to a function fails the build. Other packages' types stay unlinked, as that would take the network.
 nitpicky = True
-nitpick_ignore_regex = [("py:(class|data|obj)", r"(?!scphemd\.).*")]
+nitpick_ignore_regex = [("py:(class|data|obj)", r"(?!scphemd\.).*|.*\.CellData")]
 
 html_theme = "sphinx_book_theme"
 html_title = project
@@ -72,10 +72,10 @@ def _resolve_summaries(app: Sphinx, tree: document) -> None:
 
 def _spell_out_alias(annotation: object, config: Config) -> str | None:
     """Show what a private alias such as `Ground` stands for."""
-    if isinstance(annotation, TypeVar):
-        annotation = annotation.__bound__
     if getattr(annotation, "__name__", None) == "MuData":
         return "``MuData``"
+    if isinstance(annotation, TypeVar):
+        return "``AnnData`` | ``MuData``"
     if not isinstance(annotation, TypeAliasType):
         return None
     value = annotation.__value__

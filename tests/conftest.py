@@ -1,12 +1,9 @@
 import os
 from pathlib import Path
 
-import matplotlib
-import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
-matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -21,9 +18,3 @@ def real_data():
     if named:
         pytest.fail(f"SCPHEMD_DATA={named} is not a folder with cohorts/ in it; correct or unset it.")
     pytest.skip("real data: SCPHEMD_DATA is not set")
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")

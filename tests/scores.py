@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scphemd._core.stats.separation import separation as score
+from scphemd._core.stats.ranks import separation as score
 
 DATA = Path(os.environ.get("SCPHEMD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 COHORTS = ("bcrxl", "wnv", "yeast", "tcell", "kidney", "covid")

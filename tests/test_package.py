@@ -65,7 +65,7 @@ def test_layers_import_only_from_below(layer):
 def test_public_functions_follow_the_conventions(function):
     parameters = inspect.signature(function).parameters.values()
     assert sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in parameters) <= 3
-    assert ">>>" in function.__doc__
+    assert ">>>" in function.__doc__ and not re.search(r"(?m)^ *\{[a-z_, ]+\}$", function.__doc__)
 
 
 @pytest.mark.parametrize("place", ["terminal", "notebook", "log file"])

@@ -12,7 +12,7 @@ from scipy import sparse
 import scphemd as ph
 from scphemd._core.common import blocks
 from scphemd._data import matrix
-from scphemd._utils import memory
+from scphemd._utils import checks
 from scphemd.tl._phemd import embed_cells, phemd
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fit poorly")
@@ -145,7 +145,7 @@ def test_an_interrupt_leaves_the_earlier_result(monkeypatch, step):
 
 
 def test_too_many_specimens_are_refused_before_the_work(monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 1e4)
+    monkeypatch.setattr(checks, "available_bytes", lambda: 1e4)
     monkeypatch.setattr(phemd, "fit_embedding", None)
     with pytest.raises(ValueError, match="60 specimens need .* GB"):
         fitted(cohort())

@@ -1,5 +1,6 @@
 """Results that an earlier version saved must open, and work."""
 
+import warnings
 from pathlib import Path
 from runpy import run_path
 
@@ -19,7 +20,8 @@ def stored(request, tmp_path_factory):
     """Read the files of a released format; those of a format that may still change are written now."""
     folder = STORED / f"format_{request.param}"
     if request.param == FORMAT_VERSION and not folder.exists():
-        run_path(STORED / "make.py")["save"](folder := tmp_path_factory.mktemp("stored"))
+        with warnings.catch_warnings(action="ignore"):  # about data that are kept very small
+            run_path(STORED / "make.py")["save"](folder := tmp_path_factory.mktemp("stored"))
     return lambda name: ad.read_h5ad(folder / f"{name}.h5ad")
 
 

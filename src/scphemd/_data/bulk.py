@@ -8,8 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scphemd._utils.checks import check_choice
-from scphemd._utils.messages import listed
+from scphemd._utils import check_choice, listed
 
 from .columns import text_array
 from .matrix import Matrix, dense, expression

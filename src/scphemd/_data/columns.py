@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from natsort import natsorted
 
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 VARYING_COLUMNS = "varying_columns"  # in a companion's `uns`: the cells' columns that it could not take
 

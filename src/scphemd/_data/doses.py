@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 type Units = dict[str, tuple[str, float]]
 

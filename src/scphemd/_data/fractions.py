@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 
 def fraction_table(table: pd.DataFrame, argument: str) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 
 from .columns import text_array
 

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 from .columns import text_array
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 
 from .columns import column
+from .design import as_list
 from .doses import DOSE_UNITS, TIME_UNITS, merge_rounded, quantities
-from .selection import as_list
 
 DRUG = ["cell_line", "perturbation", "perturbation_type"]
 CONDITION = [*DRUG, "dose_unit", "dose", "time_unit", "time"]

@@ -1,1 +1,16 @@
 """Stored results: a typed class for each, what it depends on, and how it is written and read."""
+
+from .cohort import add_metadata, composition_table, specimen_table
+from .cohort_results import *
+from .deconvolution_results import *
+from .dependencies import DISTANCES, computed_from, read, read_distances
+from .effects import Effects, read_effects, require_one_line, statuses
+from .groups import NamedGroups, named_groups, read_groups, recipes, top_genes, with_archetypes
+from .handler import Cells, as_cells
+from .map_results import *
+from .maps import map_coordinates, read_map, whole_map
+from .migrations import FORMAT_VERSION
+from .record import Slot, fingerprint, plain
+from .reference import TypeProfiles, read_signature
+from .store import check_free, columns_from, drop_dependents, metadata, write
+from .subpopulation_results import *

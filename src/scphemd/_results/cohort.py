@@ -7,17 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.columns import (
-    VARYING_COLUMNS,
-    Labels,
-    as_categorical,
-    first_rows,
-    label_colors,
-    labels,
-    ordered_labels,
-    text_array,
-    varying_columns,
-)
+from scphemd._data import columns
+from scphemd._data.columns import Labels, as_categorical, first_rows, labels, ordered_labels, text_array
 
 from . import companion
 from .cohort_results import Cohort, Counted, Embedded, Grounded, Reference, Subtyped
@@ -79,9 +70,8 @@ def specimen_table(adata: AnnData, key: str) -> AnnData:
     add_metadata(table, adata, kept, own=own, skip=result.labels.name(key))
     companion.N_CELLS.write(table, result.n_cells.copy())
     for name in (result.labels.name(key), subtype_column(adata, result)):
-        if (
-            colors := label_colors(adata, name, text_array(adata.obs[name].iloc[first_rows(subtypes.codes)]))
-        ) is not None:
+        shown = text_array(adata.obs[name].iloc[first_rows(subtypes.codes)])
+        if (colors := columns.label_colors(adata, name, shown)) is not None:
             companion.COLOR.write(table, colors)
             break
     if len(result.features):
@@ -133,9 +123,9 @@ def add_metadata(
     table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str, ...], skip: str | None = None
 ) -> None:
     """Copy the columns that are constant within each specimen, renaming any that the table will have of its `own`."""
-    varying, rows = varying_columns(adata, kept.codes), first_rows(kept.codes)
+    varying, rows = columns.varying_columns(adata, kept.codes), first_rows(kept.codes)
     examples = {"specimen": kept.names[list(varying.values())]}
-    table.uns[VARYING_COLUMNS] = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
+    table.uns[columns.VARYING_COLUMNS] = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
     for name in (name for name in adata.obs.columns if str(name) not in varying and name != skip):
         values = adata.obs[name]
         new_name = f"{name}_of_cells" if name in own else name

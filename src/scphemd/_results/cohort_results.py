@@ -1,7 +1,6 @@
 """PhEMD's results on cells. Each step's class extends that of the step before, under one key."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from .map_results import Groups, Map
 from .record import Param, Record, Result, Slot
 
 
-@dataclass(frozen=True, kw_only=True)
 class Harmony(Result):
     """An embedding with its batches aligned."""
 
@@ -21,7 +19,6 @@ class Harmony(Result):
     aligned = Slot("obsm", "X_{}")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Space(Record):
     """Where cells are compared: some features of a matrix, and the principal axes that reduce them if they are many."""
 
@@ -36,7 +33,6 @@ class Space(Record):
         return expression(adata, self.layer) if self.use_rep is None else embedding(adata, self.use_rep)
 
 
-@dataclass(frozen=True, kw_only=True)
 class DrawnCells(Record):
     """The cells that stand for all others."""
 
@@ -49,7 +45,6 @@ class DrawnCells(Record):
     coordinates: np.ndarray
 
 
-@dataclass(frozen=True, kw_only=True)
 class Manifold(DrawnCells):
     """The drawn cells, and each cell's tie to them."""
 
@@ -59,7 +54,6 @@ class Manifold(DrawnCells):
     n_graph_components: int
 
 
-@dataclass(frozen=True, kw_only=True)
 class FittedStates(Record):
     """The fine states inside the subtypes. Centres are by space: "expression" or "phate"."""
 
@@ -70,7 +64,6 @@ class FittedStates(Record):
     subtype_centres: Mapping[str, np.ndarray]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Embedded(Result):
     """Cells on a manifold. `specimen_rows` has a cell of each specimen, through which its present name is read."""
 
@@ -85,7 +78,6 @@ class Embedded(Result):
     manifold: Manifold
 
 
-@dataclass(frozen=True, kw_only=True)
 class Subtyped(Embedded):
     """Cells with subtypes."""
 
@@ -98,7 +90,6 @@ class Subtyped(Embedded):
     drawn_subtypes: np.ndarray
 
 
-@dataclass(frozen=True, kw_only=True)
 class Counted(Subtyped):
     """Each specimen's cells, counted in subtypes and states."""
 
@@ -112,7 +103,6 @@ class Counted(Subtyped):
     features: np.ndarray
 
 
-@dataclass(frozen=True, kw_only=True)
 class Grounded(Counted):
     """Histograms with their ground distances: all that a companion needs."""
 
@@ -123,7 +113,6 @@ class Grounded(Counted):
     state_distance: np.ndarray | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Cohort(Grounded):
     """A whole run. After the single steps, it has no distances, map or groups."""
 
@@ -134,7 +123,6 @@ class Cohort(Grounded):
     groups: Groups | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reference(DrawnCells):
     """What a companion keeps, to give new cells a subtype and a state without the old cells."""
 

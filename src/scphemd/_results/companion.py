@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from scphemd._data.columns import text_array
 from scphemd._data.matrix import dense, expression, is_counts
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 from .cohort_results import Embedded
 from .deconvolution_results import Deconvolution
@@ -24,7 +24,6 @@ MEAN_EXPRESSION, FEATURES = Slot("varm", "mean_expression"), Slot("uns", "featur
 FITTED_NAME, COLOR, N_CELLS = Slot("var", "fitted_name"), Slot("var", "color"), Slot("obs", "n_cells")
 
 
-@dataclass(frozen=True, kw_only=True)
 class States(Record):
     """Each state's subtype, the ground distance between states, and that between subtypes when they were stored."""
 
@@ -35,7 +34,6 @@ class States(Record):
     subtype_distance: np.ndarray | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class LeftOut(Record):
     """The specimens under `min_cells`."""
 

@@ -1,7 +1,6 @@
 """The results of deconvolution: a signature on cells, and the record of a fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -14,7 +13,6 @@ from .record import Param, Result, Slot
 type Statistic = Literal["mean", "variance", "error", "log", "wilcoxon"]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Signature(Result):
     """The expression of groups of cells. `rows` has a cell of each, through which its present name is read."""
 
@@ -39,7 +37,6 @@ class Signature(Result):
         return expression(adata, "counts" if layer is None and scale is None and "counts" in adata.layers else layer)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Deconvolution(Result):
     """The composition of bulk profiles, and the limits beyond which a fit is poor."""
 

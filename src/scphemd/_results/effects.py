@@ -1,17 +1,14 @@
 """Reading the effects of a screen."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 from .record import Param, Result
 
 
-@dataclass(frozen=True, kw_only=True)
 class Effects(Result):
     """A screen's wells that were `left_out`, and the check of its `controls`."""
 

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from scphemd._data.columns import ordered_labels
 from scphemd._data.mudata import CellData
-from scphemd._utils.checks import check_count
+from scphemd._utils import check_count
 
 from .dependencies import read
 from .handler import as_cells

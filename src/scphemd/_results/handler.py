@@ -11,7 +11,7 @@ from anndata import AnnData
 from scphemd._data.columns import mask
 from scphemd._data.matrix import load_annotations
 from scphemd._data.mudata import CellData, MuData, default_modality, is_mudata, joined_columns, split, widened
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 
 from .cohort_results import Reference
 from .record import Result, Slot, stored_record

@@ -1,13 +1,10 @@
 """Results on a companion."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from .record import Param, Result, Slot
 
 
-@dataclass(frozen=True, kw_only=True)
 class Distances(Result):
     """Earth mover's distances."""
 
@@ -16,7 +13,6 @@ class Distances(Result):
     histograms = Slot("obsm", "emd_histograms")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Map(Result):
     """A diffusion map of `specimens`."""
 
@@ -31,7 +27,6 @@ class Map(Result):
     coordinates: np.ndarray | None = None  # on cells, which have no slot for them
 
 
-@dataclass(frozen=True, kw_only=True)
 class Groups(Result):
     """Groups of specimens, and their dendrogram."""
 
@@ -43,7 +38,6 @@ class Groups(Result):
     labels: np.ndarray | None = None  # on cells, which have no slot for them
 
 
-@dataclass(frozen=True, kw_only=True)
 class Noise(Result):
     """What the sampling of cells adds to the distances."""
 
@@ -54,7 +48,6 @@ class Noise(Result):
     limit: float
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pseudotime(Result):
     """An order of the specimens."""
 
@@ -67,7 +60,6 @@ class Pseudotime(Result):
     trends: np.ndarray
 
 
-@dataclass(frozen=True, kw_only=True)
 class Dimension(Result):
     """The intrinsic dimension, and its estimate for each number of neighbours."""
 
@@ -79,7 +71,6 @@ class Dimension(Result):
     estimates: np.ndarray
 
 
-@dataclass(frozen=True, kw_only=True)
 class Landmarks(Result):
     """The specimens that span the others."""
 
@@ -94,7 +85,6 @@ class Landmarks(Result):
     reach: float  # the furthest that a new specimen may lie from its nearest
 
 
-@dataclass(frozen=True, kw_only=True)
 class Entropy(Result):
     """How mixed each specimen is."""
 
@@ -102,7 +92,6 @@ class Entropy(Result):
     bits = Slot("obs", "{}")
 
 
-@dataclass(frozen=True, kw_only=True)
 class WithYield(Result):
     """A companion that counts its missing cells as the subtype `name`."""
 
@@ -110,7 +99,6 @@ class WithYield(Result):
     name, full_yield, cost = Param[str](), Param[float](), Param[float]()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Projection(Result):
     """Specimens placed on the `map` with this fingerprint."""
 
@@ -121,7 +109,6 @@ class Projection(Result):
     map: str
 
 
-@dataclass(frozen=True, kw_only=True)
 class Prediction(Result):
     """Specimens predicted on the `map` with this fingerprint."""
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, dataclass_transform, get_args
 
 import numpy as np
 import pandas as pd
@@ -49,9 +49,14 @@ class Param[Value]:
         return record.params.get(self.name)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Record:
-    """Fields that are stored as a dictionary, in forms that h5ad and zarr keep."""
+    """A frozen dataclass whose fields are stored as a dictionary, in forms that h5ad and zarr keep."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -73,7 +78,6 @@ class Record:
         return stored | ({"params": plain(stored["params"])} if "params" in stored else {})
 
 
-@dataclass(frozen=True, kw_only=True)
 class Result(Record):
     """A tool's record in `uns[key]`. A subclass adds its fields, and a `Slot` for each other place that it fills."""
 

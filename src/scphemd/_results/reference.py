@@ -9,8 +9,7 @@ from anndata import AnnData
 from scphemd._data.bulk import looks_logged, numeric_table
 from scphemd._data.columns import labels, text_array
 from scphemd._data.mudata import CellData, is_mudata
-from scphemd._utils.checks import choices
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import choices, listed, warn
 
 from .deconvolution_results import Signature, Statistic
 from .dependencies import read

@@ -1,7 +1,6 @@
 """Premnas's results on single cells."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 from .record import Param, Result, Slot
 
 
-@dataclass(frozen=True, kw_only=True)
 class Recipe(Result):
     """Filtered cells, and their aligned components."""
 
@@ -26,7 +24,6 @@ class Recipe(Result):
     reduction: Mapping[str, np.ndarray]  # the `genes`, and the fields of their scaled PCA
 
 
-@dataclass(frozen=True, kw_only=True)
 class CellGroups(Result):
     """Groups of cells. `rows` has a cell of each, through which its present name is read."""
 
@@ -37,7 +34,6 @@ class CellGroups(Result):
     rows: np.ndarray
 
 
-@dataclass(frozen=True, kw_only=True)
 class Archetypes(CellGroups):
     """The extreme states of which cells are mixes."""
 
@@ -54,7 +50,6 @@ class Archetypes(CellGroups):
     profile_layer: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Subpopulations(CellGroups):
     """Communities of the cell graph. The record is also what scanpy expects under a `neighbors_key`."""
 
@@ -69,7 +64,6 @@ class Subpopulations(CellGroups):
     distances_key: str
 
 
-@dataclass(frozen=True, kw_only=True)
 class Assigned(Result):
     """New cells, in the terms of a reference."""
 

@@ -1,1 +1,14 @@
 """What every layer above the core shares: messages, checks of arguments and of memory, and docstring text."""
+
+from .checks import (
+    available_bytes,
+    check_choice,
+    check_count,
+    check_level,
+    check_nonnegative,
+    check_positive,
+    choices,
+    require_room_for_pairs,
+)
+from .docs import fill_docstrings
+from .messages import listed, warn

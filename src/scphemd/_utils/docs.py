@@ -1,7 +1,8 @@
-"""Descriptions of the parameters that many functions share."""
+"""Text that many docstrings share."""
 
 import re
-from collections.abc import Callable
+import sys
+from textwrap import indent
 
 _PARAMETERS = {
     "ax": "ax: Axes to draw on. By default, those of a new figure.",
@@ -19,14 +20,24 @@ _PARAMETERS = {
     "signature_key": "key: The `key_added` of the signature.",
     "effects": "effects: The result of :func:`~scphemd.tl.susceptibility`.",
 }
+_TEXTS = {name: text.replace(": ", "\n    ", 1) for name, text in _PARAMETERS.items()} | {
+    "learned_line": """\
+>>> adata = ph.datasets.cell_line(300, n_genes=400)
+>>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
+>>> ph.tl.archetypes(adata, k_max=6)
+>>> ph.tl.subpopulations(adata)""",
+    "deconvolved_mixtures": """\
+>>> cells = ph.datasets.cell_line(600, n_genes=400)
+>>> ph.tl.signature(cells, "true_subpopulation")
+>>> specimens = ph.tl.deconvolve(ph.pp.mixtures(cells, "true_subpopulation", n_mixtures=6), cells)""",
+}
 
 
-def shared_docs[Function: Callable](function: Function) -> Function:
-    """Replace a docstring's lines such as "{rng, copy}" with the descriptions of those parameters."""
+def fill_docstrings(package: str) -> None:
+    """Replace lines such as "{rng, copy}" in the docstrings of a package's public functions with those texts."""
 
-    def describe(line: re.Match[str]) -> str:
-        entries = (_PARAMETERS[name].split(": ", 1) for name in line[2].split(", "))
-        return "\n".join(f"{line[1]}{name}\n{line[1]}    {text}" for name, text in entries)
+    def texts(line: re.Match[str]) -> str:
+        return indent("\n".join(_TEXTS[name] for name in line[2].split(", ")), line[1])
 
-    function.__doc__ = re.sub(r"(?m)^( *)\{([a-z_, ]+)\}$", describe, function.__doc__ or "")
-    return function
+    for function in (getattr(sys.modules[package], name) for name in sys.modules[package].__all__):
+        function.__doc__ = re.sub(r"(?m)^( *)\{([a-z_, ]+)\}$", texts, function.__doc__ or "")

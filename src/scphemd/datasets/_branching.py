@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
+from scphemd._utils import check_count
 
 _SUBTYPES = [f"C-{number}" for number in range(1, 15)]
 _N_MAIN_SUBTYPES = 9
@@ -29,7 +28,6 @@ _PAPER_SPECIMENS = [
 ]
 
 
-@shared_docs
 def branching(
     n_cells: int = 2000, *, n_specimens: int = 20, n_features: int = 100, rng: int | np.random.Generator = 0
 ) -> AnnData:

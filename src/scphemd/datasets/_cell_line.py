@@ -11,8 +11,7 @@ from scphemd._core.archetypes.cell_cycle_genes import G2M_GENES, S_GENES
 from scphemd._core.common.blocks import row_blocks
 from scphemd._data.columns import Labels
 from scphemd._data.matrix import VALUES_PER_BLOCK
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
+from scphemd._utils import check_count
 
 # Each label's share of the cells.
 _SUBPOPULATIONS = {"S1": 0.30, "S2": 0.25, "S3": 0.19, "S4": 0.14, "S5": 0.10, "S6": 0.02}
@@ -31,7 +30,6 @@ _MEDIAN_DEPTH = 5000
 _DISPERSION = 0.1
 
 
-@shared_docs
 def cell_line(n_cells: int = 3000, *, n_genes: int = 2000, rng: int | np.random.Generator = 0) -> AnnData:
     """Simulate the UMI counts of a cell line with six subpopulations, three clones and a cell cycle.
 

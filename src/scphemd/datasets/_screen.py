@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.checks import check_count, check_nonnegative
+from scphemd._utils import check_count, check_nonnegative
 
 from ._cell_line import subpopulation_profiles
 

@@ -1,9 +1,11 @@
 """Stored results, as objects of their own."""
 
-from ._accuracy import accuracy
+from scphemd._utils import fill_docstrings
+
+from ._deconvolution import accuracy, signature
 from ._screen import controls, resistance
-from ._signature import signature
 from ._specimens import specimens
 from ._subpopulations import archetype_makeup, markers
 
 __all__ = ["accuracy", "archetype_makeup", "controls", "markers", "resistance", "signature", "specimens"]
+fill_docstrings(__name__)

@@ -5,9 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.mudata import CellData
-from scphemd._results.effects import read_effects, require_one_line, statuses
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
+from scphemd._results import read_effects, require_one_line, statuses
+from scphemd._utils import listed
 
 from ._subpopulations import archetype_makeup, markers
 
@@ -75,7 +74,6 @@ def resistance(
     return table.iloc[np.lexsort((-table["lowest"], killed_share, table["status"].cat.codes))]
 
 
-@shared_docs
 def controls(effects: AnnData) -> pd.DataFrame:
     """Return the check of the control wells, which may show that a culture had drifted before it was treated.
 

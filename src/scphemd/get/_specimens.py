@@ -3,12 +3,9 @@
 from anndata import AnnData
 
 from scphemd._data.mudata import CellData
-from scphemd._results.cohort import specimen_table
-from scphemd._results.handler import as_cells
-from scphemd._utils.docs import shared_docs
+from scphemd._results import as_cells, specimen_table
 
 
-@shared_docs
 def specimens(adata: CellData, key: str = "phemd") -> AnnData:
     """Return the specimens of a PhEMD result as an AnnData of their own, for `sc.pl` and the other tools.
 

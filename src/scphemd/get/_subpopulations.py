@@ -5,14 +5,10 @@ import pandas as pd
 
 from scphemd._core.common.grouped import group_means
 from scphemd._data.mudata import CellData
-from scphemd._results.groups import read_groups, top_genes, with_archetypes
-from scphemd._results.handler import as_cells
-from scphemd._results.subpopulation_results import Archetypes, CellGroups
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
+from scphemd._results import Archetypes, CellGroups, as_cells, read_groups, top_genes, with_archetypes
+from scphemd._utils import listed
 
 
-@shared_docs
 def markers(
     adata: CellData, key: str = "subpopulation", *, n_genes: int | None = 50, gene_symbols: str | None = None
 ) -> pd.DataFrame:
@@ -46,10 +42,7 @@ def markers(
     Examples
     --------
     >>> import scphemd as ph
-    >>> adata = ph.datasets.cell_line(300, n_genes=400)
-    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
-    >>> ph.tl.archetypes(adata, k_max=6)
-    >>> ph.tl.subpopulations(adata)
+    {learned_line}
     >>> list(ph.get.markers(adata, n_genes=10))
     ['source', 'target', 'weight', 'rank', 'mean', 'difference']
     """
@@ -78,7 +71,6 @@ def markers(
     )
 
 
-@shared_docs
 def archetype_makeup(adata: CellData, key: str = "subpopulation") -> pd.DataFrame:
     """Return the mean weight of each archetype in each subpopulation, over all its cells.
 
@@ -93,10 +85,7 @@ def archetype_makeup(adata: CellData, key: str = "subpopulation") -> pd.DataFram
     Examples
     --------
     >>> import scphemd as ph
-    >>> adata = ph.datasets.cell_line(300, n_genes=400)
-    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
-    >>> ph.tl.archetypes(adata, k_max=6)
-    >>> ph.tl.subpopulations(adata)
+    {learned_line}
     >>> ph.get.archetype_makeup(adata).sum(axis=1).round(3).unique().tolist()
     [1.0]
     """

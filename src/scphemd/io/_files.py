@@ -13,7 +13,7 @@ from typing import TextIO
 
 import numpy as np
 
-from scphemd._utils.memory import available_bytes
+from scphemd._utils import available_bytes
 
 type PathLike = str | os.PathLike[str]
 _BLOCK_VALUES = 2**21

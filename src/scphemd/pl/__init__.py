@@ -1,16 +1,14 @@
 """Plots of stored results. Each takes `ax`, returns its main Axes, and neither shows nor saves the figure."""
 
-from ._compare.differential_abundance import differential_abundance
-from ._compare.map_associations import map_associations
-from ._compare.perturbation_test import perturbation_test
+from scphemd._utils import fill_docstrings
+
+from ._compare.associations import differential_abundance, map_associations
 from ._compare.sampling_noise import sampling_noise
-from ._compare.scores import method_comparison, permanova
+from ._compare.tests import method_comparison, permanova, perturbation_test
 from ._compare.transport import transport
-from ._deconvolve.accuracy import accuracy
-from ._deconvolve.fit import fit_quality, signature
+from ._deconvolve.fit import accuracy, fit_quality, signature
 from ._maps.emd_heatmap import emd_heatmap
-from ._maps.geometry import intrinsic_dimension, landmarks
-from ._maps.pseudotime import pseudotime
+from ._maps.geometry import intrinsic_dimension, landmarks, pseudotime
 from ._maps.specimen_map import projection, specimen_map
 from ._phemd.composition import cell_yield, composition
 from ._phemd.subtype_heatmap import subtype_heatmap
@@ -50,3 +48,4 @@ __all__ = [
     "transport",
     "validation",
 ]
+fill_docstrings(__name__)

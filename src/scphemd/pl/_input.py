@@ -5,11 +5,9 @@ from anndata import AnnData
 
 from scphemd import get
 from scphemd._data.mudata import CellData
-from scphemd._results import companion
+from scphemd._results import Deconvolution, Groups, companion
 from scphemd._results.companion import is_rna_share
-from scphemd._results.deconvolution_results import Deconvolution
-from scphemd._results.map_results import Groups
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 GROUP = Groups.column.name()
 

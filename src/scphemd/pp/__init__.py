@@ -1,8 +1,11 @@
 """Preprocessing: it prepares the values that the tools read."""
 
+from scphemd._utils import fill_docstrings
+
 from ._arcsinh import arcsinh
 from ._harmony import harmony
 from ._pseudobulk import mixtures, pseudobulk
 from ._recipe_premnas import recipe_premnas
 
 __all__ = ["arcsinh", "harmony", "mixtures", "pseudobulk", "recipe_premnas"]
+fill_docstrings(__name__)

@@ -9,14 +9,12 @@ from anndata import AnnData
 
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData, is_mudata, modality_to_change, split
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 # The values of `var["kind"]` that are not the intensity of a stain.
 _NOT_STAINS = ("time", "event length", "scatter", "instrument", "annotation")
 
 
-@shared_docs
 def arcsinh[Data: CellData](
     adata: Data,
     cofactor: float | Mapping[str, float] | pd.Series = 5.0,

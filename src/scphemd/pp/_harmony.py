@@ -10,16 +10,12 @@ from scphemd._core.common.progress import steps
 from scphemd._data.design import batch_labels
 from scphemd._data.matrix import dense, embedding
 from scphemd._data.mudata import CellData
-from scphemd._results.cohort_results import Harmony
-from scphemd._results.handler import Cells
-from scphemd._results.store import check_free
-from scphemd._utils.checks import check_nonnegative
-from scphemd._utils.docs import shared_docs
+from scphemd._results import Cells, Harmony, check_free
+from scphemd._utils import check_nonnegative
 
 MAX_DIMENSIONS = 500
 
 
-@shared_docs
 def harmony[Data: CellData](
     adata: Data,
     batch_key: str | Sequence[str],

@@ -12,10 +12,8 @@ from scphemd._data.columns import Labels, constant_columns, first_rows, labels, 
 from scphemd._data.fractions import fraction_table
 from scphemd._data.matrix import Matrix, as_block, dense, expression, raw_counts
 from scphemd._data.mudata import CellData
-from scphemd._results.handler import Cells
-from scphemd._results.record import plain
-from scphemd._utils.checks import check_count, check_nonnegative
-from scphemd._utils.messages import listed
+from scphemd._results import Cells, plain
+from scphemd._utils import check_count, check_nonnegative, listed
 
 
 def pseudobulk(adata: CellData, groupby: str, *, layer: str | None = None) -> AnnData:

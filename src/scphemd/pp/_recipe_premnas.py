@@ -18,12 +18,8 @@ from scphemd._data.columns import text_array
 from scphemd._data.design import batch_labels
 from scphemd._data.matrix import Block, as_block, dense, raw_counts
 from scphemd._data.mudata import CellData, default_modality, is_mudata, joined_columns, modality_to_change
-from scphemd._results.record import Slot
-from scphemd._results.store import check_free, write
-from scphemd._results.subpopulation_results import Recipe
-from scphemd._utils.checks import check_count, check_nonnegative
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import warn
+from scphemd._results import Recipe, Slot, check_free, write
+from scphemd._utils import check_count, check_nonnegative, warn
 
 from ._cell_cycle import PHASES, call_phases, cycle_genes, phase_contrasts
 from ._quality import Limit, Quality, check_quality, describe, mitochondrial
@@ -32,7 +28,6 @@ MIN_CELLS = 30
 MAX_FITTED_CELLS = 20_000
 
 
-@shared_docs
 def recipe_premnas[Data: CellData](
     adata: Data,
     *,

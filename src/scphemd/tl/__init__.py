@@ -1,26 +1,25 @@
 """Tools: they compute a result and store it."""
 
+from scphemd._utils import fill_docstrings
+
 from ._compare.compare_methods import compare_methods
 from ._compare.differential_abundance import differential_abundance
 from ._compare.map_associations import map_associations
 from ._compare.permanova import permanova
 from ._compare.perturbation_test import perturbation_test
-from ._compare.sampling_noise import sampling_noise
 from ._compare.transport import transport
+from ._compare.yields import sampling_noise
 from ._deconvolve.deconvolve import deconvolve
 from ._deconvolve.entropy import entropy
-from ._deconvolve.separability import separability
+from ._deconvolve.markers import separability
 from ._deconvolve.signature import signature
 from ._maps.emd import emd
-from ._maps.intrinsic_dimension import intrinsic_dimension
-from ._maps.landmarks import landmark_coordinates, landmarks
+from ._maps.geometry import intrinsic_dimension, landmark_coordinates, landmarks
 from ._maps.pseudotime import pseudotime
-from ._maps.specimen_groups import specimen_groups
-from ._maps.specimen_map import specimen_map
+from ._maps.specimen_map import specimen_groups, specimen_map
 from ._maps.with_yield import with_yield
 from ._phemd.embed_cells import draw_cells, embed_cells
-from ._phemd.ground_distance import ground_distance
-from ._phemd.histograms import histograms
+from ._phemd.histograms import ground_distance, histograms
 from ._phemd.phemd import phemd
 from ._phemd.project import project
 from ._phemd.subtypes import subtypes
@@ -30,8 +29,7 @@ from ._screen.cocktail import cocktail
 from ._screen.susceptibility import susceptibility
 from ._subpopulations.archetypes import archetypes
 from ._subpopulations.assign import assign
-from ._subpopulations.stability import stability
-from ._subpopulations.subpopulations import subpopulations
+from ._subpopulations.subpopulations import stability, subpopulations
 
 __all__ = [
     "archetypes",
@@ -70,3 +68,4 @@ __all__ = [
     "validate_prediction",
     "with_yield",
 ]
+fill_docstrings(__name__)

@@ -9,9 +9,8 @@ from scipy import optimize, sparse, stats
 
 from scphemd._core.deconvolution.combat import Moments, combat
 from scphemd._core.deconvolution.log_fit import LOSS_SCALE, PSEUDOCOUNT, fit_log
-from scphemd._core.deconvolution.markers import conditioned_markers
 from scphemd._core.deconvolution.nnls import fit_nnls
-from scphemd._core.deconvolution.signature import wilcoxon_scores
+from scphemd._core.deconvolution.signature import conditioned_markers, wilcoxon_scores
 
 seeds = st.integers(0, 2**31)
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import scphemd as ph
 from scphemd._core.stats import abundance
-from scphemd._core.transport import plan
+from scphemd._core.transport import emd
 
 
 def table_of(counts, **obs):
@@ -66,7 +66,7 @@ def test_transport_reports_what_is_wrong(horseshoe, monkeypatch):
         ph.tl.transport(horseshoe, "early", "late")
     with pytest.warns(UserWarning, match="stale"):
         ph.tl.transport(horseshoe[:16, :8], "0", "15")
-    monkeypatch.setattr(plan, "MAX_ITERATIONS", 1)
+    monkeypatch.setattr(emd, "MAX_ITERATIONS", 1)
     with pytest.raises(RuntimeError, match="optimum"):
         ph.tl.transport(horseshoe, "0", "15")
 

@@ -8,7 +8,7 @@ from scipy.stats import kruskal
 
 import scphemd as ph
 from scphemd._core.stats.permanova import TermTest, gower
-from scphemd._core.stats.rank_association import stratified_pvalue
+from scphemd._core.stats.ranks import stratified_pvalue
 
 FEW = {"n_permutations": 199, "n_draws": 3}
 

@@ -12,7 +12,7 @@ import scphemd as ph
 from scphemd._core.maps.diffusion_map import DiffusionMap, extend
 from scphemd._core.prediction.features import feature_distances
 from scphemd._core.prediction.predictor import fit_pls
-from scphemd._core.stats.separation import orders_within
+from scphemd._core.stats.ranks import orders_within
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results.maps import read_map
 

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from scphemd._core.common.blocks import map_blocks
 from scphemd._core.common.draw import members
-from scphemd._core.common.kmeans import kmeans
+from scphemd._core.common.grouped import kmeans
 from scphemd._core.common.pca import principal_axes
 
 N_CANDIDATES = 100

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from scphemd._core.common.draw import members, seed_from
-from scphemd._core.common.kmeans import count_distinct, kmeans
+from scphemd._core.common.grouped import count_distinct, kmeans
 
 NOVELTY_QUANTILE = 0.99
 

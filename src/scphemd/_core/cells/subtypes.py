@@ -5,8 +5,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.spatial.distance import cdist
 
 from scphemd._core.common.draw import seed_from
-from scphemd._core.common.grouped import group_means
-from scphemd._core.common.kmeans import count_distinct, kmeans
+from scphemd._core.common.grouped import count_distinct, group_means, kmeans
 
 MAX_AUTOMATIC_SUBTYPES = 30
 

@@ -1,7 +1,8 @@
-"""Sums, means and counts of rows by group."""
+"""Groups of rows: their sums, means and counts, and finding them by k-means."""
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 
 def group_sums(values: np.ndarray | sparse.csr_array, codes: np.ndarray, n_groups: int) -> np.ndarray:
@@ -22,3 +23,17 @@ def cross_count(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -
     kept = rows >= 0
     flat = rows[kept].astype(np.int64) * shape[1] + columns[kept]
     return np.bincount(flat, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def kmeans(points: np.ndarray, n_clusters: int, n_starts: int, seed: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the labels, the centres and the sum of squares left over."""
+    from sklearn.cluster import KMeans
+
+    with threadpool_limits(1):
+        fit = KMeans(n_clusters, n_init=n_starts, random_state=seed).fit(points)
+    return fit.labels_, fit.cluster_centers_, fit.inertia_
+
+
+def count_distinct(points: np.ndarray) -> int:
+    """Count the different rows."""
+    return len(np.unique(points, axis=0))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 
 from .channel_names import Channel, bare_name, panel
 

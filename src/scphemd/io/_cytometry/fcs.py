@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scphemd._utils.messages import warn
+from scphemd._utils import warn
 from scphemd.io._files import block_rows
 
 _BYTE_ORDERS = {"1,2,3,4": "<", "1,2": "<", "4,3,2,1": ">", "2,1": ">"}

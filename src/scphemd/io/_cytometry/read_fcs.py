@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.checks import check_count
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import check_count, listed, warn
 from scphemd.io._files import PathLike
 
 from .channel_alignment import align

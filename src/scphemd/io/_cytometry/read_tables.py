@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.checks import check_choice
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import check_choice, listed, warn
 from scphemd.io._files import PathLike
 from scphemd.io._tables.metadata import frame
 from scphemd.io._tables.numeric import read_numbers

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 from scphemd.io._files import PathLike, allocate, existing, open_text
 from scphemd.io._tables.metadata import frame, labels, text
 from scphemd.io._tables.text import plain, read_table

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 
 from .channel_names import COMPENSATED, bare_name
 from .fcs import DataSet

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 from scphemd.io._files import PathLike, allocate, existing, is_gzip
 from scphemd.io._tables.metadata import ids
 

@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.matrix import as_block, dense
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 from scphemd.io._files import PathLike, block_rows, replacing
 from scphemd.io._tables.metadata import MISSING
 

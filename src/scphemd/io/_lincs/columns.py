@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import listed, warn
 from scphemd.io._tables.metadata import NOT_A_NUMBER, labels, without_point
 from scphemd.io._tables.text import plain
 

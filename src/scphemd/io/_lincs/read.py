@@ -5,14 +5,12 @@ from pathlib import Path
 import numpy as np
 from anndata import AnnData
 
-from scphemd._utils.messages import warn
+from scphemd._utils import warn
 from scphemd.io._files import PathLike, allocate, block_rows
 from scphemd.io._gct.read import Names, open_matrix
 from scphemd.io._tables.metadata import MISSING
 
-from .genes import choose_genes
-from .join import Info
-from .wells import choose_wells
+from .select import Info, choose_genes, choose_wells
 
 # About half of all z-scores are negative, and next to no log2 intensities are.
 _NEGATIVE_SHARE = 0.2

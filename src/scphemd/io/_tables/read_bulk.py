@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils.checks import check_choice
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import check_choice, listed, warn
 from scphemd.io._files import PathLike, existing
 from scphemd.io._gct.read import made_unique
-from scphemd.io._lincs.join import aligned, origin
+from scphemd.io._lincs.select import aligned, origin
 
 from . import metadata as _metadata
 from .numeric import read_numbers
-from .spreadsheet import report_dates, unescaped
 from .text import plain, read_table
+from .workbook import report_dates, unescaped
 
 _SAMPLE_IDS = ("sample", "sample_id", "sample_name", "specimen", "specimen_id", "mixture")
 # Columns that describe the rows even where they hold numbers.

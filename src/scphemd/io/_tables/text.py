@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 
 from .workbook import open_table
 

@@ -12,11 +12,10 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.matrix import dense, expression
-from scphemd._utils.messages import listed
+from scphemd._utils import listed
 from scphemd.io._files import PathLike, replacing
 
-from .spreadsheet import escaped
-from .workbook import check_sheet_size, write_sheet
+from .workbook import check_sheet_size, escaped, write_sheet
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 # Each column, and the columns of `obs` that fill it, best first.

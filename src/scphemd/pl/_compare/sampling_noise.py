@@ -7,21 +7,13 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import LogLocator, NullFormatter
 from scipy.spatial.distance import squareform
 
-from scphemd._results import companion
-from scphemd._results.dependencies import read, read_distances
-from scphemd._results.map_results import Noise
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.colors import Coloring
-from scphemd.pl._draw.layout import Panel
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.marks import points
-from scphemd.pl._draw.text import PointLabels
+from scphemd._results import Noise, companion, read, read_distances
+from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, points
 
 _MAX_LABELLED = 12
 _SETTLED, _UNCERTAIN = "tab:blue", "tab:orange"
 
 
-@shared_docs
 def sampling_noise(specimens: AnnData, *, key: str = "noise", ax: Axes | None = None) -> Axes:
     """Draw how far each specimen would lie from a repeat of itself, against its number of cells.
 
@@ -40,13 +32,12 @@ def sampling_noise(specimens: AnnData, *, key: str = "noise", ax: Axes | None = 
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[600, 400], [400, 600], [5, 5]]))
     >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
     >>> ph.tl.sampling_noise(specimens)
     >>> ph.pl.sampling_noise(specimens).get_xlabel()
     'Cells'
-    >>> plt.close()
     """
     distances, record = read_distances(specimens), read(specimens, Noise, key)
     n_cells = np.asarray(companion.cell_counts(specimens))

@@ -4,17 +4,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from scphemd._utils.checks import check_choice
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.colors import palette
-from scphemd.pl._draw.layout import Panel
-from scphemd.pl._draw.text import literal, small_font
+from scphemd._utils import check_choice
+from scphemd.pl._draw import Panel, literal, palette, small_font
 from scphemd.pl._input import check_table
 
 _NODE_WIDTH = 0.04
 
 
-@shared_docs
 def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = None) -> Axes:
     r"""Draw a ribbon for each move, from the subtype that loses mass to the one that gains it.
 
@@ -34,12 +30,11 @@ def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = Non
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[10, 0, 0], [4, 4, 2]]))
     >>> specimens.varp["ground_distance"] = 1 - np.eye(3)
     >>> ph.pl.transport(ph.tl.transport(specimens, "0", "1")).get_xlabel()
     'Width: mass moved (60% in all)\nLabels: share of the distance'
-    >>> plt.close()
     """
     check_table(table, ["source", "target", "mass", "share"], "ph.tl.transport", allow_empty=True)
     check_choice("width", width, ("mass", "share"))

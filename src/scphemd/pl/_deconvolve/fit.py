@@ -1,25 +1,26 @@
-"""The markers that a deconvolution used, and how well they explain each sample."""
+"""The markers that a deconvolution used, how well they explain each sample, and its accuracy."""
+
+from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from scphemd._data.columns import text_array
-from scphemd._results.deconvolution_results import Deconvolution
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.colors import Coloring, by_subtype
-from scphemd.pl._draw.layout import Panel, length_for
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.marks import draw_means, points, top_strip
-from scphemd.pl._draw.text import PointLabels
-from scphemd.pl._input import deconvolution_record
+from scphemd._results import Deconvolution
+from scphemd.get._deconvolution import compare, scores
+from scphemd.pl._draw import Panel, PointLabels, add_legends, draw_means, length_for, points, top_strip
+from scphemd.pl._draw.colors import Coloring, by_subtype, palette
+from scphemd.pl._input import deconvolution_record, measured
 
 _MAX_LABELLED = 12
 _GOOD, _POOR = "tab:blue", "tab:orange"
+# More intervals than this would hide the points.
+_MAX_INTERVALS = 200
 
 
-@shared_docs
 def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     """Draw each sample's unexplained share against the correlation of its fit; the best lie at the lower right.
 
@@ -38,13 +39,10 @@ def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, scphemd as ph
-    >>> cells = ph.datasets.cell_line(600, n_genes=400)
-    >>> ph.tl.signature(cells, "true_subpopulation")
-    >>> specimens = ph.tl.deconvolve(ph.pp.mixtures(cells, "true_subpopulation", n_mixtures=6), cells)
+    >>> import scphemd as ph
+    {deconvolved_mixtures}
     >>> ph.pl.fit_quality(specimens).get_legend().get_texts()[0].get_text()
     'good (6)'
-    >>> plt.close()
     """
     record = deconvolution_record(specimens, "obs", ["fit_r", "unexplained", "poor_fit"])
     places = specimens.obs[["fit_r", "unexplained"]].to_numpy(dtype=float)
@@ -75,7 +73,6 @@ def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     return panel.fit()
 
 
-@shared_docs
 def signature(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     """Draw the signature on the markers that were used, each scaled from 0 in its lowest type to 1 in its highest.
 
@@ -94,13 +91,10 @@ def signature(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, scphemd as ph
-    >>> cells = ph.datasets.cell_line(600, n_genes=400)
-    >>> ph.tl.signature(cells, "true_subpopulation")
-    >>> specimens = ph.tl.deconvolve(ph.pp.mixtures(cells, "true_subpopulation", n_mixtures=6), cells)
+    >>> import scphemd as ph
+    {deconvolved_mixtures}
     >>> [label.get_text() for label in ph.pl.signature(specimens).get_yticklabels()]
     ['S1', 'S2', 'S3', 'S4', 'S5', 'S6']
-    >>> plt.close()
     """
     markers = text_array(deconvolution_record(specimens, "varm", [Deconvolution.signature.name()]).markers)
     means = np.asarray(Deconvolution.signature.read(specimens), dtype=float)
@@ -115,3 +109,64 @@ def signature(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     top_strip(ax, coloring.colors[peak[order]])
     ax.set_xlabel(f"{len(order):,} markers")
     return draw_means(panel, means[:, order], coloring, markers[order], scale=True, optional_names=True)
+
+
+def accuracy(
+    specimens: AnnData,
+    truth: pd.DataFrame | None = None,
+    *,
+    types: Mapping[str, str] | pd.Series | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw estimated against true fractions, with a point for each type in each sample.
+
+    The values and scores are those of :func:`~scphemd.get.accuracy`. Up to 200 points show their intervals, where
+    those apply.
+
+    Parameters
+    ----------
+    specimens
+        The result of :func:`~scphemd.tl.deconvolve`, or any AnnData of samples × types.
+    truth
+        Samples × types, matched by name. By default, the truth that :func:`~scphemd.pp.mixtures` stored.
+    types
+        The truth's name for each estimated label.
+    {ax}
+
+    Returns
+    -------
+    The axes of the points.
+
+    Examples
+    --------
+    >>> import anndata as ad, pandas as pd, scphemd as ph
+    >>> truth = pd.DataFrame({"B": [0.1, 0.3, 0.5], "T": [0.9, 0.7, 0.5]}, index=["a", "b", "c"])
+    >>> ph.pl.accuracy(ad.AnnData(truth + [0.1, -0.1]), truth).get_title()
+    'Pooled r = 0.94, RMSE = 0.100'
+    """
+    comparison = compare(specimens, truth, types)
+    table = scores(comparison)
+    if (comparison.members.sum(axis=0) == 1).all():
+        colors = by_subtype(specimens).colors[comparison.members.argmax(axis=0)]
+    else:
+        colors = palette(len(comparison.names))
+    names = [f"{name} ({r:.2f})" for name, r in zip(comparison.names, table["r"], strict=False)]
+    # Sample after sample, so that no type is drawn over all the others.
+    true, estimated = comparison.true.ravel(), comparison.estimated.ravel()
+    point_colors = np.tile(colors, (len(comparison.true), 1))
+
+    panel = Panel(ax, (3.4, 3.4))
+    ax = panel.ax
+    points(ax, true, estimated, point_colors)
+    top = max(true.max(), estimated.max())
+    lower, upper = comparison.lower.ravel(), comparison.upper.ravel()
+    if len(true) <= _MAX_INTERVALS and (known := ~np.isnan(lower + upper)).any():
+        ax.vlines(true[known], lower[known], upper[known], point_colors[known], linewidth=0.8, alpha=0.5, zorder=0.5)
+        top = max(top, upper[known].max())
+    ax.axline((0, 0), slope=1, color="k", ls="--", lw=0.8)
+    limits = (-0.03 * top, 1.04 * top)
+    ax.set(xlim=limits, ylim=limits)
+    ax.set(xlabel=f"True share of {measured(specimens)}", ylabel=f"Estimated share of {measured(specimens)}")
+    ax.set_title("Pooled r = {r:.2f}, RMSE = {rmse:.3f}".format(**table.loc["pooled"]), fontsize="medium")
+    add_legends(ax, [Coloring("Type (r)", colors, list(zip(names, map(tuple, colors), strict=True)))], marker="o")
+    return panel.fit()

@@ -12,8 +12,8 @@ from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.typing import ColorType
 
 from scphemd._data.columns import as_categorical, column, first_rows
-from scphemd._data.selection import is_number
-from scphemd._results.groups import NamedGroups
+from scphemd._data.design import is_number
+from scphemd._results import NamedGroups
 
 from .text import group_title
 

@@ -11,7 +11,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 from mpl_toolkits.mplot3d import Axes3D, proj3d
 
-from scphemd._results.groups import NamedGroups
+from scphemd._results import NamedGroups
 
 _MAX_CHARACTERS = 36
 _SMALLEST_FONT = 5.0

@@ -9,18 +9,12 @@ from scipy.cluster.hierarchy import leaves_list
 
 from scphemd._data.columns import column
 from scphemd._data.mudata import CellData
-from scphemd._results.dependencies import read, read_distances
-from scphemd._results.map_results import Groups
-from scphemd._utils.docs import shared_docs
+from scphemd._results import Groups, read, read_distances
+from scphemd.pl._draw import Panel, add_legends, heatmap, margin, name_specimens, top_strips
 from scphemd.pl._draw.colors import Coloring, by_column, sort_ranks
-from scphemd.pl._draw.layout import Panel, margin
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.marks import heatmap, top_strips
-from scphemd.pl._draw.text import name_specimens
 from scphemd.pl._input import GROUP, as_specimens
 
 
-@shared_docs
 def emd_heatmap(
     adata: CellData,
     color: str | Sequence[str] | None = None,
@@ -47,14 +41,13 @@ def emd_heatmap(
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
     >>> specimens.obsp["emd"] = np.array([[0.0, 0.2, 0.7], [0.2, 0.0, 0.5], [0.7, 0.5, 0.0]])
     >>> specimens.obs["arm"] = ["mock", "mock", "drug"]
     >>> ax = ph.pl.emd_heatmap(specimens, "arm", dendrogram=False)
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['2', '0', '1']
-    >>> plt.close()
     """
     specimens = as_specimens(adata, key)
     distances = read_distances(specimens)

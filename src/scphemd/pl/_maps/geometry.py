@@ -1,24 +1,23 @@
-"""The intrinsic dimension of the specimens, and the landmarks that span them."""
+"""The shape of a cohort: its intrinsic dimension, its landmarks, and subtypes along its trajectory."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from scphemd._results.dependencies import read
-from scphemd._results.map_results import Dimension, Landmarks
-from scphemd._results.maps import map_coordinates
-from scphemd._utils.checks import check_choice, check_count
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.colors import by_column
-from scphemd.pl._draw.layout import Panel
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.text import PointLabels
+from scphemd._data.design import as_list
+from scphemd._results import Dimension, Landmarks, Pseudotime, companion, map_coordinates, read
+from scphemd._utils import check_choice, check_count, listed
+from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, by_column, by_subtype
+from scphemd.pl._input import measured
+
+_DEFAULT_SUBTYPES = 8
 
 
-@shared_docs
 def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension", ax: Axes | None = None) -> Axes:
     """Draw the estimate for each number of neighbours, and the range that was averaged. Trust it where it is flat.
 
@@ -34,13 +33,12 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.random.default_rng(0).dirichlet([1, 1, 1], 30))
     >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
     >>> dimension = ph.tl.intrinsic_dimension(specimens)
     >>> ph.pl.intrinsic_dimension(specimens).get_ylabel()
     'Intrinsic dimension'
-    >>> plt.close()
     """
     record = read(specimens, Dimension, key)
     k_min, k_max, dimension = record.k_min, record.k_max, record.dimension
@@ -59,7 +57,6 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
     return panel.fit()
 
 
-@shared_docs
 def landmarks(
     specimens: AnnData,
     color: str | None = None,
@@ -91,13 +88,12 @@ def landmarks(
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.random.default_rng(0).dirichlet([1, 1, 1], 10))
     >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
     >>> ph.tl.landmarks(specimens)
     >>> ph.pl.landmarks(specimens, kind="distortion").get_xlabel()
     'Landmarks'
-    >>> plt.close()
     """
     check_choice("kind", kind, ("map", "distortion"))
     check_count("n_labels", n_labels, 0)
@@ -138,3 +134,56 @@ def _distortion(record: Landmarks, ax: Axes | None) -> Panel:
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     add_legends(ax, [], marks=[limit])
     return panel
+
+
+def pseudotime(
+    specimens: AnnData, subtypes: str | Sequence[str] | None = None, *, key: str = "pseudotime", ax: Axes | None = None
+) -> Axes:
+    """Draw the shares of subtypes against pseudotime: a point for each specimen, and the smoothed trend.
+
+    For the pseudotime on the map, use `ph.pl.specimen_map(specimens, "pseudotime")`.
+
+    Parameters
+    ----------
+    specimens
+        Specimens on which :func:`~scphemd.tl.pseudotime` has run.
+    subtypes
+        Which to draw. By default, the eight that change most.
+    {run_key, ax}
+
+    Returns
+    -------
+    The axes of the curves.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[10, 0], [2, 8], [8, 2], [6, 4]]))
+    >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
+    >>> ph.tl.pseudotime(specimens, "0")
+    >>> len(ph.pl.pseudotime(specimens).lines)
+    2
+    """
+    shares = companion.shares(specimens)
+    record, times = read(specimens, Pseudotime, key), Pseudotime.times.read(specimens, key)
+    if subtypes is None:
+        chosen = np.sort(np.argsort(-np.ptp(record.trends, axis=0), kind="stable")[:_DEFAULT_SUBTYPES])
+    else:
+        names = as_list(subtypes)
+        if unknown := [name for name in names if name not in specimens.var_names]:
+            raise KeyError(f"`subtypes` names {listed(unknown)}. Choose from: {listed(specimens.var_names, 20)}.")
+        chosen = specimens.var_names.get_indexer(pd.Index(names))
+    coloring = by_subtype(specimens)
+
+    panel = Panel(ax, (4.4, 3))
+    ax = panel.ax
+    size = float(np.clip(1200 / specimens.n_obs, 4, 22))
+    for subtype in chosen:
+        color = coloring.colors[subtype]
+        ax.scatter(times, shares[:, subtype], s=size, color=color, alpha=0.45, linewidths=0)
+        ax.plot(record.grid, record.trends[:, subtype], color=color, linewidth=1.8)
+    ax.set(xlabel="Pseudotime", ylabel=f"Share of {measured(specimens)}")
+    ax.tick_params(labelsize="small")
+    ax.spines[["top", "right"]].set_visible(False)
+    add_legends(ax, [Coloring(coloring.title, coloring.colors, [coloring.entries[subtype] for subtype in chosen])])
+    return panel.fit()

@@ -11,16 +11,9 @@ from matplotlib.lines import Line2D
 from mpl_toolkits.mplot3d import Axes3D
 
 from scphemd._data.mudata import CellData
-from scphemd._results import companion
-from scphemd._results.map_results import Map, Prediction, Projection
-from scphemd._results.maps import map_coordinates
-from scphemd._results.record import fingerprint
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
-from scphemd.pl._draw.colors import MISSING_LABEL, Coloring, by_column, by_value
-from scphemd.pl._draw.layout import Panel, inches_from
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.text import PointLabels
+from scphemd._results import Map, Prediction, Projection, companion, fingerprint, map_coordinates
+from scphemd._utils import listed
+from scphemd.pl._draw import MISSING_LABEL, Coloring, Panel, PointLabels, add_legends, by_column, by_value, inches_from
 from scphemd.pl._input import GROUP, as_specimens
 
 MAX_LABELLED = 30
@@ -29,7 +22,6 @@ _PLOT_SIZES = {1: (4, 1.6), 2: (4, 3.6), 3: (4.8, 4.8)}
 _Z_LABEL_ROOM = 0.55
 
 
-@shared_docs
 def specimen_map(
     adata: CellData,
     color: str | None = None,
@@ -62,13 +54,12 @@ def specimen_map(
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
     >>> specimens.obsm["X_phemd"] = np.array([[-0.5, 0.1], [-0.2, -0.2], [0.7, 0.1]])
     >>> specimens.obs["dose"] = [0.0, 1.0, 10.0]
     >>> ph.pl.specimen_map(specimens, "dose").get_xlabel()
     'DC1'
-    >>> plt.close()
     """
     specimens = as_specimens(adata, key)
     coordinates = map_coordinates(specimens)
@@ -137,7 +128,6 @@ def _coloring(specimens: AnnData, color: str | None) -> Coloring:
         raise KeyError(f"{error.args[0]} It may also be a subtype: {listed(specimens.var_names, 20)}.") from None
 
 
-@shared_docs
 def projection(
     new: AnnData,
     reference: CellData,
@@ -167,14 +157,13 @@ def projection(
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> reference = ad.AnnData(np.array([[9.0, 1], [5, 5], [1, 9]]))
     >>> ph.tl.emd(reference, ground_distance=[[0, 1], [1, 0]])
     >>> ph.tl.specimen_map(reference)
     >>> new = ph.tl.project(ad.AnnData(np.array([[7.0, 3]])), reference)
     >>> [len(points.get_offsets()) for points in ph.pl.projection(new, reference).collections]
     [3, 1]
-    >>> plt.close()
     """
     reference = as_specimens(reference, key)
     known, placed = map_coordinates(reference), map_coordinates(new)

@@ -7,22 +7,17 @@ from matplotlib.axes import Axes
 
 from scphemd._data.columns import as_categorical, column
 from scphemd._data.mudata import CellData
-from scphemd._results import companion
+from scphemd._results import Map, companion
 from scphemd._results.companion import LeftOut
-from scphemd._results.map_results import Map
-from scphemd._utils.docs import shared_docs
+from scphemd.pl._draw import Panel, add_legends, length_for, literal, name_specimens, name_ticks
 from scphemd.pl._draw.colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
-from scphemd.pl._draw.layout import Panel, length_for
-from scphemd.pl._draw.legends import add_legends
 from scphemd.pl._draw.marks import MAX_SEPARATE_BARS, bars, stacked_bars, top_strips
-from scphemd.pl._draw.text import literal, name_specimens, name_ticks
 from scphemd.pl._input import as_specimens, measured
 
 # About one for each pixel.
 _MAX_BARS = 1000
 
 
-@shared_docs
 def composition(
     adata: CellData,
     groupby: str | None = None,
@@ -52,12 +47,11 @@ def composition(
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
     >>> specimens.obs["arm"] = ["mock", "mock", "drug"]
     >>> [label.get_text().split() for label in ph.pl.composition(specimens, "arm").get_xticklabels()]
     [['drug', '(n=1)'], ['mock', '(n=2)']]
-    >>> plt.close()
     """
     if groupby is not None and sort_by is not None:
         raise ValueError("Pass `groupby` for a bar per group or `sort_by` for a bar per specimen, but not both.")
@@ -121,7 +115,6 @@ def _group_means(specimens: AnnData, groupby: str, shares: np.ndarray) -> tuple[
     return names, sums / np.maximum(sizes, 1)[:, None]
 
 
-@shared_docs
 def cell_yield(
     adata: CellData, color: str | None = None, *, log: bool = False, key: str = "phemd", ax: Axes | None = None
 ) -> Axes:
@@ -144,12 +137,11 @@ def cell_yield(
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
     >>> specimens.obs["n_cells"] = [120, 900, 450]
     >>> [label.get_text() for label in ph.pl.cell_yield(specimens).get_xticklabels()]
     ['1', '2', '0']
-    >>> plt.close()
     """
     specimens = as_specimens(adata, key)
     if "n_cells" not in specimens.obs:

@@ -8,17 +8,13 @@ from matplotlib.axes import Axes
 
 from scphemd._data.mudata import CellData
 from scphemd._results.companion import FEATURES, MEAN_EXPRESSION
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
-from scphemd.pl._draw.colors import by_subtype
-from scphemd.pl._draw.layout import Panel, length_for
-from scphemd.pl._draw.marks import draw_means
+from scphemd._utils import listed
+from scphemd.pl._draw import Panel, by_subtype, draw_means, length_for
 from scphemd.pl._input import as_specimens
 
 _MAX_MARKERS = 60
 
 
-@shared_docs
 def subtype_heatmap(
     adata: CellData,
     var_names: str | Sequence[str] | None = None,
@@ -45,13 +41,12 @@ def subtype_heatmap(
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
     >>> specimens.varm["mean_expression"] = np.array([[0.1, 4.0], [3.0, 0.2]])
     >>> specimens.uns["features"] = ["CD19", "CD3"]
     >>> [label.get_text() for label in ph.pl.subtype_heatmap(specimens).get_xticklabels()]
     ['CD3', 'CD19']
-    >>> plt.close()
     """
     specimens = as_specimens(adata, key)
     if not MEAN_EXPRESSION.is_in(specimens) or not FEATURES.is_in(specimens):

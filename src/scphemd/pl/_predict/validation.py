@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.layout import Panel
+from scphemd.pl._draw import Panel
 from scphemd.pl._input import check_table
 
 _METHODS = {
@@ -15,7 +14,6 @@ _METHODS = {
 }
 
 
-@shared_docs
 def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Draw each specimen's leave-one-out error beside those of the nearest neighbour and of shuffled features.
 
@@ -33,11 +31,10 @@ def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, pandas as pd, scphemd as ph
+    >>> import pandas as pd, scphemd as ph
     >>> errors = pd.DataFrame({"error": [1, 2], "baseline_error": [2, 3], "null_error": [5, 6]})
     >>> ph.pl.validation(errors.assign(pvalue=0.005, measure="EMD")).get_title()
     'Against shuffled features: p = 0.005'
-    >>> plt.close()
     """
     check_table(table, [*_METHODS, "pvalue", "measure"], "ph.tl.validate_prediction")
     panel = Panel(ax, (3.2, 2.6))

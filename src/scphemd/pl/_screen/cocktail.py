@@ -7,13 +7,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from scphemd._results.effects import read_effects
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
-from scphemd.pl._draw.colors import by_subtype
-from scphemd.pl._draw.layout import Panel, length_for
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.text import literal, name_ticks
+from scphemd._results import read_effects
+from scphemd._utils import listed
+from scphemd.pl._draw import Panel, add_legends, by_subtype, length_for, literal, name_ticks
 
 from .susceptibility import calls, mark_kills, threshold_label
 
@@ -23,7 +19,6 @@ _PITCH = 2.6
 _REMAINS = "0.93"
 
 
-@shared_docs
 def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Draw what each drug of a cocktail does to each subpopulation, as in Figure 5A of the Premnas paper.
 
@@ -45,13 +40,12 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> wells = ad.AnnData(np.repeat([[0.5, 0.3, 0.2], [0, 0.6, 0.4], [0.7, 0, 0.3]], 3, axis=0))
     >>> wells.obs["perturbation"] = np.repeat(["DMSO", "x", "y"], 3)
     >>> effects = ph.tl.susceptibility(wells, control="DMSO")
     >>> ph.pl.cocktail(effects, ph.tl.cocktail(effects)).get_title()
     '2 of 3 subpopulations covered'
-    >>> plt.close()
     """
     threshold = read_effects(effects).threshold
     rows, kills, fates = _read_cocktail(effects, cocktail)

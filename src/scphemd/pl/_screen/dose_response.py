@@ -12,13 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from scphemd._data.screen import codes_of
-from scphemd._results.effects import read_effects
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed, warn
-from scphemd.pl._draw.colors import by_subtype
-from scphemd.pl._draw.layout import Panel
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.text import literal
+from scphemd._results import read_effects
+from scphemd._utils import listed, warn
+from scphemd.pl._draw import Panel, add_legends, by_subtype, literal
 
 from .susceptibility import calls, mark_kills, threshold_label
 
@@ -26,7 +22,6 @@ _SERIES = ["cell_line", "perturbation_type", "dose_unit", "time_unit", "time"]
 _STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"), ("--", "v"), (":", "P")]
 
 
-@shared_docs
 def dose_response(effects: AnnData, perturbation: str, *, time: float | None = None, ax: Axes | None = None) -> Axes:
     """Draw the susceptibility of each subpopulation to one drug, over its doses on a logarithmic axis.
 
@@ -48,13 +43,12 @@ def dose_response(effects: AnnData, perturbation: str, *, time: float | None = N
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> wells = ad.AnnData(np.repeat([[0.5, 0.3, 0.2], [0.4, 0.4, 0.2], [0, 0.6, 0.4]], 3, axis=0))
     >>> wells.obs["perturbation"] = np.repeat(["DMSO", "x", "x"], 3)
     >>> wells.obs["dose"] = np.repeat(["0 nM", "100 nM", "1 uM"], 3)
     >>> ph.pl.dose_response(ph.tl.susceptibility(wells, control="DMSO"), "x").get_xlabel()
     'Dose (µM)'
-    >>> plt.close()
     """
     threshold = read_effects(effects).threshold
     rows = _rows(effects.obs, str(perturbation), time)

@@ -11,21 +11,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from scphemd._results.effects import read_effects
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.colors import Coloring, by_subtype
-from scphemd.pl._draw.layout import Panel, length_for
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.marks import heatmap, top_strip
-from scphemd.pl._draw.text import name_ticks
+from scphemd._results import read_effects
+from scphemd._utils import check_count
+from scphemd.pl._draw import Coloring, Panel, add_legends, by_subtype, heatmap, length_for, name_ticks, top_strip
 
 _UNDEFINED = "0.6"
 # Inches for a row, and for all of them.
 _PITCH, _MAX_HEIGHT = 0.17, 30
 
 
-@shared_docs
 def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | None = None) -> Axes:
     """Draw the susceptibility of each subpopulation to each condition, blue for a loss and red for a gain.
 
@@ -47,13 +41,12 @@ def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | Non
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> wells = ad.AnnData(np.repeat([[0.5, 0.3, 0.2], [0, 0.6, 0.4], [0.4, 0.4, 0.2]], 3, axis=0))
     >>> wells.obs["perturbation"] = np.repeat(["DMSO", "x", "y"], 3)
     >>> effects = ph.tl.susceptibility(wells, control="DMSO")
     >>> [label.get_text() for label in ph.pl.susceptibility(effects).get_yticklabels()]
     ['x', 'y']
-    >>> plt.close()
     """
     read_effects(effects)
     check_count("max_conditions", max_conditions)

@@ -5,17 +5,10 @@ from matplotlib.axes import Axes
 
 from scphemd import get
 from scphemd._data.mudata import CellData
-from scphemd._results.groups import with_archetypes
-from scphemd._results.subpopulation_results import Archetypes
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.colors import by_group
-from scphemd.pl._draw.layout import Panel, length_for
-from scphemd.pl._draw.legends import add_legends
-from scphemd.pl._draw.marks import stacked_bars
-from scphemd.pl._draw.text import name_ticks
+from scphemd._results import Archetypes, with_archetypes
+from scphemd.pl._draw import Panel, add_legends, by_group, length_for, name_ticks, stacked_bars
 
 
-@shared_docs
 def archetype_makeup(adata: CellData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
     """Draw the mean weight of each archetype as stacked bars, one for each subpopulation.
 
@@ -29,14 +22,10 @@ def archetype_makeup(adata: CellData, key: str = "subpopulation", *, ax: Axes | 
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, scphemd as ph
-    >>> adata = ph.datasets.cell_line(300, n_genes=400)
-    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
-    >>> ph.tl.archetypes(adata, k_max=6)
-    >>> ph.tl.subpopulations(adata)
+    >>> import scphemd as ph
+    {learned_line}
     >>> ph.pl.archetype_makeup(adata).get_legend().get_title().get_text()
     'Archetype'
-    >>> plt.close()
     """
     makeup = get.archetype_makeup(adata, key)
     coloring = by_group(with_archetypes(adata, key)[1])
@@ -51,7 +40,6 @@ def archetype_makeup(adata: CellData, key: str = "subpopulation", *, ax: Axes | 
     return panel.fit()
 
 
-@shared_docs
 def confidence(adata: CellData, key: str = "subpopulation", *, ax: Axes | None = None) -> Axes:
     """Draw the archetype confidence of each subpopulation's cells as a violin, with its median.
 
@@ -68,14 +56,10 @@ def confidence(adata: CellData, key: str = "subpopulation", *, ax: Axes | None =
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, scphemd as ph
-    >>> adata = ph.datasets.cell_line(300, n_genes=400)
-    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
-    >>> ph.tl.archetypes(adata, k_max=6)
-    >>> ph.tl.subpopulations(adata)
+    >>> import scphemd as ph
+    {learned_line}
     >>> ph.pl.confidence(adata).get_legend().get_texts()[0].get_text()
     'min_confidence = 0.6'
-    >>> plt.close()
     """
     subpopulations, archetypes = with_archetypes(adata, key)
     threshold = float(subpopulations.result.min_confidence)

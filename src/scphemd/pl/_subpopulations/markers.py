@@ -4,20 +4,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from scphemd._data.mudata import CellData
-from scphemd._results.groups import read_groups, top_genes
-from scphemd._results.subpopulation_results import CellGroups
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.colors import Coloring, by_group
-from scphemd.pl._draw.layout import Panel, length_for
-from scphemd.pl._draw.legends import add_legends
+from scphemd._results import CellGroups, read_groups, top_genes
+from scphemd.pl._draw import Coloring, Panel, add_legends, by_group, length_for, name_ticks, small_font
 from scphemd.pl._draw.marks import draw_means, heatmap, left_strip, top_strip
-from scphemd.pl._draw.text import name_ticks, small_font
 
 # About as many names as are legible across a page.
 _MAX_MARKERS = 60
 
 
-@shared_docs
 def marker_heatmap(
     adata: CellData,
     key: str = "subpopulation",
@@ -46,14 +40,10 @@ def marker_heatmap(
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, scphemd as ph
-    >>> adata = ph.datasets.cell_line(300, n_genes=400)
-    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
-    >>> ph.tl.archetypes(adata, k_max=6)
-    >>> ph.tl.subpopulations(adata)
+    >>> import scphemd as ph
+    {learned_line}
     >>> ph.pl.marker_heatmap(adata, "archetype", n_genes=3).get_ylabel()
     'Archetype'
-    >>> plt.close()
     """
     groups = read_groups(adata, key)
     if n_genes is None:
@@ -74,7 +64,6 @@ def marker_heatmap(
     )
 
 
-@shared_docs
 def marker_overlap(adata: CellData, key: str = "subpopulation", *, n_genes: int = 50, ax: Axes | None = None) -> Axes:
     """Draw the overlap between the top markers of every two subpopulations or archetypes.
 
@@ -94,14 +83,10 @@ def marker_overlap(adata: CellData, key: str = "subpopulation", *, n_genes: int 
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, scphemd as ph
-    >>> adata = ph.datasets.cell_line(300, n_genes=400)
-    >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
-    >>> ph.tl.archetypes(adata, k_max=6)
-    >>> ph.tl.subpopulations(adata)
+    >>> import scphemd as ph
+    {learned_line}
     >>> float(ph.pl.marker_overlap(adata, n_genes=20).images[0].get_array()[0, 0])
     1.0
-    >>> plt.close()
     """
     groups = read_groups(adata, key)
     lists = [set(groups.adata.var_names[top]) for top in top_genes(groups, n_genes)]

@@ -7,19 +7,13 @@ from anndata import AnnData
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_sums
-from scphemd._core.stats.separation import orders_within, separation_test
+from scphemd._core.stats.ranks import orders_within, separation_test
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._core.transport.emd import pairwise_emd
-from scphemd._data.design import complete_column
+from scphemd._data.design import complete_column, is_number
 from scphemd._data.mudata import CellData
-from scphemd._data.selection import is_number
-from scphemd._results import cohort, companion
-from scphemd._results.cohort import specimen_table
-from scphemd._results.cohort_results import Cohort
-from scphemd._results.dependencies import read_distances
-from scphemd._results.handler import as_cells
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
+from scphemd._results import Cohort, as_cells, cohort, companion, read_distances, specimen_table
+from scphemd._utils import check_count
 from scphemd.tl._phemd.representation import fitted_representation
 
 from .yields import cells_to_rarefy, lowest_yields, seen_cells
@@ -28,7 +22,6 @@ PSEUDOCOUNT = 0.5
 CELLS_IF_UNKNOWN = 500  # for bulk, so that 0.1% is added to each share
 
 
-@shared_docs
 def compare_methods(
     adata: CellData,
     label_key: str,

@@ -9,11 +9,9 @@ from anndata import AnnData
 from scphemd._core.stats import abundance
 from scphemd._core.stats.fdr import qvalues
 from scphemd._data.columns import as_categorical
-from scphemd._data.design import complete_column
-from scphemd._data.selection import is_number, matches
+from scphemd._data.design import complete_column, is_number, matches
 from scphemd._results import companion
-from scphemd._utils.checks import check_level
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import check_level, listed, warn
 
 
 def differential_abundance(

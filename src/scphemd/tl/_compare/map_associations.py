@@ -7,16 +7,11 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.stats.fdr import qvalues
-from scphemd._core.stats.rank_association import stratified_pvalue, with_groups, with_numbers
+from scphemd._core.stats.ranks import stratified_pvalue, with_groups, with_numbers
 from scphemd._data.columns import column, text_array
-from scphemd._data.selection import as_list, is_known, is_number
-from scphemd._results import companion
-from scphemd._results.dependencies import DISTANCES, computed_from
-from scphemd._results.map_results import Noise
-from scphemd._results.maps import map_coordinates
-from scphemd._results.store import columns_from
-from scphemd._utils.checks import check_count
-from scphemd._utils.messages import listed, warn
+from scphemd._data.design import as_list, is_known, is_number
+from scphemd._results import DISTANCES, Noise, columns_from, companion, computed_from, map_coordinates
+from scphemd._utils import check_count, listed, warn
 
 from .yields import similar_yields, varies_within
 

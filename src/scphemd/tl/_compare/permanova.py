@@ -11,15 +11,12 @@ from scphemd._core.stats.permanova import Outcome, TermTest, basis, gower, indic
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._core.transport.emd import pairwise_emd
 from scphemd._data import design
-from scphemd._results.dependencies import read_distances
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
+from scphemd._results import read_distances
+from scphemd._utils import check_count, listed
 
 from .yields import cells_to_rarefy, lowest_yields
 
 
-@shared_docs
 def permanova(
     specimens: AnnData,
     key: str | Sequence[str],

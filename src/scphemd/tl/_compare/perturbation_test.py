@@ -7,28 +7,19 @@ import pandas as pd
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
-from scphemd._core.stats.control_contrasts import (
-    Contrast,
-    common_depth,
-    pooled_pvalues,
-    rarefied_outcomes,
-    stored_outcomes,
-)
+from scphemd._core.stats.contrasts import Contrast, common_depth, pooled_pvalues, rarefied_outcomes, stored_outcomes
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.permanova import TermTest
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._data import design
 from scphemd._data.columns import Labels
-from scphemd._data.selection import as_list, matches
-from scphemd._results.dependencies import read_distances
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed, warn
+from scphemd._data.design import as_list, matches
+from scphemd._results import read_distances
+from scphemd._utils import check_count, listed, warn
 
 from .yields import cells_to_rarefy
 
 
-@shared_docs
 def perturbation_test(
     specimens: AnnData,
     perturbation_key: str,

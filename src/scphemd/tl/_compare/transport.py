@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.transport.plan import moved_mass
-from scphemd._data.selection import Selection, as_list, named_specimens
-from scphemd._results import companion
-from scphemd._results.map_results import Distances
-from scphemd._utils.messages import warn
+from scphemd._core.transport.emd import moved_mass
+from scphemd._data.design import Selection, as_list, named_specimens
+from scphemd._results import Distances, companion
+from scphemd._utils import warn
 
 
 def transport(specimens: AnnData, source: Selection, target: Selection, *, groupby: str | None = None) -> pd.DataFrame:

@@ -12,30 +12,17 @@ from anndata import AnnData
 from scipy.spatial.distance import cdist
 
 from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
+from scphemd._core.deconvolution import model as core
 from scphemd._core.deconvolution.combat import Moments
-from scphemd._core.deconvolution.markers import inseparable_pairs, specific_markers
-from scphemd._core.deconvolution.model import (
-    Method,
-    Model,
-    b_mode,
-    deconvolve_block,
-    estimate_shares,
-    rebuilt_moments,
-    s_mode,
-)
+from scphemd._core.deconvolution.model import Method, Model
+from scphemd._core.deconvolution.signature import inseparable_pairs, specific_markers
 from scphemd._data.bulk import Profiles, Scale, as_bulk, read_profiles
 from scphemd._data.columns import text_array
 from scphemd._data.genes import SharedGenes, closest_names, share_genes
 from scphemd._data.mudata import CellData, is_mudata
+from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, TypeProfiles, read_signature, write
 from scphemd._results.companion import GROUND_DISTANCE
-from scphemd._results.deconvolution_results import Deconvolution
-from scphemd._results.handler import Cells
-from scphemd._results.migrations import FORMAT_VERSION
-from scphemd._results.reference import TypeProfiles, read_signature
-from scphemd._results.store import write
-from scphemd._utils.checks import check_choice, check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed, warn
+from scphemd._utils import check_choice, check_count, listed, warn
 
 from .entropy import entropy
 from .markers import N_SPECIFIC, Markers, build_model
@@ -47,7 +34,6 @@ BLOCK_SIZE = 64
 _TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
 
 
-@shared_docs
 def deconvolve(
     bulk: CellData | pd.DataFrame,
     reference: CellData | pd.DataFrame,
@@ -144,7 +130,7 @@ def deconvolve(
     if correction is not None:
         model = _corrected(model, correction, profiles, signature, genes, generator)
 
-    parts = list(_over_profiles(partial(deconvolve_block, model), profiles, "profiles"))
+    parts = list(_over_profiles(partial(core.deconvolve_block, model), profiles, "profiles"))
     results = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
@@ -223,10 +209,10 @@ def _corrected(
     if real.count.max() < 3:
         raise ValueError(f"`correction={correction!r}` learns from the samples, and needs 3 or more. Leave it out.")
     if correction == "b_mode":
-        rebuilt = _over_profiles(partial(rebuilt_moments, model), profiles, "first fit")
-        return b_mode(model, real, reduce(add, rebuilt))
+        rebuilt = _over_profiles(partial(core.rebuilt_moments, model), profiles, "first fit")
+        return core.b_mode(model, real, reduce(add, rebuilt))
     variances = signature.statistics.get("variance", 0 * signature.statistics["mean"])
-    return s_mode(model, real, (genes.reference @ variances)[model.markers].T, rng)
+    return core.s_mode(model, real, (genes.reference @ variances)[model.markers].T, rng)
 
 
 def _pvalues(
@@ -239,7 +225,7 @@ def _pvalues(
     values = profiles.read(np.sort(rng.permutation(fitted)[:256]))
     mixtures = rng.choice(values[~np.isnan(values)], (n_permutations, len(model.markers)))
     blocks = row_blocks(n_permutations, BLOCK_SIZE)
-    parts = map_blocks(lambda rows: estimate_shares(model, mixtures[rows])[1]["nusvr_r"], blocks, "permutations")
+    parts = map_blocks(lambda rows: core.estimate_shares(model, mixtures[rows])[1]["nusvr_r"], blocks, "permutations")
     null = np.sort(np.nan_to_num(np.concatenate(list(parts)), nan=-1))
     return np.where(np.isnan(observed), np.nan, (1 + len(null) - np.searchsorted(null, observed)) / (1 + len(null)))
 

@@ -4,13 +4,9 @@ import numpy as np
 from anndata import AnnData
 from scipy.special import entr
 
-from scphemd._results import companion
-from scphemd._results.map_results import Entropy
-from scphemd._results.store import check_free, write
-from scphemd._utils.docs import shared_docs
+from scphemd._results import Entropy, check_free, companion, write
 
 
-@shared_docs
 def entropy(specimens: AnnData, *, key_added: str = "entropy", copy: bool = False) -> AnnData | None:
     r"""Compute Shannon's entropy of each composition, :math:`-\sum_i p_i \log_2 p_i`: Premnas's heterogeneity.
 

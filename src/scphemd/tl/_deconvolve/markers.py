@@ -1,22 +1,27 @@
-"""From a signature and a panel of genes to a model that can be fitted."""
+"""From a signature and a panel of genes to a model that can be fitted, and which types that can tell apart."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
-from scphemd._core.deconvolution.markers import conditioned_markers, specific_markers
-from scphemd._core.deconvolution.model import Method, Model
-from scphemd._data.genes import SharedGenes, comparable
-from scphemd._results.reference import TypeProfiles
-from scphemd._utils.checks import check_choice, check_count
-from scphemd._utils.messages import listed, warn
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.deconvolution.model import Method, Model, estimate_shares
+from scphemd._core.deconvolution.signature import conditioned_markers, specific_markers
+from scphemd._data.columns import text_array
+from scphemd._data.genes import SharedGenes, comparable, share_genes
+from scphemd._data.mudata import CellData
+from scphemd._results import TypeProfiles, read_signature
+from scphemd._utils import check_choice, check_count, listed, warn
 
 N_SPECIFIC = 60
 WILCOXON_COUNTS = list(range(300, 501, 10))
 
 type Markers = Literal["specific", "wilcoxon", "all"] | Sequence[str] | None
+MIN_R = 0.8
 
 
 def build_model(
@@ -66,3 +71,84 @@ def _named(names: np.ndarray, wanted: pd.Index) -> np.ndarray:
     if len(absent := wanted[~comparable(wanted).isin(known)]):
         warn(f"The markers {listed(absent)} are not in both the reference and the bulk, and are left out.")
     return known.isin(comparable(wanted)).astype(float)
+
+
+def separability(
+    reference: CellData | pd.DataFrame,
+    genes: AnnData | Sequence[str] | None = None,
+    *,
+    method: Method = "robust",
+    markers: Markers = None,
+    n_markers: int | None = None,
+    noise: float = 0.5,
+    n_mixtures: int = 300,
+    key: str = "signature",
+    rng: int | np.random.Generator = 0,
+) -> pd.DataFrame:
+    """Deconvolve simulated mixtures, to see which types can be told apart on a panel of genes.
+
+    The signature is split into two independent estimates, as two halves of the cells would give. One makes the mixtures
+    and the other fits them, so types that differ by sampling noise alone are not separable.
+
+    Parameters
+    ----------
+    reference
+        Cells on which :func:`signature` has run, or a table of genes × types. Cells may be a MuData.
+    genes
+        The panel: names, or the bulk itself. By default all genes.
+    method
+        As in :func:`deconvolve`.
+    markers
+        As in :func:`deconvolve`.
+    n_markers
+        As in :func:`deconvolve`.
+    noise
+        The standard deviation of each gene's natural log in a mixture. Use the `fit_rmse` of your own samples.
+    n_mixtures
+        The number of mixtures, whose shares of RNA are uniform on the simplex.
+    {signature_key, rng}
+
+    Returns
+    -------
+    A row for each type: Pearson's `r` and the `rmse` of its estimates, the type it is most `confused_with`, and
+    `separable`: whether `r` is at least 0.8.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> cells = ph.datasets.cell_line(600, n_genes=900)
+    >>> ph.tl.signature(cells, "true_subpopulation")
+    >>> bool(ph.tl.separability(cells).loc["S1", "separable"])
+    True
+    """
+    check_count("n_mixtures", n_mixtures, 10)
+    if not 0 <= noise <= 5:
+        raise ValueError(f"`noise` must be from 0 to 5, not {noise!r}.")
+    signature, generator = read_signature(reference, key), np.random.default_rng(rng)
+    if genes is None:
+        panel = signature.var
+    else:
+        panel = genes.var if isinstance(genes, AnnData) else pd.DataFrame(index=text_array(list(genes)))
+    n_types = len(signature.names)
+    shared = share_genes(signature.var, panel, "genes", n_types + 1)
+
+    mean = signature.statistics["mean"]
+    offset = generator.normal(size=mean.shape) * np.sqrt(signature.statistics.get("error", 0))
+    half = replace(signature, statistics={**signature.statistics, "mean": (mean + offset).clip(0)})
+    model = build_model(half, shared, method, markers, n_markers, np.ones(n_types))
+    truth = generator.dirichlet(np.ones(n_types), n_mixtures)
+    mixtures = truth @ (shared.reference @ (mean - offset).clip(0))[model.markers].T
+    mixtures *= generator.lognormal(0, noise, mixtures.shape)
+    parts = map_blocks(lambda rows: estimate_shares(model, mixtures[rows])[0], row_blocks(n_mixtures, 64), "mixtures")
+    estimates = np.nan_to_num(np.vstack(list(parts)), nan=1 / n_types)
+
+    spread = (estimates.std(axis=0) * truth.std(axis=0)).clip(1e-12)
+    r = ((estimates - estimates.mean(axis=0)) * (truth - truth.mean(axis=0))).mean(axis=0) / spread
+    errors = estimates - truth
+    trades = np.cov(errors.T) + np.diag(np.full(n_types, np.inf))
+    columns = {
+        "r": r,
+        "rmse": np.sqrt((errors**2).mean(axis=0)),
+        "confused_with": signature.names[trades.argmin(axis=1)],
+    }
+    return pd.DataFrame({**columns, "separable": r >= MIN_R}, index=signature.names)

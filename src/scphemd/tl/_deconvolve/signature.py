@@ -13,13 +13,8 @@ from scphemd._core.deconvolution.signature import Sums, block_sums, per_million,
 from scphemd._data.columns import first_rows, labels
 from scphemd._data.matrix import Matrix, is_counts
 from scphemd._data.mudata import CellData
-from scphemd._results.deconvolution_results import Signature
-from scphemd._results.groups import recipes
-from scphemd._results.handler import Cells
-from scphemd._results.store import check_free
-from scphemd._utils.checks import check_choice
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed, warn
+from scphemd._results import Cells, Signature, check_free, recipes
+from scphemd._utils import check_choice, listed, warn
 
 type Scale = Literal["linear", "log1p", "log2"]
 
@@ -28,7 +23,6 @@ MAX_RANKED_CELLS = 10_000
 MIN_CELLS = 10
 
 
-@shared_docs
 def signature[Data: CellData](
     adata: Data,
     groupby: str,

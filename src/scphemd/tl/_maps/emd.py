@@ -5,18 +5,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.transport.emd import pairwise_emd
-from scphemd._results import companion
+from scphemd._results import DISTANCES, Distances, Map, check_free, companion, drop_dependents, read_distances, write
 from scphemd._results.companion import States
-from scphemd._results.dependencies import DISTANCES, read_distances
-from scphemd._results.map_results import Distances, Map
-from scphemd._results.store import check_free, drop_dependents, write
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.memory import require_room_for_pairs
+from scphemd._utils import require_room_for_pairs
 
 _N_CHECKED = 8
 
 
-@shared_docs
 def emd(
     specimens: AnnData, *, ground_distance: pd.DataFrame | np.ndarray | None = None, copy: bool = False
 ) -> AnnData | None:

@@ -3,20 +3,15 @@
 import numpy as np
 from anndata import AnnData
 
-from scphemd._core.maps.geodesic import path_lengths, trends
+from scphemd._core.maps.diffusion_map import path_lengths, trends
 from scphemd._data.columns import text_array
-from scphemd._data.selection import Selection, named_specimens
-from scphemd._results import companion
-from scphemd._results.dependencies import read_distances
-from scphemd._results.map_results import Pseudotime
-from scphemd._results.store import check_free, write
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
+from scphemd._data.design import Selection, named_specimens
+from scphemd._results import Pseudotime, check_free, companion, read_distances, write
+from scphemd._utils import check_count
 
 _GRID_POINTS = 101
 
 
-@shared_docs
 def pseudotime(
     specimens: AnnData,
     root: Selection,

@@ -7,17 +7,12 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.columns import VARYING_COLUMNS, column, text_array
-from scphemd._results import companion
+from scphemd._results import Deconvolution, Groups, WithYield, companion, metadata, write
 from scphemd._results.companion import LeftOut, States
-from scphemd._results.deconvolution_results import Deconvolution
-from scphemd._results.map_results import Groups, WithYield
-from scphemd._results.store import metadata, write
-from scphemd._utils.checks import check_positive
-from scphemd._utils.messages import listed
+from scphemd._utils import check_positive, listed
 
 from .emd import emd
-from .specimen_groups import specimen_groups
-from .specimen_map import specimen_map
+from .specimen_map import specimen_groups, specimen_map
 
 _KEPT = (Deconvolution.fixed_key, LeftOut.slot.name(), VARYING_COLUMNS)
 

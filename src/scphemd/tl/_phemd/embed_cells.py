@@ -1,6 +1,7 @@
 """Draw cells, embed them with PHATE, and tie every other cell to the nearest of them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
@@ -15,18 +16,29 @@ from scphemd._core.common.progress import steps
 from scphemd._data.columns import Labels, first_rows, labels
 from scphemd._data.design import batch_labels
 from scphemd._data.mudata import CellData
-from scphemd._results.cohort_results import Embedded, Manifold
-from scphemd._results.handler import Cells
-from scphemd._results.store import check_free
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed, warn
+from scphemd._results import Cells, Embedded, Manifold, check_free
+from scphemd._utils import check_count, listed, warn
 
 from .representation import choose_representation, pca_loadings
 
 N_LANDMARKS = 1_000
 MIN_DRAWN_PER_BATCH = 200
 N_DRAW = 12_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `embed_cells`, which `phemd` has too."""
+
+    specimen_key: str
+    mask_var: str | np.ndarray | None
+    batch_key: str | None
+    n_draw: int
+    min_cells: int
+    knn: int
+    t: int | None
+    n_landmarks: int
+    rng: int | np.random.Generator
 
 
 def embed_cells[Data: CellData](
@@ -64,21 +76,9 @@ def embed_cells[Data: CellData](
     """
     cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
     check_free(cells.adata, Embedded, key_added)
+    settings = Settings(specimen_key, mask_var, batch_key, n_draw, min_cells, knn, t, n_landmarks, rng)
     with steps("embed_cells", 3) as begin:
-        result = fit_embedding(
-            cells,
-            specimen_key,
-            begin,
-            key=key_added,
-            mask_var=mask_var,
-            batch_key=batch_key,
-            n_draw=n_draw,
-            min_cells=min_cells,
-            knn=knn,
-            t=t,
-            n_landmarks=n_landmarks,
-            rng=rng,
-        )
+        result = fit_embedding(cells, key_added, settings, begin)
     return cells.store(result, {Embedded.phate: cell_coordinates(result)})
 
 
@@ -87,36 +87,24 @@ def cell_coordinates(result: Embedded) -> np.ndarray:
     return result.manifold.coordinates.astype(np.float32)[result.manifold.nearest]
 
 
-def fit_embedding(
-    source: Cells,
-    specimen_key: str,
-    begin: Callable[[str], None],
-    *,
-    key: str,
-    mask_var: str | np.ndarray | None,
-    batch_key: str | None,
-    n_draw: int,
-    min_cells: int,
-    knn: int,
-    t: int | None,
-    n_landmarks: int,
-    rng: int | np.random.Generator,
-) -> Embedded:
+def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[str], None]) -> Embedded:
     """Start a PhEMD result, without storing it."""
-    check_count("n_draw", n_draw, 20)
-    check_count("knn", knn, 2)
-    check_count("t", t, optional=True)
-    check_count("n_landmarks", n_landmarks, 100)
-    adata, layer, generator = source.adata, source.layer, np.random.default_rng(rng)
+    check_count("n_draw", settings.n_draw, 20)
+    check_count("knn", settings.knn, 2)
+    check_count("t", settings.t, optional=True)
+    check_count("n_landmarks", settings.n_landmarks, 100)
+    adata, layer, generator = source.adata, source.layer, np.random.default_rng(settings.rng)
 
     begin("drawing cells")
-    all_specimens = labels(adata, specimen_key, "specimen_key")
-    batches = _batches(adata, batch_key, specimen_key, all_specimens)
-    specimens = large_enough(all_specimens, specimen_key, min_cells)
-    drawn = draw_equally(specimens.codes, n_draw, generator)
-    if batch_key is not None:
+    all_specimens = labels(adata, settings.specimen_key, "specimen_key")
+    batches = _batches(adata, settings.batch_key, settings.specimen_key, all_specimens)
+    specimens = large_enough(all_specimens, settings.specimen_key, settings.min_cells)
+    drawn = draw_equally(specimens.codes, settings.n_draw, generator)
+    if settings.batch_key is not None:
         drawn = top_up(drawn, batches.codes, MIN_DRAWN_PER_BATCH, generator)
-    representation = choose_representation(adata, drawn, use_rep=source.use_rep, layer=layer, mask_var=mask_var)
+    representation = choose_representation(
+        adata, drawn, use_rep=source.use_rep, layer=layer, mask_var=settings.mask_var
+    )
     with threadpool_limits(1):
         points = representation.points(drawn)
         groups = members(batches.codes[drawn], len(batches.names))
@@ -133,15 +121,15 @@ def fit_embedding(
     )
     nearest = np.concatenate(list(found))
 
-    begin("PHATE" if batch_key is None else "Harmony and PHATE")
+    begin("PHATE" if settings.batch_key is None else "Harmony and PHATE")
     aligned = harmonize(points, [batches.codes[drawn]], 2.0, seed_from(generator))
-    manifold = fit_manifold(aligned, knn=knn, t=t, n_landmarks=n_landmarks, seed=seed_from(generator))
+    manifold = fit_manifold(
+        aligned, knn=settings.knn, t=settings.t, n_landmarks=settings.n_landmarks, seed=seed_from(generator)
+    )
 
-    params = {"specimen_key": specimen_key, "use_rep": representation.use_rep, "layer": layer, "mask_var": mask_var}
-    sizes = {"n_draw": n_draw, "min_cells": min_cells, "knn": knn, "t": manifold.t, "n_landmarks": n_landmarks}
     return Embedded(
         key=key,
-        params={**params, "batch_key": batch_key, **sizes, "rng": rng},
+        params={**vars(settings), "use_rep": representation.use_rep, "layer": layer, "t": manifold.t},
         specimens=specimens.names,
         specimen_rows=first_rows(specimens.codes),
         manifold=Manifold(
@@ -173,7 +161,6 @@ def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens
     return batch_labels(adata, batch_key)
 
 
-@shared_docs
 def draw_cells(
     adata: CellData, specimen_key: str, *, n_draw: int = N_DRAW, min_cells: int = 20, rng: int | np.random.Generator = 0
 ) -> np.ndarray:

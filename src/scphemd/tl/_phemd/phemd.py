@@ -7,25 +7,16 @@ import numpy as np
 from scphemd._core.common.progress import steps
 from scphemd._data.columns import labels, text_array
 from scphemd._data.mudata import CellData
-from scphemd._results.cohort import composition_table
-from scphemd._results.cohort_results import Cohort
-from scphemd._results.handler import Cells
-from scphemd._results.map_results import Distances, Groups, Map
-from scphemd._results.store import check_free
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.memory import require_room_for_pairs
+from scphemd._results import Cells, Cohort, Distances, Groups, Map, check_free, composition_table
+from scphemd._utils import check_count, require_room_for_pairs
 from scphemd.tl._maps.emd import emd
-from scphemd.tl._maps.specimen_groups import specimen_groups
-from scphemd.tl._maps.specimen_map import specimen_map
+from scphemd.tl._maps.specimen_map import specimen_groups, specimen_map
 
-from .embed_cells import N_DRAW, N_LANDMARKS, cell_coordinates, fit_embedding
-from .ground_distance import Ground, add_ground_distance, check_ground
-from .histograms import N_STATES, add_histograms
+from .embed_cells import N_DRAW, N_LANDMARKS, Settings, cell_coordinates, fit_embedding
+from .histograms import N_STATES, Ground, add_ground_distance, add_histograms, check_ground
 from .subtypes import add_subtypes, given_subtypes, subtype_slots
 
 
-@shared_docs
 def phemd[Data: CellData](
     adata: Data,
     specimen_key: str,
@@ -119,22 +110,10 @@ def phemd[Data: CellData](
     check_ground(ground, None if given is None else given.names)
     sizes = np.bincount(labels(cells.adata, specimen_key, "specimen_key").codes)
     require_room_for_pairs(int((sizes >= min_cells).sum()))
+    settings = Settings(specimen_key, mask_var, batch_key, n_draw, min_cells, knn, t, n_landmarks, rng)
 
     with steps("phemd", 7) as begin:
-        embedded = fit_embedding(
-            cells,
-            specimen_key,
-            begin,
-            key=key_added,
-            mask_var=mask_var,
-            batch_key=batch_key,
-            n_draw=n_draw,
-            min_cells=min_cells,
-            knn=knn,
-            t=t,
-            n_landmarks=n_landmarks,
-            rng=rng,
-        )
+        embedded = fit_embedding(cells, key_added, settings, begin)
         begin("subtypes")
         subtyped, subtypes = add_subtypes(embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
         begin("histograms")

@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.common.pca import principal_axes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Block, Matrix, dense, embedding, expression, is_counts, stored_values
-from scphemd._results.cohort_results import Manifold, Space
-from scphemd._utils.messages import listed, warn
+from scphemd._results import Manifold, Space
+from scphemd._utils import listed, warn
 
 ALL = slice(None)
 N_PCS = 50  # scanpy's default, and the width above which it reduces
@@ -72,7 +72,9 @@ def choose_representation(
     if not reduce or len(matrix.features) <= N_PCS:
         return Representation(matrix, None, layer)
     with threadpool_limits(1):
-        return Representation(matrix, None, layer, *principal_axes(sample.astype(np.float64), N_PCS))
+        return Representation(
+            matrix, None, layer, *principal_axes(dense(sample) if isinstance(sample, np.ndarray) else sample, N_PCS)
+        )
 
 
 def analysed_channels(adata: AnnData) -> np.ndarray | None:

@@ -4,15 +4,11 @@ import numpy as np
 from anndata import AnnData
 
 from scphemd._core.cells.subtypes import choose_n_subtypes, find_subtypes
-from scphemd._core.common.kmeans import count_distinct
+from scphemd._core.common.grouped import count_distinct
 from scphemd._data.columns import Labels, first_rows, label_colors, labels, text_array
 from scphemd._data.mudata import CellData
-from scphemd._results import cohort
-from scphemd._results.cohort_results import Embedded, Manifold, Subtyped
-from scphemd._results.handler import Cells
-from scphemd._results.record import Slot
-from scphemd._results.store import check_free
-from scphemd._utils.checks import check_count
+from scphemd._results import Cells, Embedded, Manifold, Slot, Subtyped, check_free, cohort
+from scphemd._utils import check_count
 
 MAX_SUBTYPES = 2_000
 

@@ -13,16 +13,9 @@ from scphemd._core.maps.diffusion_map import DiffusionMap
 from scphemd._core.prediction.features import diffusion_weights, feature_distances, pair_ranks
 from scphemd._core.prediction.predictor import Settings, fit_predictor
 from scphemd._data.side_features import SideFeatures, read_features
-from scphemd._results import companion
+from scphemd._results import Map, Prediction, companion, fingerprint, read_distances, read_map, write
 from scphemd._results.companion import States, carry_scale
-from scphemd._results.dependencies import read_distances
-from scphemd._results.map_results import Map, Prediction
-from scphemd._results.maps import read_map
-from scphemd._results.record import fingerprint
-from scphemd._results.store import write
-from scphemd._utils.checks import check_choice, check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed
+from scphemd._utils import check_choice, check_count, listed
 
 type Metric = Literal["euclidean", "cosine"]
 
@@ -115,7 +108,6 @@ def predict_specimens(
     return predicted
 
 
-@shared_docs
 def predict_features(
     specimens: AnnData, features: pd.DataFrame | pd.Series, *, n_neighbors: int = 3, t: int = 2
 ) -> pd.DataFrame:

@@ -8,14 +8,10 @@ from anndata import AnnData
 
 from scphemd._core.maps.diffusion_map import choose_n_neighbors
 from scphemd._core.prediction.leave_one_out import composition_errors, feature_errors
-from scphemd._core.stats.separation import orders_within
+from scphemd._core.stats.ranks import orders_within
 from scphemd._data.side_features import read_features
-from scphemd._results import companion
-from scphemd._results.dependencies import read_distances
-from scphemd._results.maps import whole_map
-from scphemd._utils.checks import check_choice, check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import warn
+from scphemd._results import companion, read_distances, whole_map
+from scphemd._utils import check_choice, check_count, warn
 from scphemd.tl._compare.yields import similar_yields, varies_within
 
 from .side_features import Metric, checked_settings, require_variation
@@ -23,7 +19,6 @@ from .side_features import Metric, checked_settings, require_variation
 N_AXES = 10  # as in `specimen_map`
 
 
-@shared_docs
 def validate_prediction(
     specimens: AnnData,
     features: pd.DataFrame | pd.Series,

@@ -8,9 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.screen.cover import exact_cover, greedy_cover
-from scphemd._results.effects import read_effects, require_one_line, statuses
-from scphemd._utils.checks import check_choice, check_count
-from scphemd._utils.messages import listed, warn
+from scphemd._results import read_effects, require_one_line, statuses
+from scphemd._utils import check_choice, check_count, listed, warn
 
 
 def cocktail(

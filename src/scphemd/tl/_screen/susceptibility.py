@@ -11,11 +11,8 @@ from scphemd._core.stats.fdr import qvalues
 from scphemd._data.columns import first_rows
 from scphemd._data.matrix import dense
 from scphemd._data.screen import CONDITION, DRUG, Design, codes_of, condition_names, read_design
-from scphemd._results import companion
-from scphemd._results.deconvolution_results import Deconvolution
-from scphemd._results.effects import Effects
-from scphemd._results.store import write
-from scphemd._utils.checks import check_count, check_level
+from scphemd._results import Deconvolution, Effects, companion, write
+from scphemd._utils import check_count, check_level
 from scphemd.tl._deconvolve.entropy import entropy_bits
 
 

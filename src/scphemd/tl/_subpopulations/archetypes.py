@@ -9,13 +9,8 @@ from scphemd._core.common.progress import steps
 from scphemd._data.columns import Labels, first_rows, text_array
 from scphemd._data.matrix import dense, embedding
 from scphemd._data.mudata import CellData
-from scphemd._results.groups import recipes
-from scphemd._results.handler import Cells
-from scphemd._results.store import check_free
-from scphemd._results.subpopulation_results import Archetypes
-from scphemd._utils.checks import check_count
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed, warn
+from scphemd._results import Archetypes, Cells, check_free, recipes
+from scphemd._utils import check_count, listed, warn
 
 from .gene_profiles import gene_profiles, profile_source
 
@@ -24,7 +19,6 @@ MAX_DIMENSIONS = 500
 MAX_FITTED_CELLS = 50_000
 
 
-@shared_docs
 def archetypes[Data: CellData](
     adata: Data,
     *,

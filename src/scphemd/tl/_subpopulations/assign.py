@@ -18,12 +18,8 @@ from scphemd._data.columns import Labels, text_array
 from scphemd._data.genes import best_names, closest_names, comparable, numbered
 from scphemd._data.matrix import Matrix, dense, embedding, raw_counts
 from scphemd._data.mudata import CellData
-from scphemd._results.groups import recipes, with_archetypes
-from scphemd._results.handler import Cells
-from scphemd._results.store import check_free
-from scphemd._results.subpopulation_results import Archetypes, Assigned
-from scphemd._utils.docs import shared_docs
-from scphemd._utils.messages import listed, warn
+from scphemd._results import Archetypes, Assigned, Cells, check_free, recipes, with_archetypes
+from scphemd._utils import listed, warn
 
 from .archetypes import read_points
 
@@ -34,7 +30,6 @@ FIT_QUANTILE = 0.99
 type Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-@shared_docs
 def assign[Data: CellData](
     adata: Data,
     reference: CellData,

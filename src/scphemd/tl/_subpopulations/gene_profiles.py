@@ -6,13 +6,11 @@ from operator import add
 import numpy as np
 from anndata import AnnData
 
-from scphemd._core.archetypes.expression import log_normalise
-from scphemd._core.archetypes.specificity import Totals, block_totals, specificity
+from scphemd._core.archetypes.expression import Totals, block_totals, log_normalise, specificity
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.matrix import MAX_LOG_VALUE, Matrix, expression, is_counts, stored_values
-from scphemd._results.record import Slot
-from scphemd._results.subpopulation_results import CellGroups, Recipe
-from scphemd._utils.messages import warn
+from scphemd._results import CellGroups, Recipe, Slot
+from scphemd._utils import warn
 
 
 def profile_source(adata: AnnData, layer: str | None) -> tuple[Matrix, bool] | None:

@@ -1,16 +1,17 @@
-"""Bars of how much each term explains, and of how well each method separates."""
+"""The results of tests on distances: of terms, of methods and of perturbations."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 
-from scphemd._utils.docs import shared_docs
-from scphemd.pl._draw.layout import Panel
-from scphemd.pl._draw.text import literal, name_ticks
+from scphemd._utils import check_count
+from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, literal, name_ticks, points
 from scphemd.pl._input import check_table
 
+_REST, _CALLED = "darkgray", "tab:red"
 
-@shared_docs
+
 def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
     """Draw each term's R² as a bar, with its p-value and that of the test of dispersion.
 
@@ -28,12 +29,11 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
 
     Examples
     --------
-    >>> import anndata as ad, matplotlib.pyplot as plt, numpy as np, scphemd as ph
+    >>> import anndata as ad, numpy as np, scphemd as ph
     >>> specimens = ad.AnnData(np.array([[9, 1], [8, 2], [4, 6], [3, 7]]), obs={"group": list("aabb")})
     >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
     >>> ph.pl.permanova(ph.tl.permanova(specimens, "group")).texts[0].get_text()
     'p = 0.33 (lowest possible)'
-    >>> plt.close()
     """
     check_table(table, ["r2", "pvalue", "min_pvalue", "dispersion_pvalue"], "ph.tl.permanova")
     panel = Panel(ax, (3.2, max(0.45 * len(table), 0.7)))
@@ -50,7 +50,6 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
     return panel.fit()
 
 
-@shared_docs
 def method_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Draw a bar for each method's separation, with its p-value against chance.
 
@@ -66,11 +65,10 @@ def method_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import matplotlib.pyplot as plt, pandas as pd, scphemd as ph
+    >>> import pandas as pd, scphemd as ph
     >>> table = pd.DataFrame({"separation": [0.8, 0.5], "pvalue": [0.001, 0.02]}, index=["PhEMD", "pseudobulk"])
     >>> len(ph.pl.method_comparison(table).patches)
     2
-    >>> plt.close()
     """
     check_table(table, ["separation", "pvalue"], "ph.tl.compare_methods")
     panel = Panel(ax, (3.4, 0.4 * len(table) + 0.1))
@@ -86,4 +84,55 @@ def method_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax.tick_params(labelsize="small")
     ax.tick_params(axis="y", length=0)
     ax.spines[["top", "right", "left"]].set_visible(False)
+    return panel.fit()
+
+
+def perturbation_test(table: pd.DataFrame, *, fdr: float = 0.05, n_labels: int = 10, ax: Axes | None = None) -> Axes:
+    """Draw each perturbation's significance against its distance from the controls.
+
+    A grey point far to the right is often a perturbation with few cells, whose distance is mostly noise.
+
+    Parameters
+    ----------
+    table
+        The result of :func:`~scphemd.tl.perturbation_test`.
+    fdr
+        The q-value up to which a perturbation is called.
+    n_labels
+        How many to name: all if there are no more than this, or else the most significant of those called.
+    {ax}
+
+    Returns
+    -------
+    The axes of the points.
+
+    Examples
+    --------
+    >>> import pandas as pd, scphemd as ph
+    >>> table = pd.DataFrame({"distance": [0.9, 0.1], "pvalue": [0.001, 0.6], "qvalue": [0.002, 0.6]}, ["a", "b"])
+    >>> ph.pl.perturbation_test(table).get_legend().get_texts()[0].get_text()
+    'q ≤ 0.05 (1)'
+    """
+    check_table(table, ["distance", "pvalue", "qvalue"], "ph.tl.perturbation_test")
+    check_count("n_labels", n_labels, 0)
+    tested = table.dropna(subset="pvalue").sort_values("pvalue", kind="stable")
+    places = np.column_stack([tested["distance"], -np.log10(tested["pvalue"])])
+    called = (tested["qvalue"] <= fdr).to_numpy()
+    colors = to_rgba_array([_REST, _CALLED])[called.astype(int)]
+
+    panel = Panel(ax, (4, 3.2))
+    ax = panel.ax
+    radius = points(ax, places[:, 0], places[:, 1], colors)
+    ax.update_datalim([(0, 0)])
+    ax.margins(0.1)
+    ax.set(xlim=(0, None), xlabel="Mean EMD to controls", ylabel="−log₁₀ p")
+    if (tied := (places[:, 1] == places[:, 1].max(initial=0)).sum()) > 2:
+        ax.set_title(f"{tied} share the lowest p that the permutations gave", fontsize="small")
+    named = np.flatnonzero(called | (len(tested) <= n_labels))[:n_labels]
+    if len(named):
+        ax.add_artist(PointLabels(ax, places[named], tested.index[named], radius))
+    entries = [(f"q ≤ {fdr:g} ({called.sum():,})", _CALLED), (f"q > {fdr:g} ({(~called).sum():,})", _REST)]
+    if len(tested) < len(table):
+        entries.append((f"not tested ({len(table) - len(tested):,})", "none"))
+    add_legends(ax, [Coloring("Perturbations", colors, entries)], marker="o")
     return panel.fit()

@@ -1,4 +1,4 @@
-"""How close estimated fractions are to known ones."""
+"""A signature as a table, and how close estimated fractions are to known ones."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,11 +10,40 @@ from anndata import AnnData
 from scphemd._data.columns import text_array
 from scphemd._data.fractions import fraction_table
 from scphemd._data.matrix import dense
-from scphemd._results import companion
-from scphemd._utils.messages import listed, warn
+from scphemd._data.mudata import CellData
+from scphemd._results import Statistic, companion, read_signature
+from scphemd._utils import check_choice, listed, warn
 
 _SUMMARIES = ("mean", "pooled")
 _ROUNDING = 1e-6  # fractions may have been stored in single precision
+
+
+def signature(adata: CellData, statistic: Statistic = "mean", *, key: str = "signature") -> pd.DataFrame:
+    """Return the signature of cells as genes × groups, under the groups' present names.
+
+    Parameters
+    ----------
+    adata
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run.
+    statistic
+        `"mean"`, in counts per million; or `"variance"`, `"error"`, `"log"` or `"wilcoxon"`.
+    {signature_key}
+
+    Returns
+    -------
+    Genes × groups.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> cells = ph.datasets.cell_line(200, n_genes=300)
+    >>> ph.tl.signature(cells, "clone")
+    >>> list(ph.get.signature(cells))
+    ['A', 'B', 'C']
+    """
+    check_choice("statistic", statistic, Statistic)
+    stored = read_signature(adata, key)
+    return pd.DataFrame(stored.statistics[statistic], index=stored.var.index, columns=stored.names, copy=True)
 
 
 def accuracy(

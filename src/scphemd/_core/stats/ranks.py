@@ -1,0 +1,103 @@
+"""Tests by ranks: how a coordinate follows a column, and how well distances separate labels."""
+
+from collections.abc import Sequence
+from math import factorial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+
+def with_numbers(coordinate: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
+    """Return Spearman's correlation, its adjusted square and its p-value."""
+    from scipy.stats import spearmanr
+
+    result, n_points = spearmanr(coordinate, values), len(values)
+    # The t approximation gives 0 for a perfect order, which chance gives twice in n! times.
+    pvalue = max(result.pvalue, 2 / factorial(min(n_points, 170)))
+    return result.statistic, _adjusted(result.statistic**2, n_points, 1), pvalue
+
+
+def with_groups(coordinate: np.ndarray, codes: np.ndarray) -> tuple[float, float, float]:
+    """Return NaN for the direction, the adjusted share of rank variance between groups, and Kruskal and Wallis's p."""
+    from scipy.stats import kruskal
+
+    groups = [coordinate[codes == code] for code in np.unique(codes)]
+    result = kruskal(*groups)
+    return np.nan, _adjusted(result.statistic / (len(codes) - 1), len(codes), len(groups) - 1), result.pvalue
+
+
+def stratified_pvalue(coordinate: np.ndarray, values: np.ndarray, strata: np.ndarray, *, groups: bool) -> float:
+    """Test the same association against permutations within strata, by their exact covariance and chi-squared.
+
+    This is the generalised Cochran-Mantel-Haenszel test on ranks. The values must vary within some stratum.
+    """
+    from scipy.stats import chi2, rankdata
+
+    ranks = rankdata(coordinate)
+    design = (values[:, None] == np.unique(values)) / 1.0 if groups else rankdata(values)[:, None]
+    score, covariance = np.zeros(design.shape[1]), np.zeros((design.shape[1],) * 2)
+    for stratum in np.unique(strata):
+        x, y = (part[strata == stratum] - part[strata == stratum].mean(axis=0) for part in (design, ranks))
+        score += y @ x
+        covariance += x.T @ x * (y @ y) / max(len(y) - 1, 1)
+    variances, directions = np.linalg.eigh(covariance)
+    kept = variances > 1e-9 * variances.max()
+    statistic = ((score @ directions[:, kept]) ** 2 / variances[kept]).sum()
+    return float(chi2.sf(statistic, kept.sum())) if kept.any() else 1.0
+
+
+def _adjusted(r2: float, n_points: int, n_terms: int) -> float:
+    """Remove what that many terms explain by chance, so that a column with many levels has no head start."""
+    return float(np.clip(1 - (1 - r2) * (n_points - 1) / (n_points - 1 - n_terms), 0, 1))
+
+
+def separation(distances: np.ndarray, labels: np.ndarray, *, ordered: bool) -> float:
+    """Return ANOSIM's R; for `ordered` labels, Spearman's correlation of distances with differences in dense rank."""
+    return float(_pair_ranks(distances, ordered=ordered) @ _pair_weights(labels, ordered=ordered))
+
+
+def separation_test(
+    matrices: Sequence[np.ndarray], labels: np.ndarray, orders: np.ndarray, *, ordered: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each matrix's separation, and its one-sided p-value against the labels in each of the random `orders`."""
+    from scipy.spatial.distance import squareform
+
+    ranks = np.array([_pair_ranks(distances, ordered=ordered) for distances in matrices])
+    weights = _pair_weights(labels, ordered=ordered)
+    square = squareform(weights)
+    with threadpool_limits(1):
+        observed = ranks @ weights
+        null = np.array([ranks @ squareform(square[order][:, order], checks=False) for order in orders])
+    return observed, (1 + (null >= observed - 1e-12).sum(axis=0)) / (1 + len(orders))
+
+
+def orders_within(strata: np.ndarray, n_orders: int, rng: np.random.Generator) -> np.ndarray:
+    """Return rows of random permutations that keep each point in its stratum."""
+    orders = np.empty((n_orders, len(strata)), np.intp)
+    orders[:, np.argsort(strata, kind="stable")] = np.argsort(strata + rng.random(orders.shape), axis=1)
+    return orders
+
+
+# Both scores are the product of a vector that depends on the distances and one that depends on the labels.
+def _pair_ranks(distances: np.ndarray, *, ordered: bool) -> np.ndarray:
+    from scipy.spatial.distance import squareform
+
+    ranks = _centred_ranks(squareform(distances, checks=False))
+    return ranks / ((np.linalg.norm(ranks) or 1.0) if ordered else len(ranks) / 2)
+
+
+def _pair_weights(labels: np.ndarray, *, ordered: bool) -> np.ndarray:
+    from scipy.spatial.distance import pdist
+
+    differences = pdist(np.unique(labels, return_inverse=True)[1][:, None])
+    if ordered:
+        ranks = _centred_ranks(differences)
+        return ranks / np.linalg.norm(ranks)
+    between = differences > 0
+    return np.where(between, 1 / between.sum(), -1 / (~between).sum())
+
+
+def _centred_ranks(values: np.ndarray) -> np.ndarray:
+    from scipy.stats import rankdata
+
+    return rankdata(values) - (len(values) + 1) / 2
