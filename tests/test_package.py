@@ -21,7 +21,8 @@ LAYERS = {
     "_utils": [],
     "_data": ["_utils"],
     "_results": ["_utils", "_data"],
-    **dict.fromkeys(["io", "pp", "tl", "get", "datasets"], ["_core", "_utils", "_data", "_results"]),
+    **dict.fromkeys(["io", "pp", "get", "datasets"], ["_core", "_utils", "_data", "_results"]),
+    "tl": ["_core", "_utils", "_data", "_results", "get"],
     "pl": ["_utils", "_data", "_results", "get"],
 }
 PUBLIC = [getattr(getattr(ph, module), name) for module in ph.__all__ for name in getattr(ph, module).__all__]

@@ -97,6 +97,9 @@ def _merged(result: Cohort, into: np.ndarray, sizes: np.ndarray) -> Cohort:
     members = np.eye(into.max() + 1)[into]
     weights = (members * sizes[:, None] / (sizes @ members)).T
     centres = weights @ result.states.subtype_centres[result.ground]
+    if result.subtype_means is not None:
+        sums = np.einsum("skd,sk,km->smd", result.subtype_means, result.histograms, members, optimize=True)
+        result = replace(result, subtype_means=sums / np.maximum(result.histograms @ members, 1e-300)[..., None])
     return replace(
         result,
         histograms=result.histograms @ members,
@@ -111,6 +114,8 @@ def composition_table(result: Grounded, specimen_names: np.ndarray, subtype_name
     """Return the least companion on which distances can be computed."""
     obs, ground = pd.DataFrame(index=specimen_names), result.ground_distance
     table = companion.new_companion(result.histograms.copy(), obs, subtype_names, ground.copy())
+    if result.subtype_means is not None:
+        companion.write_subtype_means(table, result.subtype_means, subtype_names)
     if result.state_distance is not None:
         subtypes = subtype_names[result.states.subtype]
         states = States(subtype=subtypes, ground_distance=result.state_distance.copy(), subtype_distance=ground.copy())

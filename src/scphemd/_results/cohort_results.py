@@ -101,6 +101,7 @@ class Counted(Subtyped):
     states: FittedStates
     mean_expression: np.ndarray
     features: np.ndarray
+    subtype_means: np.ndarray | None = None  # specimens × subtypes × dimensions; 0 where there is no cell
 
 
 class Grounded(Counted):

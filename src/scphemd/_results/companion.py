@@ -21,6 +21,7 @@ from .record import Record, Slot
 GROUND_DISTANCE = Slot("varp", "ground_distance")
 STATE_COUNTS, STATE_SHARES = Slot("obsm", "state_counts"), Slot("obsm", "state_shares")
 MEAN_EXPRESSION, FEATURES = Slot("varm", "mean_expression"), Slot("uns", "features")
+SUBTYPE_MEANS, SUBTYPES_OF_MEANS = Slot("obsm", "subtype_means"), Slot("uns", "subtypes_of_means")
 FITTED_NAME, COLOR, N_CELLS = Slot("var", "fitted_name"), Slot("var", "color"), Slot("obs", "n_cells")
 
 
@@ -141,6 +142,20 @@ def copy_states(source: AnnData, target: AnnData, slot: Slot, masses: np.ndarray
     """Give other specimens their `masses` in the states of `source`."""
     slot.write(target, masses)
     States.slot.write(target, deepcopy(States.slot.read(source)))
+
+
+def subtype_means(specimens: AnnData) -> np.ndarray | None:
+    """Return specimens × subtypes × dimensions: the mean cell after batch correction, or 0 where there is no cell."""
+    if not SUBTYPE_MEANS.is_in(specimens) or not SUBTYPES_OF_MEANS.is_in(specimens):
+        return None
+    positions = pd.Index(text_array(SUBTYPES_OF_MEANS.read(specimens))).get_indexer(fitted_names(specimens))
+    return None if (positions < 0).any() else np.asarray(SUBTYPE_MEANS.read(specimens), dtype=np.float64)[:, positions]
+
+
+def write_subtype_means(specimens: AnnData, means: np.ndarray, fitted: np.ndarray | pd.Index) -> None:
+    """Store the mean cells, with the `fitted` names of their subtypes."""
+    SUBTYPE_MEANS.write(specimens, means.astype(np.float32))
+    SUBTYPES_OF_MEANS.write(specimens, text_array(fitted))
 
 
 def kept_states(specimens: AnnData) -> np.ndarray:

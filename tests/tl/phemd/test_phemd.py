@@ -15,6 +15,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
+from scphemd._results.companion import subtype_means
 
 
 @pytest.fixture(scope="module")
@@ -355,3 +356,10 @@ def test_same_result_in_other_processes_on_one_and_two_threads():
     first, second = (run.communicate()[0] for run in runs)
     assert len(first.strip()) == 40
     assert first == second
+
+
+def test_each_specimens_mean_cell_of_each_subtype(cells):
+    specimens = ph.get.specimens(cells)
+    expected = cells.to_df().groupby([cells.obs["specimen"], cells.obs["phemd_subtype"]]).mean().to_numpy()
+    for table in (specimens, ph.tl.project(cells, specimens)):
+        np.testing.assert_allclose(subtype_means(table[:, ::-1]), expected.reshape(4, 3, -1)[:, ::-1], atol=1e-5)

@@ -37,3 +37,9 @@ def kmeans(points: np.ndarray, n_clusters: int, n_starts: int, seed: int) -> tup
 def count_distinct(points: np.ndarray) -> int:
     """Count the different rows."""
     return len(np.unique(points, axis=0))
+
+
+def occurring_sums(points: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the codes that occur and their rows' sums, for a block that holds few of very many groups."""
+    present, positions = np.unique(codes, return_inverse=True)
+    return present, group_sums(points, positions, len(present))

@@ -23,6 +23,7 @@ from scphemd._data.mudata import CellData, is_mudata
 from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, TypeProfiles, read_signature, write
 from scphemd._results.companion import GROUND_DISTANCE
 from scphemd._utils import check_choice, check_count, listed, warn
+from scphemd.tl._screen.evidence import keep_genes
 
 from .entropy import entropy
 from .markers import N_SPECIFIC, Markers, build_model
@@ -155,6 +156,7 @@ def deconvolve(
         genes=genes.report,
     )
     write(specimens, result, {Deconvolution.signature: model.design})
+    keep_genes(specimens, bulk, profiles, signature, genes)
     _warn_if_doubtful(specimens)
     return specimens
 

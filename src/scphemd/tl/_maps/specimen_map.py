@@ -7,9 +7,10 @@ import numpy as np
 from anndata import AnnData
 
 from scphemd._core.maps import groups
-from scphemd._core.maps.diffusion_map import choose_n_neighbors, diffusion_map
+from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
 from scphemd._data.columns import Labels, text_array
 from scphemd._results import Groups, Map, check_free, read_distances, write
+from scphemd._results.maps import read_map
 from scphemd._utils import check_choice, check_count
 
 
@@ -119,3 +120,9 @@ def specimen_groups(
     column = Labels(codes, text_array([f"G-{code + 1}" for code in range(n_groups)])).categorical()
     write(specimens, Groups(params={"n_groups": n_groups, "method": method}, linkage=tree), {Groups.column: column})
     return specimens if copy else None
+
+
+def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.ndarray:
+    """Return the places of `new` specimens on the reference's map, given their EMDs to its specimens."""
+    fields, n_neighbors = read_map(reference)
+    return extend(DiffusionMap(**fields), distances, n_neighbors)

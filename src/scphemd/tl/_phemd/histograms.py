@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.cells.states import assign_states, specimen_scaling, split_into_states
 from scphemd._core.common.blocks import distribute, row_blocks
 from scphemd._core.common.draw import top_up
-from scphemd._core.common.grouped import cross_count, group_means, group_sums
+from scphemd._core.common.grouped import cross_count, group_means, group_sums, occurring_sums
 from scphemd._data.columns import Labels, labels
 from scphemd._data.matrix import Matrix, expression
 from scphemd._data.mudata import CellData
@@ -83,13 +83,13 @@ def add_histograms(
     scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold.points.shape[1])
 
     def aligned(points: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        return (points if correction is None else points + correction[matches]) @ scaling
+        return points if correction is None else points + correction[matches]
 
     # A rare label of the user's may have few drawn cells or none.
     fitted = top_up(manifold.drawn, subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
     n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
     with threadpool_limits(1):
-        points = aligned(representation.points(fitted), nearest[fitted])
+        points = aligned(representation.points(fitted), nearest[fitted]) @ scaling
     centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes, generator)
     fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
 
@@ -99,25 +99,27 @@ def add_histograms(
         measured = measured.select(analysed | np.isin(measured.features, representation.matrix.features))
 
     def cut(rows: slice) -> tuple:
-        cells = representation.part(rows)
+        cells, labels = representation.part(rows), (nearest[rows], subtypes.codes[rows], specimens.codes[rows])
         if measured is not None and measured.source == cells.matrix.source:  # read once
-            return cells, replace(measured, data=cells.matrix.data), nearest[rows], subtypes.codes[rows]
-        return cells, None if measured is None else measured.part(rows), nearest[rows], subtypes.codes[rows]
+            return cells, replace(measured, data=cells.matrix.data), *labels
+        return cells, None if measured is None else measured.part(rows), *labels
 
     def summarise(
-        cells: Representation, values: Matrix | None, matches: np.ndarray, codes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | float]:
-        states = assign_states(aligned(cells.points(), matches), codes, centres, state_subtypes)
-        return states, 0.0 if values is None else group_sums(values.read(slice(None)), codes, n_subtypes)
+        cells: Representation, values: Matrix | None, matches: np.ndarray, codes: np.ndarray, owners: np.ndarray
+    ) -> tuple:
+        block = aligned(cells.points(), matches)
+        states = assign_states(block @ scaling, codes, centres, state_subtypes)
+        expressed = 0.0 if values is None else group_sums(values.read(slice(None)), codes, n_subtypes)
+        return states, expressed, *occurring_sums(block, (owners + 1) * n_subtypes + codes)
 
-    states, sums = (
-        np.empty(adata.n_obs, np.int32),
-        np.zeros((n_subtypes, 0 if measured is None else len(measured.features))),
-    )
+    states = np.empty(adata.n_obs, np.int32)
+    sums = np.zeros((n_subtypes, 0 if measured is None else len(measured.features)))
+    totals = np.zeros(((len(specimens.names) + 1) * n_subtypes, len(scaling)))  # those left out come first
     blocks = row_blocks(adata.n_obs, (measured or representation.matrix).block_size)
-    for position, (block_states, block_sums) in enumerate(distribute(summarise, cut, blocks, "cells")):
-        states[blocks[position]] = block_states
-        sums += block_sums
+    for position, (own, expressed, pairs, placed) in enumerate(distribute(summarise, cut, blocks, "cells")):
+        states[blocks[position]] = own
+        sums += expressed
+        totals[pairs] += placed
 
     counts = cross_count(specimens.codes, subtypes.codes, (len(specimens.names), n_subtypes))
     coordinates = manifold.coordinates[nearest[fitted]]
@@ -137,6 +139,7 @@ def add_histograms(
         ),
         mean_expression=(sums / np.bincount(subtypes.codes)[:, None]).astype(np.float32),
         features=np.array([], dtype=object) if measured is None else measured.features,
+        subtype_means=(totals[n_subtypes:].reshape(*counts.shape, -1) / counts.clip(1)[..., None]).astype(np.float32),
     )
 
 

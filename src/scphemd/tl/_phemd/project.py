@@ -11,9 +11,8 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.cells.states import assign_states, novelty_limit
 from scphemd._core.common.blocks import distribute, row_blocks
 from scphemd._core.common.draw import members
-from scphemd._core.common.grouped import cross_count
+from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
 from scphemd._core.common.nearest import build_index, nearest_in_batch
-from scphemd._core.maps.diffusion_map import DiffusionMap, extend
 from scphemd._core.transport.emd import cross_emd
 from scphemd._data.columns import labels, text_array
 from scphemd._data.matrix import dense
@@ -24,8 +23,10 @@ from scphemd._results.cohort_results import Reference
 from scphemd._results.companion import States, carry_scale, require_same_scale
 from scphemd._results.deconvolution_results import Deconvolution
 from scphemd._results.map_results import Map, Projection, WithYield
+from scphemd._results.maps import map_coordinates
 from scphemd._utils import listed, warn
 from scphemd.tl._maps.emd import require_emd
+from scphemd.tl._maps.specimen_map import place_on_map
 
 from .embed_cells import large_enough
 from .representation import Representation, restore_representation, warn_if_untransformed
@@ -86,7 +87,8 @@ def project(
     new, use_rep, reference = cells.adata, cells.use_rep, as_cells(reference, key)
     if companion.holds_cells(reference):
         reference = specimen_table(reference, key)
-    fields, n_neighbors = read_map(reference)
+    fitted_map = fingerprint(map_coordinates(reference))
+    read_map(reference)
     require_emd(reference, "placing new specimens", ", then `ph.tl.specimen_map`")
     require_same_scale(new, reference)
     if _holds_cells(new, reference, specimen_key):
@@ -100,12 +102,12 @@ def project(
 
     known = companion.bins(reference)
     distances = cross_emd(companion.bins(projected).shares, known.shares, known.ground_distance)
-    coordinates = extend(DiffusionMap(**fields), distances, n_neighbors)
+    coordinates = place_on_map(projected, reference, distances)
     names = text_array(reference.obs_names)
     projected.obs["nearest_specimen"] = pd.Categorical(names[distances.argmin(axis=1)])
     projected.obs["nearest_distance"] = distances.min(axis=1)
     params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}
-    result = Projection(params=params, reference=names, map=fingerprint(fields["coordinates"]))
+    result = Projection(params=params, reference=names, map=fitted_map)
     write(projected, result, {Map.places: coordinates, Projection.distances: distances})
     if (novel := projected.obs["novelty"] > MAX_NOVELTY).any():
         warn(
@@ -141,7 +143,7 @@ def _on_subtypes_of(new: AnnData, reference: AnnData) -> AnnData:
     obs = metadata(new).drop(columns=list(PROJECTED_COLUMNS), errors="ignore")
     # Novelty was measured on the cells, which are no longer at hand.
     was_projected = (Projection.is_in(new) or WithYield.is_in(new)) and "novelty" in new.obs.columns
-    novelty = new.obs["novelty"] if was_projected else obs.get("unexplained", np.nan)
+    novelty = new.obs["novelty"] if was_projected else obs.get("unknown", obs.get("unexplained", np.nan))
     table = AnnData(shares @ spread, obs=obs.assign(novelty=novelty), var=reference.var[[]])
     layers = ["novel"] if was_projected else []
     if (n_cells := companion.cell_counts(new)) is not None:
@@ -183,18 +185,19 @@ def count_new_cells(
     limits = np.array([novelty_limit(points[rows]) for rows in drawn])
 
     def cut(rows: slice) -> tuple:
-        return representation.part(rows), batches[rows], None if given is None else given[rows]
+        return representation.part(rows), batches[rows], None if given is None else given[rows], specimens.codes[rows]
 
-    def place(part: Representation, codes: np.ndarray, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def place(part: Representation, codes: np.ndarray, known: np.ndarray | None, owners: np.ndarray) -> tuple:
         new = part.points()
         nearest = nearest_in_batch(new, codes, indexes)
         subtypes = model.drawn_subtypes[nearest] if known is None else known
-        aligned = (new if correction is None else new + correction[nearest]) @ model.scaling
+        aligned = new if correction is None else new + correction[nearest]
         novel = np.linalg.norm(new - points[nearest], axis=1) > limits[codes]
-        return assign_states(aligned, subtypes, model.state_centres, state_subtypes), novel
+        states = assign_states(aligned @ model.scaling, subtypes, model.state_centres, state_subtypes)
+        return states, novel, *occurring_sums(aligned, (owners + 1) * n_subtypes + subtypes)
 
     placed = distribute(place, cut, row_blocks(cells.n_obs, representation.matrix.block_size), "cells")
-    states, novel = (np.concatenate(parts) for parts in zip(*placed, strict=True))
+    states, novel, pairs, sums = (np.concatenate(parts) for parts in zip(*placed, strict=True))
     shape = len(specimens.names), len(state_subtypes)
     counts, novel_counts = (cross_count(specimens.codes[rows], states[rows], shape) for rows in (slice(None), novel))
     to_subtypes = (state_subtypes[:, None] == positions) / 1.0
@@ -203,6 +206,9 @@ def count_new_cells(
     table = AnnData(
         counts @ to_subtypes / n_cells[:, None], obs=pd.DataFrame(index=specimens.names), var=reference.var[[]]
     )
+    totals = group_sums(sums, pairs, (len(counts) + 1) * n_subtypes)[n_subtypes:].reshape(len(counts), n_subtypes, -1)
+    means = totals[:, positions] / (counts @ to_subtypes).clip(1)[..., None]
+    companion.write_subtype_means(table, means, companion.fitted_names(reference))
     table.layers["novel"] = novel_counts @ to_subtypes / n_cells[:, None]
     add_metadata(table, cells, specimens, own=("n_cells", *PROJECTED_COLUMNS))
     table.obs["n_cells"], table.obs["novelty"] = n_cells, table.layers["novel"].sum(axis=1)
