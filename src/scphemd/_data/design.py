@@ -1,5 +1,6 @@
 """Reading a study's design: the specimens that a user names, the terms of a test, and batches."""
 
+import re
 from collections.abc import Collection, Hashable, Iterable
 
 import numpy as np
@@ -11,6 +12,13 @@ from scphemd._utils import listed, warn
 from .columns import Labels, as_categorical, column, constant_columns, labels, text_array
 
 type Selection = Hashable | Iterable[Hashable]
+
+_UNIT_WORDS = {"donor", "patient", "subject", "subj", "individual", "indiv", "ind", "participant", "person"}
+_UNIT_WORDS |= {"volunteer", "animal", "mouse", "rat", "pt", "pid", "ptid", "usubjid"}
+_ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "identifier", "name", "number", "num", "no", "nr", "code"}
+# What an experimenter sets may subdivide a condition without being a source of specimens.
+_CONDITION = re.compile("dose|conc|drug|treat|pert|cond|label|group|time|stage|type|column|row", re.IGNORECASE)
+_MIN_UNNAMED_UNITS = 8
 
 
 def complete_column(specimens: AnnData, name: str, argument: str) -> pd.Series:
@@ -42,6 +50,68 @@ def term(specimens: AnnData, name: str, argument: str) -> np.ndarray:
         return ((numbers - numbers.mean()) / numbers.std())[:, None]
     groups = labels(specimens, name, argument)
     return np.eye(len(groups.names))[groups.codes]
+
+
+def read_units(
+    specimens: AnnData, unit: str | None, key: str | Iterable[str], *, known: Collection[str] = ()
+) -> np.ndarray | None:
+    """Return a code from 0 for each specimen's patient or animal, or None if the specimens are independent."""
+    if (name := unit_column(specimens, unit, key, known=known)) is None:
+        return None
+    codes = _unit_codes(specimens.obs[name])
+    return codes if codes.max() + 1 < len(codes) else None
+
+
+def unit_column(
+    specimens: AnnData, unit: str | None, key: str | Iterable[str], *, known: Collection[str] = ()
+) -> str | None:
+    """Name the column of units. "auto" takes one that is called so, and refuses an un-`known` one that looks so."""
+    if unit is None:
+        return None
+    if unit != "auto":
+        complete_column(specimens, unit, "unit")
+        return unit
+    keys = [name for name in as_list(key) if name in specimens.obs.columns]
+    others = [name for name in specimens.obs.columns if isinstance(name, str) and name not in keys]
+    named = {name: _unit_codes(specimens.obs[name]) for name in others if _is_called_unit(name)}
+    named = {name: codes for name, codes in named.items() if 0 < codes.max() < len(codes) - 1}
+    if len({codes.tobytes() for codes in named.values()}) > 1:
+        raise ValueError(
+            f"{listed(named)} each seem to name who gave the specimens, but disagree. Pass one as `unit`, or "
+            "`unit=None` if the specimens are independent."
+        )
+    if named:
+        return next(iter(named))
+    for name in others:
+        if name in known or _CONDITION.search(name) or is_number(specimens.obs[name]):
+            continue
+        for tested in (tested for tested in keys if _is_nested(specimens.obs[name], specimens.obs[tested])):
+            raise ValueError(
+                f"Specimens that share a value of `obs[{name!r}]` always share their {tested!r}, as repeats from one "
+                f"patient would. Pass `unit={name!r}` if so, or `unit=None` if the specimens are independent."
+            )
+    return None
+
+
+def _is_called_unit(name: str) -> bool:
+    """Accept "donor", "PatientID" and "mouse_no", but not "donor_sex"."""
+    words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)} - _ID_WORDS
+    return bool(words) and all({word, word.removesuffix("id"), word.removesuffix("s")} & _UNIT_WORDS for word in words)
+
+
+def _unit_codes(values: pd.Series) -> np.ndarray:
+    """Number the values in order of appearance. A specimen without one is its own unit."""
+    codes = pd.factorize(text_array(values))[0]
+    return pd.factorize(np.where(is_known(values), codes, -1 - np.arange(len(codes))))[0]
+
+
+def _is_nested(groups: pd.Series, values: pd.Series) -> bool:
+    """Say whether many groups each hold one value only, which chance would give under once in a thousand times."""
+    codes, levels = _unit_codes(groups), pd.factorize(text_array(values))[0]
+    n_groups, agreement = len(set(codes[is_known(groups)])), ((np.bincount(levels) / len(levels)) ** 2).sum()
+    is_constant = len(set(zip(codes, levels, strict=True))) == codes.max() + 1
+    enough = max(_MIN_UNNAMED_UNITS, 0 if is_number(values) else 2 * (levels.max() + 1))
+    return is_constant and n_groups >= enough and agreement ** (len(codes) - codes.max() - 1) < 1e-3
 
 
 def batch_labels(adata: AnnData, batch_key: str, *, known: Collection[str] = ()) -> Labels:
