@@ -65,14 +65,26 @@ class SharedGenes:
     report: dict[str, object]
 
 
-def share_genes(reference: pd.DataFrame, other: pd.DataFrame, argument: str, minimum: int) -> SharedGenes:
-    """Match two tables of genes by their closest name columns, and say what it took."""
+def measured_genes(var: pd.DataFrame) -> np.ndarray | None:
+    """Return the mask of L1000's landmarks, from which its other genes are only inferred; None for other platforms."""
+    if "landmark" not in var.columns or not pd.api.types.is_bool_dtype(var["landmark"].dtype):
+        return None
+    measured = var["landmark"].to_numpy(dtype=bool, na_value=False)
+    return measured if measured.any() else None
+
+
+def share_genes(
+    reference: pd.DataFrame, other: pd.DataFrame, argument: str, minimum: int, usable: np.ndarray | None = None
+) -> SharedGenes:
+    """Match two tables of genes by their closest name columns, and say what it took. `usable` masks the other's."""
     (own_source, own), (other_source, others) = closest_names(reference, other)
+    n_others = len(others) if usable is None else int(usable.sum())
+    others = others if usable is None else others.where(usable, "")
     shared = own.intersection(others, sort=False).difference(["", "NAN"], sort=False)
-    if len(shared) < max(minimum, 0.05 * min(len(own), len(others))):
+    if len(shared) < max(minimum, 0.05 * min(len(own), n_others)):
         raise ValueError(
             f"`{argument}` and the reference share {len(shared):,} genes, too few. "
-            f"`{argument}` has {listed(others, 3)}, and the reference has {listed(own, 3)}. "
+            f"`{argument}` has {listed(others[others != ''], 3)}, and the reference has {listed(own, 3)}. "
             "Put names of one kind in a column of either's `.var`."
         )
 

@@ -223,7 +223,9 @@ def test_mcf7(real_data):
     bulk = ph.io.read_lincs(
         folder / "level3.gctx", inst_info=folder / "inst_info.txt", gene_info=folder / "gene_info.txt"
     )
-    wells = ph.tl.deconvolve(bulk, table)
+    with pytest.raises(ValueError, match="too few of the genes that L1000 measures"):
+        ph.tl.deconvolve(bulk, table)
+    wells = ph.tl.deconvolve(bulk, table, landmarks=False)
     np.testing.assert_allclose(wells.X.sum(axis=1), np.ones(131))
     assert (wells.obs["perturbation"] == "DMSO").sum() == 59
 
@@ -254,3 +256,12 @@ def test_logs_of_small_values_are_refused(cells, bulk):
     logged = ad.AnnData(np.log2(1 + cells.to_df()), obs=cells.obs, uns={"log1p": {"base": 2}})
     with pytest.raises(ValueError, match="records base 2"):
         ph.tl.signature(logged, GROUPS, scale="log1p")
+
+
+def test_genes_that_l1000_only_infers_are_left_out(cells, bulk):
+    wells = ad.AnnData(bulk.copy())
+    wells.var["landmark"] = measured = np.arange(wells.n_vars) % 3 > 0
+    wells.X = wells.X * np.where(measured, 1, np.random.default_rng(0).lognormal(0, 0.3, wells.n_vars))
+    expected = ph.tl.deconvolve(bulk.loc[:, measured], cells)
+    np.testing.assert_array_equal(ph.tl.deconvolve(wells, cells).X, expected.X)
+    assert ph.tl.deconvolve(wells, cells, landmarks=False).uns["deconvolution"]["genes"]["n_shared"] == wells.n_vars

@@ -18,7 +18,7 @@ from scphemd._core.deconvolution.model import Method, Model
 from scphemd._core.deconvolution.signature import inseparable_pairs, specific_markers
 from scphemd._data.bulk import Profiles, Scale, as_bulk, read_profiles
 from scphemd._data.columns import text_array
-from scphemd._data.genes import SharedGenes, closest_names, share_genes
+from scphemd._data.genes import SharedGenes, closest_names, measured_genes, share_genes
 from scphemd._data.mudata import CellData, is_mudata
 from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, TypeProfiles, read_signature, write
 from scphemd._results.companion import GROUND_DISTANCE
@@ -47,6 +47,7 @@ def deconvolve(
     rna_content: Mapping[str, float] | pd.Series | None = None,
     markers: Markers = None,
     n_markers: int | None = None,
+    landmarks: bool = True,
     n_permutations: int = 500,
     key: str = "signature",
     rng: int | np.random.Generator = 0,
@@ -83,6 +84,8 @@ def deconvolve(
         "specific" for the robust fit. For the others it is "wilcoxon" with cells, and "all" with a table.
     n_markers
         Markers for each type. By default 60 specific ones, or 300 to 500 by the signature's condition number.
+    landmarks
+        Use only the genes that `var["landmark"]` marks, if any. L1000 measures those, and infers the rest from them.
     n_permutations
         Random mixtures for ν-SVR's p-value, drawn from the values of all samples; 0 for no p-value.
     {signature_key}
@@ -124,7 +127,7 @@ def deconvolve(
         bulk, layer = samples.adata, samples.layer
     bulk, signature, generator = as_bulk(bulk), read_signature(reference, key), np.random.default_rng(rng)
     share, content = _share_and_content(signature, share, rna_content)
-    genes = _shared_genes(bulk, signature)
+    genes = _shared_genes(bulk, signature, measured_genes(bulk.var) if landmarks else None)
     profiles = read_profiles(bulk, layer, scale, genes.other)
     divisor = content if content is not None and share == "cell" else np.ones(len(signature.names))
     model = build_model(signature, genes, method, markers, n_markers, divisor)
@@ -147,6 +150,7 @@ def deconvolve(
             **params,
             "markers": markers,
             "n_markers": n_markers,
+            "landmarks": landmarks,
             "n_permutations": n_permutations,
             "key": key,
             "rng": rng,
@@ -178,13 +182,19 @@ def _share_and_content(
     return share or ("rna" if content is None else "cell"), content
 
 
-def _shared_genes(bulk: AnnData, signature: TypeProfiles) -> SharedGenes:
+def _shared_genes(bulk: AnnData, signature: TypeProfiles, usable: np.ndarray | None) -> SharedGenes:
     try:
-        return share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1)
+        return share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1, usable)
     except ValueError:
         (_, genes), (_, samples) = closest_names(signature.var, bulk.obs)
         if samples.isin(genes).sum() > max(len(signature.names), 0.05 * min(len(genes), len(samples))):
             raise ValueError("`bulk` is genes × samples, but must be samples × genes. Pass `bulk.T`.") from None
+        if usable is not None and not usable.all():
+            share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1)  # the names may be at fault
+            raise ValueError(
+                "The reference has too few of the genes that L1000 measures, `bulk.var['landmark']`. Pass a reference "
+                "with all its genes, or `landmarks=False` to use the inferred ones too."
+            ) from None
         raise
 
 

@@ -12,7 +12,7 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.deconvolution.model import Method, Model, estimate_shares
 from scphemd._core.deconvolution.signature import conditioned_markers, specific_markers
 from scphemd._data.columns import text_array
-from scphemd._data.genes import SharedGenes, comparable, share_genes
+from scphemd._data.genes import SharedGenes, comparable, measured_genes, share_genes
 from scphemd._data.mudata import CellData
 from scphemd._results import TypeProfiles, read_signature
 from scphemd._utils import check_choice, check_count, listed, warn
@@ -95,7 +95,7 @@ def separability(
     reference
         Cells on which :func:`signature` has run, or a table of genes × types. Cells may be a MuData.
     genes
-        The panel: names, or the bulk itself. By default all genes.
+        The panel: names, or the bulk itself, of which L1000's landmarks count. By default all genes.
     method
         As in :func:`deconvolve`.
     markers
@@ -130,7 +130,7 @@ def separability(
     else:
         panel = genes.var if isinstance(genes, AnnData) else pd.DataFrame(index=text_array(list(genes)))
     n_types = len(signature.names)
-    shared = share_genes(signature.var, panel, "genes", n_types + 1)
+    shared = share_genes(signature.var, panel, "genes", n_types + 1, None if genes is None else measured_genes(panel))
 
     mean = signature.statistics["mean"]
     offset = generator.normal(size=mean.shape) * np.sqrt(signature.statistics.get("error", 0))
