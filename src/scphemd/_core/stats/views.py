@@ -1,0 +1,106 @@
+"""Ways to see specimens beside the EMD: by the abundance of their states, and by the markers inside their subtypes.
+
+Each function learns its constants from the `fitted` rows alone, so other rows can be added without moving any.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.linalg import orth
+from scipy.spatial.distance import pdist, squareform
+from scipy.special import digamma
+
+type Rows = slice | np.ndarray
+type Part = Literal["emd", "abundance", "state"]
+
+ALL = slice(None)
+DEPTH_QUANTILE = 0.1  # not the lowest yield, so that one poor specimen does not blur all others
+SHARE_POWER = 0.25  # the log of a common state is known better than that of a rare one
+PRIOR_CELLS = 5
+WEIGHTS: dict[Part, float] = {"emd": 1.0, "abundance": 2.0, "state": 1.0}  # abundance is of states and of subtypes
+
+
+@dataclass(frozen=True)
+class Makeup:
+    """What specimens are made of. Bins are states, or subtypes if there are none."""
+
+    counts: np.ndarray  # specimens × bins; need not be whole
+    subtypes: np.ndarray  # of each bin
+    means: np.ndarray | None = None  # specimens × subtypes × dimensions
+
+    @property
+    def subtype_counts(self) -> np.ndarray:
+        """Specimens × subtypes."""
+        return self.counts @ np.eye(self.subtypes.max() + 1)[self.subtypes]
+
+    def coordinates(self, fitted: Rows = ALL) -> dict[Part, np.ndarray]:
+        """Return specimens × coordinates for the abundance view and, given means, the state view."""
+        levels = [self.counts, self.subtype_counts] if len(self.subtypes) > self.subtypes.max() + 1 else [self.counts]
+        abundance = np.hstack([unit_spread(log_ratios(counts, fitted), fitted) for counts in levels])
+        views: dict[Part, np.ndarray] = {"abundance": abundance / np.sqrt(len(levels))}
+        if self.means is not None:
+            views["state"] = unit_spread(state_shifts(self.means, self.subtype_counts, fitted), fitted)
+        return views
+
+    def distances(self, fitted: Rows = ALL) -> dict[Part, np.ndarray]:
+        """Return the Euclidean distances in each of those views."""
+        return {view: squareform(pdist(points)) for view, points in self.coordinates(fitted).items()}
+
+
+def expected_logs(counts: np.ndarray, depth: int) -> np.ndarray:
+    """Return the mean of digamma(k + 1), nearly log(k + 0.56), over all ways to keep only `depth` of a row's cells.
+
+    Its expectation is the same at every yield from `depth` up, whereas a pseudocount reads a low yield as more of
+    each rare state. The j-th cell of a bin adds 1 / j, times the chance that any of those j is kept.
+    """
+    logs = digamma(counts + 1)
+    for row, (own, total) in enumerate(zip(counts, np.rint(counts.sum(axis=1)), strict=True)):
+        if total > depth:
+            earlier = np.arange(min(np.ceil(own.max()), 40 * total // depth, total))  # beyond, one is surely kept
+            none_kept = np.cumprod((1 - depth / (total - earlier)).clip(0))
+            logs[row] -= np.interp(own, np.arange(len(earlier) + 1), np.r_[0, np.cumsum(none_kept / (earlier + 1))])
+    return logs
+
+
+def log_ratios(counts: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
+    """Return weighted, centred log-ratios at a common depth."""
+    totals = counts[fitted].sum(axis=1)
+    logs = expected_logs(counts, max(round(np.quantile(totals, DEPTH_QUANTILE, method="higher")), 1))
+    weights = (counts[fitted] / totals[:, None]).mean(axis=0) ** SHARE_POWER
+    return (logs - np.average(logs, axis=1, weights=weights)[:, None]) * np.sqrt(weights)
+
+
+def state_shifts(means: np.ndarray, counts: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
+    """Return each subtype's mean less the cohort's, shrunk where cells are few, as specimens × (subtype, dimension)."""
+    trust = (counts / (counts + PRIOR_CELLS))[..., None]
+    centres = (trust * means)[fitted].sum(axis=0) / trust[fitted].sum(axis=0).clip(1e-300)
+    shifts = trust * (means - centres)
+    spread = np.sqrt((shifts[fitted] ** 2).mean(axis=0))
+    varies = spread > 1e-6 * np.abs(centres)  # means are stored in single precision
+    # The cohort's shares, since a specimen's own would bring its abundances into this view.
+    shares = (counts / counts.sum(axis=1, keepdims=True))[fitted].mean(axis=0)
+    return (shifts * np.sqrt(shares)[:, None] / np.where(varies, spread, np.inf)).reshape(len(means), -1)
+
+
+def unit_spread(points: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
+    """Centre points, and scale them to a mean squared distance of 1. Points that do not differ become 0."""
+    centred = points - points[fitted].mean(axis=0)
+    spread = np.sqrt(2 * (centred[fitted] ** 2).sum(axis=1).mean())
+    return centred / spread if spread > 1e-12 * np.abs(points[fitted]).max(initial=0) else np.zeros_like(centred)
+
+
+def combined(views: dict[Part, np.ndarray], fitted: Rows = ALL) -> np.ndarray:
+    """Bring distances to a common size, and add their squares. A matrix may have only the `fitted` columns."""
+    squares = (WEIGHTS[name] * view**2 / (np.mean(view[fitted] ** 2) or 1.0) for name, view in views.items())
+    return np.sqrt(sum(squares) / sum(WEIGHTS[name] for name in views))
+
+
+def without(distances: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Return the distances between the residuals of a regression on `design`, whose columns span the constant."""
+    basis = orth(design)
+    gram = distances**2 / -2
+    gram -= basis @ (basis.T @ gram)
+    gram -= (gram @ basis) @ basis.T
+    squares = np.diag(gram)[:, None] + np.diag(gram) - (gram + gram.T)
+    return np.sqrt(np.where(squares > 1e-12 * distances.max() ** 2, squares, 0))  # the EMD is not quite Euclidean

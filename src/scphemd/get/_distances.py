@@ -1,0 +1,166 @@
+"""The distances between specimens, in each view."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._core.stats.views import Makeup, Part, combined, without
+from scphemd._core.transport.emd import cross_emd, pairwise_emd
+from scphemd._data.design import as_list, complete_column, grouping, is_number
+from scphemd._results import Distances, companion, read_distances
+from scphemd._utils import check_choice, listed, require_room_for_pairs, warn
+
+type View = Literal["emd", "abundance", "state", "combined"]
+
+CELLS_IF_UNKNOWN = 500  # for bulk, so that about 0.1% is added to each share
+
+
+def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[str] | None = None) -> pd.DataFrame:
+    """Return the distances between specimens in one of four views, perhaps with donors or batches taken out.
+
+    Parameters
+    ----------
+    specimens
+        A companion, or any table of specimens × cell types with counts or shares.
+    view
+        `"emd"` sees much mass moving far, and needs a ground distance. `"abundance"` compares log-ratios of the states
+        and subtypes, and sees a rare one doubling. `"state"` compares the subtypes' mean cells, and sees a marker
+        shifting inside a subtype; it needs a companion of cells. `"combined"` joins those that the specimens have.
+    remove
+        Columns of `obs`, such as the donor or the batch, whose effects are regressed out, along with whatever is
+        confounded with them. Numbers are removed as a linear trend, unless each of them recurs. The result is for
+        maps: to test a label, pass these columns to the test instead.
+
+    Returns
+    -------
+    Specimens × specimens. Only the EMD has a unit; the other views are scaled to a root mean square of 1.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> counts = np.array([[900, 98, 2], [900, 80, 20], [100, 898, 2], [100, 880, 20]])
+    >>> specimens = ad.AnnData(counts, obs={"donor": ["a", "a", "b", "b"]})
+    >>> ph.get.distances(specimens, "abundance").iloc[0].argsort().tolist()  # nearest to its own donor
+    [0, 1, 2, 3]
+    >>> ph.get.distances(specimens, "abundance", remove="donor").iloc[0].argsort().tolist()
+    [0, 2, 3, 1]
+    """
+    check_choice("view", view, View)
+    companion.require_two(specimens)
+    require_room_for_pairs(specimens.n_obs)
+    design = _removed(specimens, as_list(remove)) if remove is not None else None
+    parts = view_distances(specimens, parts_of(specimens, view))
+    if design is not None:
+        parts = {name: without(matrix, design) for name, matrix in parts.items()}
+    matrix = parts["emd"] if view == "emd" else combined(parts)
+    return pd.DataFrame(matrix, index=specimens.obs_names, columns=specimens.obs_names)
+
+
+def parts_of(specimens: AnnData, view: View = "combined") -> list[Part]:
+    """Return the single views that a view is made of. Those of the combined one are all that the specimens have."""
+    has: dict[Part, bool] = {
+        "emd": Distances.matrix.is_in(specimens) or companion.GROUND_DISTANCE.is_in(specimens),
+        "abundance": True,
+        "state": companion.subtype_means(specimens) is not None,
+    }
+    if view == "combined":
+        return [name for name, present in has.items() if present]
+    if not has[view]:
+        raise KeyError(
+            "`.obsp['emd']` is missing. Run `ph.tl.emd(specimens, ground_distance=...)` first, or pass "
+            "`view='abundance'`, which needs no ground distance."
+            if view == "emd"
+            else "The state view needs the mean cells of all subtypes in `.obsm['subtype_means']`, which tables, bulk "
+            "and older results lack. Run `ph.tl.phemd` on the cells, or pass `view='abundance'`."
+        )
+    return [view]
+
+
+def read_makeup(specimens: AnnData) -> Makeup:
+    """Return the cells in each state, or in each subtype if there are no states, and the subtypes' mean cells."""
+    shares, subtypes = companion.shares(specimens), np.arange(specimens.n_vars)
+    if companion.States.slot.is_in(specimens) or companion.STATE_COUNTS.is_in(specimens):
+        bins = companion.bins(specimens)
+        shares, subtypes = bins.shares, bins.subtypes
+    n_cells, means = companion.cell_counts(specimens), companion.subtype_means(specimens)
+    if means is not None and (invalid := ~np.isfinite(means).all(axis=(1, 2))).any():
+        raise ValueError(
+            f"`.obsm['subtype_means']` is NaN or infinite for {listed(specimens.obs_names[invalid])}. Fetch the "
+            "specimens again with `ph.get.specimens`."
+        )
+    return Makeup(shares * (CELLS_IF_UNKNOWN if n_cells is None else n_cells[:, None]), subtypes, means)
+
+
+def view_distances(specimens: AnnData, parts: Sequence[Part]) -> dict[Part, np.ndarray]:
+    """Return the distances in single views. The EMD is the stored one, if there is one."""
+    views = read_makeup(specimens).distances() if set(parts) - {"emd"} else {}
+    if "emd" in parts and Distances.matrix.is_in(specimens):
+        views["emd"] = read_distances(specimens)
+    elif "emd" in parts:
+        bins = companion.bins(specimens)
+        views["emd"] = pairwise_emd(bins.shares, bins.ground_distance)
+    return {name: views[name] for name in parts}
+
+
+def stacked_makeup(reference: AnnData, new: AnnData, *, with_means: bool) -> Makeup:
+    """Return the reference's specimens and then the `new` ones, which have its subtypes in its order."""
+    known, own = read_makeup(reference), read_makeup(new)
+    means = None
+    if with_means:
+        if known.means is None or own.means is None or known.means.shape[1:] != own.means.shape[1:]:
+            raise ValueError(
+                "The reference's state view needs the new specimens' mean cells, in `.obsm['subtype_means']`. "
+                "Project their cells with `ph.tl.project`, or delete that entry from the reference."
+            )
+        means = np.concatenate([known.means, own.means])
+    return Makeup(np.vstack([known.counts, own.counts]), known.subtypes, means)
+
+
+def distances_to(new: AnnData, reference: AnnData, view: View) -> np.ndarray:
+    """Return `new` × `reference` on the scale of `distances(reference, view)`. No row depends on the others."""
+    from scipy.spatial.distance import cdist
+
+    parts, fitted = parts_of(reference, view), slice(reference.n_obs)
+    points = stacked_makeup(reference, new, with_means="state" in parts).coordinates(fitted)
+    views = {name: cdist(points[name], points[name][fitted]) for name in parts if name != "emd"}
+    if "emd" in parts:
+        known = companion.bins(reference)
+        across = cross_emd(companion.bins(new).shares, known.shares, known.ground_distance)
+        views["emd"] = np.vstack([view_distances(reference, ["emd"])["emd"], across])
+    return (views["emd"] if view == "emd" else combined(views, fitted))[reference.n_obs :]
+
+
+def _removed(specimens: AnnData, names: list[str]) -> np.ndarray:
+    """Return the columns of the regression that `remove` names."""
+    from scipy.linalg import orth
+
+    columns = [np.ones((specimens.n_obs, 1))]
+    for name in names:
+        values = complete_column(specimens, name, "remove")
+        if is_number(values) and not values.duplicated(keep=False).all():
+            if pd.api.types.is_integer_dtype(values) and values.duplicated().any():
+                warn(
+                    f"`obs[{name!r}]` is removed as a linear trend. Make it categorical if its numbers are names, "
+                    "or floating-point if they are amounts."
+                )
+            numbers = values.to_numpy(dtype=float)
+            columns.append((numbers[:, None] - numbers.mean()) / numbers.std())
+        else:
+            groups = grouping(specimens, name, "remove")
+            columns.append(np.eye(len(groups.names))[groups.codes])
+    design = np.hstack(columns)
+    alone = (orth(design) ** 2).sum(axis=1) > 1 - 1e-9
+    if alone.all():
+        raise ValueError(
+            f"`remove` names {listed(names)}, which tell all specimens apart, so nothing would be left. Name a column "
+            "whose values several specimens share."
+        )
+    if alone.any():
+        warn(
+            f"The specimens {listed(specimens.obs_names[alone])} are alone with their value of {listed(names)}, so "
+            "removing it puts them at the centre, whatever their cells. Leave them out."
+        )
+    return design
