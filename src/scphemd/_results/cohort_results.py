@@ -44,6 +44,10 @@ class DrawnCells(Record):
     drawn_batches: np.ndarray
     coordinates: np.ndarray
 
+    def aligned(self) -> np.ndarray:
+        """Return the points with their batches aligned."""
+        return self.points if self.correction is None else self.points + self.correction
+
 
 class Manifold(DrawnCells):
     """The drawn cells, and each cell's tie to them."""

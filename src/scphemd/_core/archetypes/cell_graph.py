@@ -1,7 +1,6 @@
 """The Jensen-Shannon graph of cells, with an adaptive number of neighbours, and its communities."""
 
 import math
-import random
 
 import numba
 import numpy as np
@@ -106,22 +105,6 @@ def mutual_graph(neighbors: np.ndarray, distances: np.ndarray) -> tuple[sparse.c
     counts, similarities = adaptive_counts(distances), (1 - distances).clip(1e-6)
     chosen, sure = first(counts, similarities), first(np.full(n_cells, N_SURE_NEIGHBORS), similarities)
     return first(counts, distances), chosen.minimum(chosen.T).maximum(sure.maximum(sure.T)).tocsr()
-
-
-def leiden(graph: sparse.csr_array, start: np.ndarray, resolution: float, seed: int) -> np.ndarray:
-    """Maximise modularity from the partition `start` (Traag et al. 2019)."""
-    import igraph
-
-    edges = sparse.triu(graph).tocoo()
-    network = igraph.Graph(graph.shape[0], np.column_stack(edges.coords))
-    igraph.set_random_number_generator(random.Random(seed))
-    try:
-        found = network.community_leiden(
-            "modularity", edges.data.tolist(), resolution, initial_membership=start.tolist(), n_iterations=3
-        )
-    finally:
-        igraph.set_random_number_generator(random)  # igraph's default
-    return np.array(found.membership)
 
 
 def vote(labels: np.ndarray, distances: np.ndarray, n_labels: int) -> np.ndarray:

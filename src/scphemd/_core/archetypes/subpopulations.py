@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from .cell_graph import N_CANDIDATES, dissolve_small, leiden, mutual_graph, nearest_distributions
+from scphemd._core.common.leiden import leiden
+
+from .cell_graph import N_CANDIDATES, dissolve_small, mutual_graph, nearest_distributions
 from .signal import Signal, absorb_mixtures
 
 MIN_CELLS = 10
@@ -34,7 +36,7 @@ def find_subpopulations(
     """Cluster cells by their `shares` of the archetypes of all levels, beginning from the labels `start`."""
     neighbors, gaps = nearest_distributions(shares, len(points), np.arange(len(points)), N_CANDIDATES, seed)
     distances, connectivities = mutual_graph(neighbors, gaps)
-    labels = dissolve_small(leiden(connectivities, start, resolution, seed), neighbors, gaps, MIN_CELLS)
+    labels = dissolve_small(leiden(connectivities, resolution, seed, start), neighbors, gaps, MIN_CELLS)
     if merge:
         with threadpool_limits(1):
             labels = absorb_mixtures(labels, signal.project(points), signal.noise, 1 / max(resolution, 1))

@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.draw import members, seed_from
-from scphemd._core.common.grouped import count_distinct, kmeans
+from scphemd._core.common.draw import members
 
 NOVELTY_QUANTILE = 0.99
 
@@ -21,22 +21,36 @@ def specimen_scaling(specimen_means: np.ndarray) -> np.ndarray:
     return axes * (factors / factors.max()) @ axes.T
 
 
-def split_into_states(
-    points: np.ndarray, subtypes: np.ndarray, n_states: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def split_into_states(points: np.ndarray, subtypes: np.ndarray, n_states: int) -> tuple[np.ndarray, np.ndarray]:
     """Divide each subtype by k-means, and return the states' centres and subtypes.
 
-    Each subtype gets one state. The rest go where cells lie furthest from their centre in total, since that sum
-    bounds what the histograms lose of the distance between the cells themselves.
+    The starts come from halving, again and again, the part with the largest sum of squares along one axis. So states
+    go where they can resolve something, and not to wide clouds of noise in many dimensions.
     """
+    from sklearn.cluster import KMeans
+
     groups = [points[cells] for cells in members(subtypes, subtypes.max() + 1)]
-    spread = np.array([np.linalg.norm(group - group.mean(axis=0), axis=1).sum() for group in groups])
-    room = np.array([count_distinct(group) for group in groups])
-    counts = np.ones(len(groups), int)
-    for _ in range(min(n_states, room.sum()) - len(groups)):
-        counts[np.where(counts < room, spread / (counts + 0.5), -1).argmax()] += 1
-    centres = [kmeans(group, count, 2, seed_from(rng))[1] for group, count in zip(groups, counts, strict=True)]
-    return np.vstack(centres), np.repeat(np.arange(len(groups)), counts)
+    with threadpool_limits(1):
+        parts = [(subtype, group, *_longest_axis(group)) for subtype, group in enumerate(groups)]
+        while len(parts) < n_states and max(lengths := [length for _, _, length, _ in parts]) > 0:
+            subtype, part, _, side = parts.pop(int(np.argmax(lengths)))
+            parts += [(subtype, half, *_longest_axis(half)) for half in (part[side], part[~side])]
+        centres = []
+        for subtype, group in enumerate(groups):
+            starts = np.array([part.mean(axis=0) for owner, part, _, _ in parts if owner == subtype])
+            centres.append(KMeans(len(starts), init=starts, n_init=1).fit(group).cluster_centers_)
+    return np.vstack(centres), np.repeat(np.arange(len(groups)), [len(own) for own in centres])
+
+
+def _longest_axis(points: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the sum of squares along the first principal axis, and on which side of the mean each point lies."""
+    centred = points - points.mean(axis=0)
+    places = centred @ centred[(centred**2).sum(axis=1).argmax()]
+    for _ in range(20):  # power iteration, since there may be thousands of features
+        axis = places @ centred
+        places = centred @ (axis / (np.linalg.norm(axis) or 1.0))
+    side = places > 0
+    return float(places @ places) if 0 < side.sum() < len(side) and np.ptp(points, axis=0).any() else 0.0, side
 
 
 def assign_states(

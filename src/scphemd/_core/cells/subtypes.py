@@ -1,43 +1,120 @@
-"""Subtypes as k-means clusters of the diffusion potential."""
+"""Subtypes of cells: communities of their neighbour graph, and continua cut along their length."""
+
+from itertools import combinations
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.draw import seed_from
-from scphemd._core.common.grouped import count_distinct, group_means, kmeans
+from scphemd._core.common.draw import members
+from scphemd._core.common.grouped import group_means
+from scphemd._core.common.leiden import leiden
+from scphemd._core.common.pca import principal_axes
 
 MAX_AUTOMATIC_SUBTYPES = 30
+MAX_DIMENSIONS = 50
+N_NEIGHBORS = 30
+RESOLUTION = 1.5
+MIN_SEPARATION = 2.75  # the halves of a normal distribution have 2.3, and those of a uniform one 2.7
+MIN_CELLS_IN_HALF = 10
+# The share of all variance that a cut must explain, in a cloud that is long and in one that is round.
+MIN_GAIN_LONG, MIN_GAIN_ROUND = 0.0075, 0.02
 
 
-def choose_n_subtypes(potential: np.ndarray, rng: np.random.Generator) -> int:
-    """Return the smallest count whose silhouette is within 0.02 of the best, among those fine enough.
+def automatic_subtypes(points: np.ndarray, seed: int) -> np.ndarray:
+    """Label the cells, choosing the number of labels.
 
-    The silhouette alone prefers two or three clusters on a continuum. So a count below ten qualifies only if it
-    explains 90% of the variance.
+    Leiden finds rare populations, but where it cuts a continuum is a matter of chance. So communities with no gap
+    between them are joined, and wide ones are then cut again by a rule that has no random part.
     """
-    from sklearn.metrics import silhouette_score
-
-    sample = potential[rng.permutation(len(potential))[:2000]].astype(np.float64)
-    largest = int(np.clip(count_distinct(sample) // 10, 2, MAX_AUTOMATIC_SUBTYPES))
-    distances = cdist(sample, sample)
-    total = sample.var(axis=0).sum() * len(sample)
-    seed = seed_from(rng)
-    scores = {}
-    for count in range(2, largest + 1):
-        labels, _, unexplained = kmeans(sample, count, 2, seed)
-        if count >= min(10, largest) or unexplained <= 0.1 * total:
-            scores[count] = silhouette_score(distances, labels, metric="precomputed")
-    return min(count for count, score in scores.items() if score >= max(scores.values()) - 0.02)
+    distinct, copies = np.unique(points.astype(np.float64), axis=0, return_inverse=True)
+    with threadpool_limits(1):
+        mean, axes = principal_axes(distinct, MAX_DIMENSIONS)
+        distinct = (distinct - mean) @ axes
+        communities = leiden(shared_neighbors(distinct), RESOLUTION, seed)
+        groups = cut_wide(distinct, join_unseparated(distinct, members(communities, communities.max() + 1)))
+    labels = np.empty(len(distinct), np.int32)
+    for label, cells in enumerate(groups):
+        labels[cells] = label
+    return labels[copies]
 
 
-def find_subtypes(
-    potential: np.ndarray, coordinates: np.ndarray, n_subtypes: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Cluster the potential, and number the clusters along the manifold."""
-    labels, centres, _ = kmeans(potential.astype(np.float64), n_subtypes, 10, seed_from(rng))
-    order = order_along_tree(centres, group_means(coordinates, labels, n_subtypes)[:, 0])
-    return np.argsort(order)[labels]
+def shared_neighbors(points: np.ndarray) -> sparse.csr_array:
+    """Link neighbours by the Jaccard index of their neighbourhoods, scaled so that sparse regions weigh as dense ones."""
+    from sklearn.neighbors import NearestNeighbors
+
+    size = int(np.clip(len(points) // 10, 5, N_NEIGHBORS)) + 1
+    search = NearestNeighbors(n_neighbors=size - 1, algorithm="brute" if points.shape[1] > 6 else "kd_tree")
+    chosen = sparse.csr_array(search.fit(points).kneighbors_graph())
+    around = chosen + sparse.eye_array(len(points))
+    graph = sparse.csr_array((around @ around.T).multiply((chosen + chosen.T) > 0))
+    graph.data /= 2 * size - graph.data
+    scale = sparse.diags_array(graph.sum(axis=1) ** -0.5)
+    return sparse.csr_array(scale @ graph @ scale)
+
+
+def join_unseparated(points: np.ndarray, groups: list[np.ndarray]) -> list[np.ndarray]:
+    """Join the least separated pair of groups, until all stand apart and they are few enough."""
+    found = dict(enumerate(groups))
+    gaps = {(a, b): separation(points[found[a]], points[found[b]]) for a, b in combinations(found, 2)}
+    while gaps and (min(gaps.values()) < MIN_SEPARATION or len(found) > MAX_AUTOMATIC_SUBTYPES):
+        kept, gone = min(gaps, key=gaps.__getitem__)
+        found[kept] = np.concatenate([found[kept], found.pop(gone)])
+        gaps = {
+            (a, b): separation(points[found[a]], points[found[b]]) if kept in (a, b) else gap
+            for (a, b), gap in gaps.items()
+            if gone not in (a, b)
+        }
+    return list(found.values())
+
+
+def separation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the gap between two groups along Fisher's discriminant, in standard deviations.
+
+    The gap and the deviation come from medians, since a marker that defines a rare type has a long tail.
+    """
+    residuals = np.vstack([first - first.mean(axis=0), second - second.mean(axis=0)])
+    scatter = residuals.T @ residuals
+    ridge = 0.2 * scatter.diagonal().mean() or 1.0
+    direction = np.linalg.solve(scatter + ridge * np.eye(len(scatter)), first.mean(axis=0) - second.mean(axis=0))
+    places = [first @ direction, second @ direction]
+    middles = [np.median(values) for values in places]
+    deviation = 1.4826 * np.median(np.abs(np.concatenate([places[0] - middles[0], places[1] - middles[1]])))
+    return float((middles[0] - middles[1]) / deviation) if deviation else np.inf
+
+
+def cut_wide(points: np.ndarray, groups: list[np.ndarray]) -> list[np.ndarray]:
+    """Halve the group where that explains the most variance, while it explains enough."""
+    total = points.var(axis=0).sum() * len(points)
+    parts = [(cells, *_halve(points[cells], total)) for cells in groups]
+    while len(parts) < MAX_AUTOMATIC_SUBTYPES and max(gains := [gain for _, gain, _ in parts]) > 0:
+        cells, _, side = parts.pop(int(np.argmax(gains)))
+        parts += [(half, *_halve(points[half], total)) for half in (cells[side], cells[~side])]
+    return [cells for cells, _, _ in parts]
+
+
+def _halve(points: np.ndarray, total: float) -> tuple[float, np.ndarray]:
+    """Run 2-means from the longest axis. Return the share of `total` explained, or 0 if too little, and the sides."""
+    centred = points - points.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    side = centred @ axes[:, -1] > 0
+    for _ in range(10):
+        if min(side.sum(), (~side).sum()) < MIN_CELLS_IN_HALF:
+            return 0.0, side
+        first, second = centred[side].mean(axis=0), centred[~side].mean(axis=0)
+        side = (centred - (first + second) / 2) @ (first - second) > 0
+    gain = float(((first - second) ** 2).sum() * side.sum() * (~side).sum() / len(points) / total)
+    chance = (1 + np.sqrt(points.shape[1] / len(points))) ** 2  # the most that noise reaches (Marchenko-Pastur)
+    is_long = len(variances) == 1 or variances[-1] > 1.5 * chance * np.median(variances[:-1])
+    return gain if gain >= (MIN_GAIN_LONG if is_long else MIN_GAIN_ROUND) else 0.0, side
+
+
+def number_along_manifold(labels: np.ndarray, potential: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    """Renumber clusters in the order in which they lie on the manifold."""
+    centres, places = (group_means(values, labels, labels.max() + 1) for values in (potential, coordinates))
+    return np.argsort(order_along_tree(centres, places[:, 0])).astype(np.int32)[labels]
 
 
 def order_along_tree(centres: np.ndarray, side: np.ndarray) -> np.ndarray:

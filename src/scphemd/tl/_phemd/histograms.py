@@ -90,7 +90,7 @@ def add_histograms(
     n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
     with threadpool_limits(1):
         points = aligned(representation.points(fitted), nearest[fitted]) @ scaling
-    centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes, generator)
+    centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes)
     fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
 
     layer = result.layer
@@ -144,9 +144,7 @@ def add_histograms(
 
 
 def _scaling(manifold: Manifold, specimens: Labels) -> np.ndarray:
-    correction = manifold.correction
-    points = manifold.points if correction is None else manifold.points + correction
-    codes = specimens.codes[manifold.drawn]
+    points, codes = manifold.aligned(), specimens.codes[manifold.drawn]
     with threadpool_limits(1):
         return specimen_scaling(group_means(points[codes >= 0], codes[codes >= 0], len(specimens.names)))
 

@@ -66,7 +66,8 @@ def phemd[Data: CellData](
     subtype_key
         A column of `obs` with your own subtypes, such as clusters or annotations.
     n_subtypes
-        The number of subtypes to find. By default it is chosen from 2 to 30.
+        The number of subtypes to find, by k-means on PHATE's diffusion potential as in the paper. By default they are
+        communities of the cells' neighbour graph, at most 30, which keeps rare cell types apart.
     n_states
         The number of states into which the subtypes are divided, at least one each. None compares subtypes.
     ground

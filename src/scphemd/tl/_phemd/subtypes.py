@@ -3,8 +3,9 @@
 import numpy as np
 from anndata import AnnData
 
-from scphemd._core.cells.subtypes import choose_n_subtypes, find_subtypes
-from scphemd._core.common.grouped import count_distinct
+from scphemd._core.cells.subtypes import automatic_subtypes, number_along_manifold
+from scphemd._core.common.draw import seed_from
+from scphemd._core.common.grouped import count_distinct, kmeans
 from scphemd._data.columns import Labels, first_rows, label_colors, labels, text_array
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Embedded, Manifold, Slot, Subtyped, check_free, cohort
@@ -22,7 +23,7 @@ def subtypes[Data: CellData](
     rng: int | np.random.Generator = 0,
     copy: bool = False,
 ) -> Data | None:
-    """Cluster PHATE's diffusion potential into subtypes, or adopt the user's labels.
+    """Cluster the drawn cells into subtypes, or adopt the user's labels.
 
     The step of :func:`phemd` after :func:`embed_cells`, whose `key_added` is `key` here. :func:`histograms` comes
     next. It also reclusters a finished result without running PHATE again, and then drops the later steps' results.
@@ -91,11 +92,12 @@ def subtype_slots(adata: AnnData, found: Labels, subtype_key: str | None) -> dic
 
 
 def _cluster(manifold: Manifold, n_subtypes: int | None, rng: np.random.Generator) -> Labels:
-    potential = manifold.potential
+    potential, seed = manifold.potential.astype(np.float64), seed_from(rng)
     if n_subtypes is None:
-        n_subtypes = choose_n_subtypes(potential, rng)
+        found = automatic_subtypes(manifold.aligned(), seed)
     elif n_subtypes > (most := min(count_distinct(potential), MAX_SUBTYPES)):
         raise ValueError(f"`n_subtypes={n_subtypes}` is more than the drawn cells allow. Ask for at most {most:,}.")
-    drawn_subtypes = find_subtypes(potential, manifold.coordinates, n_subtypes, rng).astype(np.int32)
-    names = text_array([f"C-{number + 1}" for number in range(n_subtypes)])
-    return Labels(drawn_subtypes[manifold.nearest], names)
+    else:
+        found = kmeans(potential, n_subtypes, 10, seed)[0]
+    names = text_array([f"C-{number + 1}" for number in range(found.max() + 1)])
+    return Labels(number_along_manifold(found, potential, manifold.coordinates)[manifold.nearest], names)
