@@ -11,7 +11,7 @@ from anndata import AnnData
 from scphemd._utils import listed, warn
 
 from .columns import column
-from .design import as_list
+from .design import as_list, matches
 from .doses import DOSE_UNITS, TIME_UNITS, merge_rounded, quantities
 
 DRUG = ["cell_line", "perturbation", "perturbation_type"]
@@ -128,15 +128,16 @@ def _read_columns(specimens: AnnData, keys: Mapping[str, str | None], control: o
         return np.array([*(str(name).strip() for name in names), ""], object)[codes]
 
     found = {name: _optional_column(specimens, name, key) for name, key in keys.items() if name != "perturbation"}
+    drugs = column(specimens, str(keys["perturbation"]), "perturbation_key")
     table = {
         "well": specimens.obs_names.to_numpy(dtype=object),
-        "perturbation": text(column(specimens, str(keys["perturbation"]), "perturbation_key")),
+        "perturbation": text(drugs),
         "perturbation_type": text(specimens.obs.get("perturbation_type")),
         "plate": text(found["plate"]),
         "cell_line": text(found["cell_line"]),
     }
     wells = pd.DataFrame(table)
-    wells["is_control"] = _mark_controls(wells, control, keys["perturbation"])
+    wells["is_control"] = _mark_controls(wells, control, drugs)
     for name, known in (("dose", DOSE_UNITS), ("time", TIME_UNITS)):
         values = pd.Series(np.nan, specimens.obs_names) if (given := found[name]) is None else given
         if name == "dose":  # a control's is never used, and may be any text
@@ -165,7 +166,7 @@ def _optional_column(specimens: AnnData, name: str, key: str | None) -> pd.Serie
     return None
 
 
-def _mark_controls(wells: pd.DataFrame, control: object, key: str | None) -> np.ndarray:
+def _mark_controls(wells: pd.DataFrame, control: object, labels: pd.Series) -> np.ndarray:
     """Say which wells are controls, and write to `control` the kind of control that each well is or needs."""
     kinds, drugs = wells["perturbation_type"], wells["perturbation"]
     if control is None:
@@ -175,12 +176,13 @@ def _mark_controls(wells: pd.DataFrame, control: object, key: str | None) -> np.
                 f"from: {listed(drugs.unique(), 20)}."
             )
     else:
-        names = [str(name) for name in as_list(control)]
-        if absent := sorted(set(names) - set(drugs.unique())):
+        found = {str(name): matches(labels, name) | (drugs == str(name)).to_numpy() for name in as_list(control)}
+        if not found or (absent := [name for name, rows in found.items() if not rows.any()]):
             raise ValueError(
-                f"`control` names {listed(absent)}, but `obs[{key!r}]` holds {listed(drugs.unique(), 20)}."
+                f"`control` names {listed(absent) if found else 'nothing'}, but `obs[{labels.name!r}]` holds "
+                f"{listed(drugs.unique(), 20)}."
             )
-        is_control = drugs.isin(names)
+        is_control = pd.Series(np.any(list(found.values()), axis=0))
     if control is None or set(kinds[is_control]) >= set(_CONTROL_TYPES):
         needs_vector = kinds.str.match(_GENETIC) | (kinds == "ctl_vector")
         needed = np.where(needs_vector, "vector", "vehicle")

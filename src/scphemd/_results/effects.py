@@ -1,22 +1,42 @@
-"""Reading the effects of a screen."""
+"""A screen's stored results: the genes that its test needs, and the effects."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import special
 
 from scphemd._utils import listed
 
-from .record import Param, Result
+from .record import Param, Result, Slot
+
+STATUSES = ("resistant", "depleted", "killed", "undetectable")
+LARGE_LOSS = 0.5  # as a fold change
+
+
+class GeneEvidence(Result):
+    """Deconvolved wells on some `genes`, and the `signature` of all types, of which `columns` follows a selection."""
+
+    kind, made_by, fixed_key = "gene_evidence", "ph.tl.deconvolve", "gene_evidence"
+    logs, columns = Slot("obsm", "gene_logs"), Slot("varm", "gene_evidence_column")
+
+    genes: np.ndarray
+    signature: np.ndarray
 
 
 class Effects(Result):
-    """A screen's wells that were `left_out`, and the check of its `controls`."""
+    """A screen's wells that were `left_out`, the check of its `controls`, and the `genes` if it was tested on them."""
 
     kind, made_by, fixed_key = "susceptibility", "ph.tl.susceptibility", "susceptibility"
-    threshold = Param[float]()
+    gene_changes, culture = Slot("obsm", "gene_log2_fold"), Slot("obsm", "gene_culture")
+    supply, signal_share = Slot("varm", "gene_supply"), Slot("varm", "signal_share")
+    threshold, fdr = Param[float](), Param[float | None]()
 
     left_out: pd.DataFrame
     controls: pd.DataFrame
+    genes: np.ndarray | None = None
+    control_fit: np.ndarray | None = None
 
 
 def read_effects(effects: AnnData) -> Effects:
@@ -38,9 +58,63 @@ def require_one_line(effects: AnnData) -> None:
         )
 
 
+def as_fold[Value: (np.ndarray, float)](susceptibility: Value) -> Value:
+    """Turn (T - C) / (T + C) into T / C."""
+    with np.errstate(divide="ignore"):
+        return np.divide(1 + susceptibility, 1 - susceptibility)
+
+
+def as_susceptibility(fold: np.ndarray) -> np.ndarray:
+    """Turn T / C into (T - C) / (T + C)."""
+    return 1 - 2 / (fold + 1)
+
+
+@dataclass(frozen=True)
+class Calls:
+    """What a screen shows, as conditions × subpopulations. `values` is the susceptibility that the calls rest on."""
+
+    values: np.ndarray
+    fold: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    depleted: np.ndarray
+    killed: np.ndarray
+    testable: np.ndarray
+    from_genes: bool
+
+    @property
+    def untestable(self) -> np.ndarray:
+        """Mark where there is a value, but no loss could have been called."""
+        return ~self.testable & ~self.depleted & ~np.isnan(self.values)
+
+
+def read_calls(effects: AnnData) -> Calls:
+    """Fetch the calls. Format 1 has no fold changes, so its susceptibilities and their spread stand in."""
+    record, layers = read_effects(effects), effects.layers
+    values = np.asarray(effects.X, dtype=float)
+    killed, testable = (np.asarray(layers[name], dtype=bool) for name in ("killed", "testable"))
+    if "log2_fold" in layers:
+        fold, lower, upper = (np.exp2(np.asarray(layers[f"log2_fold{end}"])) for end in ("", "_lower", "_upper"))
+    else:
+        n_wells = effects.obs["n_replicates"].to_numpy()[:, None]
+        reach = special.stdtrit(n_wells - 1, 0.95) * np.asarray(layers["sd"]) / np.sqrt(n_wells)
+        fold, lower, upper = (as_fold((values + step).clip(-1, 1)) for step in (0, -reach, reach))
+    depleted = np.asarray(layers.get("depleted", killed), dtype=bool)
+    from_genes = record.genes is not None and record.fdr is not None
+    values = as_susceptibility(fold) if from_genes else values
+    return Calls(values, fold, lower, upper, depleted, killed, testable, from_genes)
+
+
 def statuses(effects: AnnData) -> np.ndarray:
-    """Call each subpopulation killable, resistant or, if its loss could seldom have been called, undetectable."""
-    killed, testable = (np.asarray(effects.layers[name], dtype=bool) for name in ("killed", "testable"))
-    lost_unproven = ((np.asarray(effects.X) <= read_effects(effects).threshold) & ~testable).any(axis=0)
-    resistant = (testable.mean(axis=0) >= 0.5) & ~lost_unproven
-    return np.select([killed.any(axis=0), resistant], ["killable", "resistant"], "undetectable")
+    """Call each subpopulation killed, depleted, resistant if the intervals rule out a large loss, or undetectable."""
+    calls = read_calls(effects)
+    ruled_out = calls.testable & (calls.lower > LARGE_LOSS)
+    # A large loss that missed the call still speaks against resistance, unless so many conditions would give one.
+    chance = np.asarray(effects.layers.get("pvalue", 0 * calls.fold)) * effects.n_obs
+    suspected = ((calls.fold <= LARGE_LOSS) & ~(chance > 0.5)).any(axis=0)
+    resistant = (ruled_out.mean(axis=0) >= 0.5) & ~suspected
+    return np.select(
+        [calls.killed.any(axis=0), calls.depleted.any(axis=0), resistant],
+        ["killed", "depleted", "resistant"],
+        "undetectable",
+    )

@@ -17,8 +17,12 @@ _KILLABLE = [code for code, name in enumerate(_CULTURE) if name not in (_RESISTA
 _KILL = -0.9
 
 _DOSES = np.array([0.04, 0.12, 0.37, 1.11, 3.33, 10.0])
-_KINDS = ("single", "double", "partial", "inert")
+_KINDS = ("single", "double", "partial", "state", "inert")
 _N_LANDMARKS = 978
+# Measured on L1000 against RNA-seq of the same five lines: the spread of a gene's factor, and at that spread how much
+# of a difference between lines is lost, on average and from gene to gene.
+_MEASURED_PLATFORM, _COMPRESSION, _COMPRESSION_SPREAD = 1.2, 0.35, 0.3
+_N_PROGRAMMES = 5
 _N_REPLICATES = 3
 _DRUGS_PER_PLATE = 14
 _N_VEHICLE_WELLS = 12
@@ -32,23 +36,25 @@ def screen(
     composition_noise: float = 0.1,
     noise: float = 0.15,
     plate_effect: float = 0.05,
-    platform_effect: float = 0.1,
+    platform_effect: float = _MEASURED_PLATFORM,
+    response: float = 0.5,
     rng: int | np.random.Generator = 0,
 ) -> AnnData:
     """Simulate an L1000-like drug screen on the cell line of :func:`cell_line`.
 
     The culture holds 33% S1, 27% S2, 20% S3, 15% S4, 5% S5 and 0.01% S6. No drug harms S3, which is resistant, or S6,
     which is too rare for anyone to know. In turn, the drugs kill one of the other subpopulations, kill two, remove 40%
-    to 75% of one, or do nothing. Survival follows a Hill curve over six doses from 0.04 to 10 µM. Each dose is in three
-    wells, on different plates, and each plate has 12 wells of DMSO.
+    to 75% of one, change only the expression of genes, or do nothing. Effects follow a Hill curve over six doses from
+    0.04 to 10 µM. Each dose is in three wells, on different plates, and each plate has 12 wells of DMSO.
 
-    A well is a mix of the mean profiles of the subpopulations' cells. Drugs change only that mix, whereas real drugs
-    also change the expression of the survivors. All four kinds of variation are standard deviations of a natural log.
+    A well is a mix of the mean profiles of the subpopulations' cells, as the platform sees them. The drugs that kill
+    change only that mix, whereas real drugs also change the expression of the survivors. All kinds of variation are
+    standard deviations of a natural log.
 
     Parameters
     ----------
     n_drugs
-        Number of drugs. With 13 or more, each of S1, S2, S4 and S5 has a drug that kills it alone.
+        Number of drugs. With 16 or more, each of S1, S2, S4 and S5 has a drug that kills it alone.
     n_genes
         Number of genes of the cell line, of which a random 978 are measured, or all if there are fewer.
     composition_noise
@@ -58,7 +64,10 @@ def screen(
     plate_effect
         Variation of each gene from plate to plate.
     platform_effect
-        Variation of a factor on each gene that all wells share, and the single cells do not.
+        Variation of a factor on each gene that all wells share, and the single cells do not. The default is that of
+        L1000. In proportion to it, differences in expression shrink: by default to 0.65 of their log, give or take 0.3.
+    response
+        Variation of the genes under the full dose of a drug that changes only expression.
     rng
         Seed or generator. The same seed and `n_genes` give the same cell line as :func:`cell_line`.
 
@@ -72,6 +81,8 @@ def screen(
         Wells × subpopulations: the susceptibility of the well's condition, without any noise.
     `uns["true_kills"]`
         The `perturbation`, `dose` and `subpopulation` wherever that `susceptibility` is -0.9 or lower.
+    `uns["true_state_only"]`
+        The drugs that change only expression.
     `uns["true_resistant"]`, `uns["true_undetectable"]`
         The names of those two subpopulations.
 
@@ -90,6 +101,7 @@ def screen(
         "noise": noise,
         "plate_effect": plate_effect,
         "platform_effect": platform_effect,
+        "response": response,
     }
     for argument, value in spreads.items():
         check_nonnegative(argument, value)
@@ -109,7 +121,12 @@ def screen(
 
     fractions = _shares(expected[rows] * rng.lognormal(0, composition_noise, (len(rows), len(culture))))
     plates = places["plate"].cat.codes.to_numpy()
-    logs = np.log(fractions @ panel.to_numpy().T) + rng.normal(0, platform_effect, len(panel))
+    logs = np.log(fractions @ _as_measured(panel.to_numpy(), platform_effect, rng).T)
+    state_only = np.flatnonzero(np.arange(n_drugs) % len(_KINDS) == _KINDS.index("state"))
+    programmes = rng.normal(size=(_N_PROGRAMMES, len(panel)))
+    for drug in state_only:
+        wells = rows // len(_DOSES) == drug
+        logs[wells] += response * _response(programmes, rng)[rows[wells] % len(_DOSES)]
     logs += rng.normal(0, plate_effect, (plates.max() + 1, len(panel)))[plates] + rng.normal(0, noise, logs.shape)
 
     return AnnData(
@@ -125,6 +142,7 @@ def screen(
             "scale": "log2",
             "true_groups": np.array(list(_CULTURE), dtype=object),
             "true_kills": _kills(conditions, susceptibility),
+            "true_state_only": np.array([f"drug_{drug + 1}" for drug in state_only], dtype=object),
             "true_resistant": _RESISTANT,
             "true_undetectable": _UNDETECTABLE,
         },
@@ -135,16 +153,37 @@ def _shares(sizes: np.ndarray) -> np.ndarray:
     return sizes / sizes.sum(axis=1, keepdims=True)
 
 
+def _as_measured(profiles: np.ndarray, platform_effect: float, rng: np.random.Generator) -> np.ndarray:
+    """Return genes × subpopulations with a factor on each gene, and with their range compressed."""
+    logs, strength = np.log(profiles), min(platform_effect / _MEASURED_PLATFORM, 1)
+    levels = np.median(logs, axis=1, keepdims=True)
+    slopes = 1 - strength * rng.normal(_COMPRESSION, _COMPRESSION_SPREAD, levels.shape)
+    compressed = levels - strength * _COMPRESSION * (levels - levels.mean())
+    return np.exp(compressed + slopes.clip(0) * (logs - levels) + rng.normal(0, platform_effect, levels.shape))
+
+
+def _response(programmes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return doses × genes: a log response of spread 1 at full dose, half of it in programmes that drugs share."""
+    shared = rng.normal(size=len(programmes)) @ programmes / np.sqrt(len(programmes))
+    own = rng.laplace(0, np.sqrt(0.5), programmes.shape[1])
+    return np.outer(_potency(rng), (shared + own) / np.sqrt(2))
+
+
+def _potency(rng: np.random.Generator) -> np.ndarray:
+    """Return the part of a drug's full effect at each dose."""
+    half_dose, slope = 10 ** rng.uniform(-1.3, 0), rng.uniform(2, 4)
+    return 1 / (1 + (half_dose / _DOSES) ** slope)
+
+
 def _survival(drug: int, rng: np.random.Generator) -> np.ndarray:
     """Return doses × subpopulations: the share of the cells that a drug leaves alive."""
     turn, position = divmod(drug, len(_KINDS))
     kind = _KINDS[position]
-    choices = list(combinations(_KILLABLE, {"double": 2, "inert": 0}.get(kind, 1)))
+    choices = list(combinations(_KILLABLE, {"double": 2, "state": 0, "inert": 0}.get(kind, 1)))
     survival = np.ones((len(_DOSES), len(_CULTURE)))
     for target in choices[turn % len(choices)]:
         greatest_loss = rng.uniform(0.4, 0.75) if kind == "partial" else 1
-        half_dose, slope = 10 ** rng.uniform(-1.3, 0), rng.uniform(2, 4)
-        survival[:, target] -= greatest_loss / (1 + (half_dose / _DOSES) ** slope)
+        survival[:, target] -= greatest_loss * _potency(rng)
     return survival
 
 

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from scphemd._data.mudata import CellData
 from scphemd._results import read_effects, require_one_line, statuses
+from scphemd._results.effects import STATUSES, read_calls
 from scphemd._utils import listed
 
 from ._subpopulations import archetype_makeup, markers
@@ -16,9 +17,9 @@ def resistance(
 ) -> pd.DataFrame:
     """Rank the subpopulations, the most resistant first.
 
-    A subpopulation is `"resistant"` if nothing kills it, although its complete loss would have been called in at least
-    half of the conditions, among them all that take it to the threshold. If that is not so, it is
-    `"undetectable"`. The others are `"killable"`.
+    A subpopulation is `"killed"` or `"depleted"` if any condition is. It is `"resistant"` only on evidence: in half of
+    the conditions or more its interval rules out the loss of half its share, and none suggests such a loss beyond
+    chance. Otherwise it is `"undetectable"`, and the screen cannot tell.
 
     Parameters
     ----------
@@ -33,10 +34,9 @@ def resistance(
 
     Returns
     -------
-    A row for each subpopulation: its `status`; its mean `control_share`; the conditions in which it is testable and
-    killed, `n_testable` and `n_killed`; its `lowest` susceptibility, and the `median` where it is testable;
-    and with
-    `reference`, its main `archetype` and its `markers`.
+    A row for each subpopulation: its `status`; its mean `control_share`; the conditions in which it is testable,
+    depleted and killed, `n_testable`, `n_depleted` and `n_killed`; its `lowest` susceptibility, and the `median` where
+    it is testable, both from the genes if the test was; and with `reference`, its main `archetype` and its `markers`.
 
     Examples
     --------
@@ -45,19 +45,20 @@ def resistance(
     >>> wells = ad.AnnData(pd.DataFrame(counts, index=list("abcdef"), columns=["P-1", "P-2", "P-3"]))
     >>> wells.obs["perturbation"] = np.repeat(["DMSO", "drug"], 3)
     >>> ph.get.resistance(ph.tl.susceptibility(wells, control="DMSO"))["status"].to_dict()
-    {'P-2': 'resistant', 'P-1': 'killable', 'P-3': 'undetectable'}
+    {'P-2': 'resistant', 'P-1': 'killed', 'P-3': 'undetectable'}
     """
-    read_effects(effects)
+    calls = read_calls(effects)
     require_one_line(effects)
-    tested = effects.to_df().where(effects.to_df("testable"))
+    values = pd.DataFrame(calls.values, columns=effects.var_names)
     table = pd.DataFrame(
         {
-            "status": pd.Categorical(statuses(effects), ["resistant", "killable", "undetectable"]),
+            "status": pd.Categorical(statuses(effects), list(STATUSES)),
             "control_share": effects.to_df("control").mean(),
             "n_testable": effects.to_df("testable").sum(),
+            "n_depleted": calls.depleted.sum(axis=0),
             "n_killed": effects.to_df("killed").sum(),
-            "lowest": effects.to_df().min(),
-            "median": tested.median(),
+            "lowest": values.mask(calls.untestable & calls.from_genes).min(),
+            "median": values.where(calls.testable).median(),
         }
     )
     if reference is not None:
@@ -70,8 +71,8 @@ def resistance(
         genes = markers(reference, key, n_genes=n_genes)
         table["archetype"] = makeup.idxmax(axis=1)
         table["markers"] = [genes["target"][genes["source"] == name].tolist() for name in table.index]
-    killed_share = table["n_killed"] / table["n_testable"].clip(lower=1)
-    return table.iloc[np.lexsort((-table["lowest"], killed_share, table["status"].cat.codes))]
+    depleted_share = table["n_depleted"] / table["n_testable"].clip(lower=1)
+    return table.iloc[np.lexsort((-table["lowest"], depleted_share, table["status"].cat.codes))]
 
 
 def controls(effects: AnnData) -> pd.DataFrame:

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
 from scphemd._core.common.grouped import group_means, group_sums
-
-MAX_TRACE = 0.02
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,29 @@ class Wells:
         """Average values of the treated wells by condition."""
         return group_means(values, self.conditions, len(self.n_replicates))
 
+    def pool_means(self, controls: np.ndarray) -> np.ndarray:
+        """Average values of the control wells by pool."""
+        return group_means(controls, self.control_pools, self.control_pools.max() + 1)
+
     def baseline(self, controls: np.ndarray) -> np.ndarray:
         """Return, for each treated well, the mean of its controls."""
-        return group_means(controls, self.control_pools, self.control_pools.max() + 1)[self.pools]
+        return self.pool_means(controls)[self.pools]
+
+    @property
+    def uses(self) -> sparse.csr_array:
+        """Return conditions × pools: the wells of each condition that have each pool as their controls."""
+        shape = len(self.n_replicates), self.control_pools.max() + 1
+        return sparse.csr_array((np.ones(len(self.pools)), (self.conditions, self.pools)), shape=shape)
+
+    @property
+    def control_scale(self) -> np.ndarray:
+        """Return the variance of each condition's mean baseline, in units of one well's."""
+        return self.uses.power(2) @ (1 / np.bincount(self.control_pools)) / self.n_replicates**2
+
+    @property
+    def freedom(self) -> int:
+        """Return the degrees of freedom between all replicates of the screen."""
+        return int((self.n_replicates - 1).sum() + (np.bincount(self.control_pools) - 1).sum())
 
 
 def susceptibility(
@@ -44,35 +62,6 @@ def susceptibility(
     )
     mean = sums / np.where(counts >= minimum, counts, np.nan)
     return mean, np.sqrt((squares - sums * mean).clip(0) / np.where(counts > 1, counts - 1, np.nan))
-
-
-def without_traces(treated: np.ndarray, lower: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    """Set to 0 the estimates that cannot be told from 0, and that are small in themselves and beside their controls."""
-    return np.where((lower <= 0) & (treated < np.minimum(MAX_TRACE, baseline / 4)), 0, treated)
-
-
-def drop_pvalues(
-    wells: Wells, treated: np.ndarray, controls: np.ndarray, least_variance: np.ndarray | float = 0.0
-) -> np.ndarray:
-    """Return the one-sided p-value of a fall, from a t-test with the variance of controls and treated wells."""
-    n_replicates, pool_sizes = wells.n_replicates, np.bincount(wells.control_pools)
-    shape = len(n_replicates), len(pool_sizes)
-    uses = sparse.csr_array((np.ones(len(treated)), (wells.conditions, wells.pools)), shape=shape)
-    pool_means = group_means(controls, wells.control_pools, len(pool_sizes))
-    baseline = pool_means[wells.pools]
-    change = wells.means(treated - baseline)
-    # An effect scales each plate's own share. Where no plate has two controls, only the plates show how controls vary.
-    replicated = ((uses > 0) @ (pool_sizes - 1) > 0)[wells.conditions, None]
-    level = wells.means(baseline)[wells.conditions]
-    proportion = np.divide(baseline, level, out=np.ones_like(level), where=replicated & (level != 0))
-    squares = (uses > 0) @ group_sums((controls - pool_means[wells.control_pools]) ** 2, wells.control_pools, shape[1])
-    squares += group_sums((treated - baseline - proportion * change[wells.conditions]) ** 2, wells.conditions, shape[0])
-    freedom = ((uses > 0) @ (pool_sizes - 1) + n_replicates - 1)[:, None]
-    variance = np.maximum(squares / freedom.clip(1), least_variance)
-    scale = 1 / n_replicates + uses.power(2) @ (1 / pool_sizes) / n_replicates**2
-    pvalues = special.stdtr(freedom.clip(1), change / np.sqrt(variance * scale[:, None] + 1e-30))
-    # With one control well, identical replicates do not show that the controls agree too.
-    return np.where((uses > 0) @ pool_sizes > 1, pvalues.T, 1).T
 
 
 def consistency(effects: np.ndarray, series: np.ndarray, doses: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -1,13 +1,135 @@
-"""What a screen's test needs of the genes, kept in the companion of a deconvolution."""
+"""What a screen's test needs of the genes: kept in the companion of a deconvolution, and read back for the test."""
 
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pandas as pd
 from anndata import AnnData
 
+from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.screen import genes as core
+from scphemd._core.screen.changes import Changes
+from scphemd._core.screen.effects import Wells
 from scphemd._data.bulk import Profiles
 from scphemd._data.genes import SharedGenes
-from scphemd._results import TypeProfiles
+from scphemd._data.screen import Design, codes_of
+from scphemd._results import Slot, TypeProfiles, companion, write
+from scphemd._results.effects import Effects, GeneEvidence
+from scphemd._utils import warn
+
+_MAX_MISSING = 0.1  # of a gene's wells, and of a well's genes
 
 
 def keep_genes(
     specimens: AnnData, bulk: AnnData, profiles: Profiles, signature: TypeProfiles, genes: SharedGenes
 ) -> None:
     """Store the wells' values and the signature on the genes that the test uses."""
+    means = genes.reference @ signature.statistics["mean"]
+    kept = core.choose_genes(means)
+    logs = np.empty((specimens.n_obs, len(kept)), np.float16)
+    blocks = row_blocks(len(logs), profiles.matrix.block_size)
+    parts = distribute(
+        lambda part: core.well_logs(part.read(slice(None))[:, kept]),
+        lambda rows: (profiles.part(rows),),
+        blocks,
+        "genes",
+    )
+    for part, rows in zip(parts, blocks, strict=True):
+        logs[rows] = part
+    slots = {GeneEvidence.logs: logs, GeneEvidence.columns: np.arange(specimens.n_vars)[:, None]}
+    write(specimens, GeneEvidence(genes=genes.names[kept], signature=means[kept]), slots)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The usable genes of a companion. `columns` are its subpopulations' places in the `signature`."""
+
+    genes: np.ndarray
+    signature: np.ndarray
+    logs: np.ndarray
+    columns: np.ndarray
+    cells_per_signal: np.ndarray  # 0 for a subpopulation that was left out
+    incomplete: np.ndarray  # wells
+
+
+def read_evidence(specimens: AnnData, failed: np.ndarray) -> Evidence | None:
+    """Fetch the genes, if the companion has enough of them."""
+    if not GeneEvidence.logs.is_in(specimens):
+        return None
+    if not (GeneEvidence.is_in(specimens) and GeneEvidence.columns.is_in(specimens)):
+        raise ValueError(
+            "These wells have their genes, but not the signature that goes with them. Join wells of one reference "
+            "with `anndata.concat(..., merge='same', uns_merge='same')`, or deconvolve them together."
+        )
+    record, logs = GeneEvidence.load(specimens), np.asarray(GeneEvidence.logs.read(specimens))
+    missing = np.isnan(logs)
+    usable = missing.sum(axis=0, where=~failed[:, None]) <= _MAX_MISSING * (~failed).sum()
+    if usable.sum() < record.signature.shape[1] + core.MIN_SPARE_GENES:
+        warn(
+            f"Only {usable.sum()} genes are in the reference and in nearly all wells, so the shares are tested as they "
+            "are, and a change of expression may pass for a loss."
+        )
+        return None
+    columns = np.asarray(GeneEvidence.columns.read(specimens))[:, 0].astype(int)
+    cells = np.zeros(record.signature.shape[1])
+    cells[columns] = 1 if companion.is_rna_share(specimens) else 1 / np.asarray(specimens.var.get("rna_content", 1))
+    incomplete = missing.sum(axis=1, where=usable) > _MAX_MISSING * usable.sum()
+    logs = logs if usable.all() else logs[:, usable]
+    return Evidence(record.genes[usable], record.signature[usable], logs, columns, cells, incomplete)
+
+
+@dataclass(frozen=True)
+class GeneTest:
+    """The changes of all conditions, and what the effects keep of their evidence."""
+
+    changes: Changes
+    obs: dict[str, np.ndarray]
+    slots: dict[Slot, object]
+    control_fit: np.ndarray
+
+
+def read_changes(evidence: Evidence, design: Design, min_fit: float) -> GeneTest:
+    """Estimate the changes in each culture: a cell line with one kind of control."""
+    codes = codes_of(pd.concat([design.treated, design.controls]), ["cell_line", "control"])
+    of_treated, of_controls = np.split(codes, [len(design.treated)])
+    results, fits, conditions = [], [], []
+    for code in np.unique(of_treated):
+        treated, controls = design.treated[of_treated == code], design.controls[of_controls == code]
+        own, first, numbered = np.unique(treated["condition"], return_index=True, return_inverse=True)
+        drugs = pd.factorize(treated["perturbation"])[0][first]
+        pools, control_pools = np.unique(controls["pool"], return_inverse=True)
+        wells = Wells(numbered, np.searchsorted(pools, treated["pool"]), control_pools)
+        screen = core.GeneScreen(wells, evidence.logs, treated.index.to_numpy(), controls.index.to_numpy(), drugs)
+        model = core.CultureModel(evidence.signature, screen.levels)
+        _require_fit(model, min_fit, treated["cell_line"].iloc[0])
+        results.append(core.gene_changes(screen, model, evidence.cells_per_signal))
+        fits.append(model.correlation)
+        conditions.append(own)
+    order = np.argsort(np.concatenate(conditions))
+
+    def joined(parts: list, name: str) -> np.ndarray:
+        return np.concatenate([getattr(part, name) for part in parts])[order]
+
+    changes = [result.changes for result in results]
+    columns = evidence.columns
+    return GeneTest(
+        Changes(**{field.name: joined(changes, field.name)[:, columns] for field in fields(Changes)}),
+        {name: joined(results, name) for name in ("misfit", "poor_fit")},
+        {
+            Effects.gene_changes: joined(results, "log2_ratios"),
+            Effects.culture: np.repeat(np.arange(len(results)), [len(own) for own in conditions])[order, None],
+            Effects.supply: np.stack([result.culture.supply.T[columns] for result in results], 1, dtype=np.float32),
+            Effects.signal_share: np.stack([result.culture.shares[columns] for result in results], 1),
+        },
+        np.array(fits),
+    )
+
+
+def _require_fit(model: core.CultureModel, min_fit: float, cell_line: str) -> None:
+    if model.correlation < min_fit:
+        raise ValueError(
+            f"The reference does not fit the controls{f' of {cell_line!r}' * bool(cell_line)}: over "
+            f"{len(model.levels):,} genes, the logs of its best mix correlate with theirs at {model.correlation:.2f}, "
+            f"under `min_fit={min_fit:g}`. L1000 of the right cells reaches about 0.6, and RNA-seq 0.9. Deconvolve "
+            "with a reference of the cells that were screened."
+        )

@@ -1,4 +1,4 @@
-"""Which treatments kill which subpopulation."""
+"""Which treatments deplete or kill which subpopulation."""
 
 from collections.abc import Collection
 
@@ -7,13 +7,21 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.screen import effects as screen
+from scphemd._core.screen.changes import Changes, dose_weights, fall_pvalues, mean_change_pvalues, share_changes
+from scphemd._core.screen.curves import dose_curves
 from scphemd._core.stats.fdr import qvalues
 from scphemd._data.columns import first_rows
-from scphemd._data.matrix import dense
+from scphemd._data.matrix import expression
 from scphemd._data.screen import CONDITION, DRUG, Design, codes_of, condition_names, read_design
-from scphemd._results import Deconvolution, Effects, companion, write
+from scphemd._results import Effects, companion, write
+from scphemd._results.effects import as_fold, as_susceptibility
 from scphemd._utils import check_count, check_level
 from scphemd.tl._deconvolve.entropy import entropy_bits
+
+from .evidence import read_changes, read_evidence
+
+_MAX_COUNTED_TYPES = 500
+_MAX_REMNANT = 0.3  # of the way from the threshold back to no change
 
 
 def susceptibility(
@@ -25,23 +33,26 @@ def susceptibility(
     time_key: str | None = "time",
     plate_key: str | None = "plate",
     cell_line_key: str | None = "cell_line",
-    min_replicates: int = 3,
+    min_replicates: int | None = None,
     threshold: float = -0.9,
     fdr: float | None = 0.05,
+    min_fit: float = 0.35,
 ) -> AnnData:
     r"""Measure how each perturbation, dose and time changes the share of each subpopulation.
 
-    Susceptibility is the mean over replicates of :math:`(T - C) / (T + C)`, where :math:`T` is the share in a treated
-    well and :math:`C` the mean share in the controls of its plate. It is a change in share, not a count of living
-    cells: a change of state looks the same.
+    Deconvolved wells are compared with the controls of their plate gene by gene, so that the platform's factor on each
+    gene cancels. A loss lowers each gene by as much as the subpopulation supplied of it. What a drug does besides
+    widens the interval, so a change of expression is seldom taken for a loss. Counted cells, and shares that come
+    without their genes, are compared between wells. Lower doses of a drug add to the evidence for a higher one.
 
-    Deconvolution leaves a trace of a subpopulation that is gone, which would hide its kill. So unless `fdr` is None,
-    :math:`T` counts as 0 where its interval reaches 0 and it is under both 2% and a quarter of :math:`C`.
+    The paper's susceptibility is the mean over replicates of :math:`(T - C) / (T + C)`, where :math:`T` is the share in
+    a treated well and :math:`C` the mean share in its controls. All results are about shares, not numbers of cells.
 
     Parameters
     ----------
     specimens
-        Wells × subpopulations, deconvolved or counted. After :func:`scphemd.io.read_lincs`, nothing else is needed.
+        Wells × subpopulations, from :func:`deconvolve` or counted. If :func:`scphemd.io.read_lincs` read the
+        profiles, no other argument is needed.
     perturbation_key
         The column of `obs` that names the drug or gene.
     control
@@ -57,25 +68,33 @@ def susceptibility(
     cell_line_key
         The column of cell lines, which are never pooled, or None.
     min_replicates
-        The fewest wells for a condition. Wells where both shares are 0 do not count.
+        The fewest wells for a condition. By default 1, or the paper's 3 if `fdr` is None.
     threshold
-        The highest susceptibility that is a kill.
+        The highest susceptibility that is a complete loss.
     fdr
-        A kill must also pass a t-test against the variation between wells, at this false discovery rate over the whole
-        screen. None is the paper's bare rule, which calls many kills among untreated wells.
+        The false discovery rate of `depleted`, over the whole screen and for each subpopulation. None is the paper's bare rule, in which whatever
+        reaches `threshold` is killed; it calls many kills among untreated wells.
+    min_fit
+        The screen is refused if the logs of the controls' genes correlate less than this with the reference's best mix.
 
     Returns
     -------
     The effects, as conditions × subpopulations. A warning names whatever was left out.
 
     `X`
-        Susceptibility, from -1 to 1; NaN if the subpopulation is absent from treated wells and controls alike.
+        The paper's susceptibility, from -1 to 1; NaN if the subpopulation is absent from treated wells and controls.
+    `layers["log2_fold"]`, `layers["log2_fold_lower"]`, `layers["log2_fold_upper"]`
+        The change in share and its 90% interval. A complete loss is -inf.
+    `layers["depleted"]`, `layers["killed"]`, `layers["testable"]`
+        Whether the share fell; whether the loss is also shown to be nearly complete; and whether a complete loss would
+        have been called.
     `layers`
-        `killed`, its `qvalue`, and `testable`: whether a complete loss would have been called. `consistency`, the
-        median susceptibility at this dose and time or more. `sd` between replicates; the mean shares `treated` and
-        `control`.
+        The `pvalue` and `qvalue` of a fall, and the `trend_qvalue` over the doses up to this one. `consistency`, the
+        median susceptibility at this dose and time or more. The `sd` of `X`, and the mean shares `treated` and
+        `control`. With four doses or more, a Hill curve: `ec50`, `ec50_lower`, `ec50_upper`, `hill_slope`, `plateau`.
     `obs`
-        The condition, `n_replicates`, and the `entropy_change` in bits with its `entropy_qvalue`.
+        The condition, `n_replicates`, and the `entropy_change` in bits with its `entropy_qvalue`. With genes, the
+        `misfit` that neither composition nor noise explains, and `poor_fit` where that is most of the response.
     `uns["susceptibility"]`
         The wells `left_out`, with reasons, and the table of :func:`scphemd.get.controls`.
 
@@ -89,14 +108,20 @@ def susceptibility(
           stem  mature
     drug  True   False
     """
-    check_count("min_replicates", min_replicates, 1 if fdr is None else 2)
+    check_count("min_replicates", min_replicates, optional=True)
+    min_replicates = min_replicates or (3 if fdr is None else 1)
     if not -1 <= threshold < 0:
         raise ValueError(f"`threshold` must be from -1 to below 0, such as -0.9 for -90%, not {threshold!r}.")
     check_level("fdr", fdr, optional=True)
+    if not -1 <= min_fit <= 1:
+        raise ValueError(f"`min_fit` is a correlation, from -1 to 1, not {min_fit!r}.")
+    _refuse_genes(specimens)
     shares = companion.shares(specimens, allow_failed=True)
+    failed = np.isnan(shares[:, 0])
+    evidence = read_evidence(specimens, failed)
     keys = {"perturbation": perturbation_key, "dose": dose_key, "time": time_key, "plate": plate_key}
     keys["cell_line"] = cell_line_key
-    design = read_design(specimens, keys, control, np.isnan(shares[:, 0]), min_replicates)
+    design = read_design(specimens, keys, control, failed | (evidence is not None and evidence.incomplete), min_replicates)
     wells = screen.Wells(
         *(part.to_numpy() for part in (design.treated["condition"], design.treated["pool"], design.controls["pool"]))
     )
@@ -104,60 +129,79 @@ def susceptibility(
     baseline = wells.baseline(controls)
     conditions = design.treated.iloc[first_rows(wells.conditions)]
 
-    detected = treated
-    if fdr is not None and companion.is_bulk(specimens):
-        detected = screen.without_traces(
-            treated, dense(Deconvolution.lower.read(specimens))[design.treated.index], baseline
-        )
-    effect, spread = screen.susceptibility(wells, detected, baseline, min_replicates)
-    total_loss = screen.susceptibility(wells, 0 * treated, baseline, min_replicates)[0]
+    on_genes = None if evidence is None else read_changes(evidence, design, min_fit)
+    estimated = on_genes is not None or companion.is_bulk(specimens)
+    if on_genes is None:
+        n_cells = companion.cell_counts(specimens)
+        counts = None if n_cells is None else (n_cells[design.treated.index], n_cells[design.controls.index])
+        changes = share_changes(wells, treated, controls, counts, estimated=estimated)
+    else:
+        changes = on_genes.changes
+
+    effect, spread = screen.susceptibility(wells, treated, baseline, min_replicates)
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
-    sampling = _sampling_variance(companion.cell_counts(specimens), design, wells, baseline)
-    observed, best = (screen.drop_pvalues(wells, values, controls, sampling) for values in (treated, 0 * treated))
-    layers |= _calls(
-        effect <= threshold + 1e-12, ~np.isnan(effect), observed, np.where(total_loss < 0, best, np.nan), fdr
-    )
-    series = codes_of(conditions.assign(dose=conditions["dose"].isna(), time=conditions["time"].isna()), CONDITION)
-    layers["consistency"] = screen.consistency(
-        effect, series, conditions["dose"].to_numpy(), conditions["time"].to_numpy()
-    )
+    doses, times = conditions["dose"].to_numpy(), conditions["time"].to_numpy()
+    dose_series = codes_of(conditions.assign(dose=np.isnan(doses)), CONDITION)
+    passes = effect <= threshold + 1e-12
+    layers |= _calls(changes, dose_series, doses, None if estimated else passes, as_fold(threshold), fdr or 0.05)
+    layers |= dose_curves(changes, dose_series, doses, 1 if on_genes is None else np.inf, fdr or 0.05)
+    tested = effect
+    if fdr is None:
+        can_fall = screen.susceptibility(wells, 0 * treated, baseline, min_replicates)[0] < 0
+        layers |= {"depleted": passes.copy(), "killed": passes, "testable": can_fall}
+    elif estimated:
+        # An estimate keeps a trace of what is gone, which must not count against a kill.
+        tested = np.where(layers["killed"], -1, as_susceptibility(changes.fold))
+    series = codes_of(conditions.assign(dose=np.isnan(doses), time=np.isnan(times)), CONDITION)
+    layers["consistency"] = screen.consistency(tested, series, doses, times)
 
     obs = _condition_table(conditions).assign(
-        n_replicates=wells.n_replicates, **_entropy_change(wells, treated, controls)
+        n_replicates=wells.n_replicates, **_entropy_change(wells, treated, controls), **on_genes.obs if on_genes else {}
     )
     effects = AnnData(effect, obs=obs, var=specimens.var.copy(), layers=layers)
     params: dict[str, object] = {f"{name}_key": key for name, key in keys.items()}
     params |= {"control": control, "min_replicates": min_replicates, "threshold": threshold, "fdr": fdr}
-    write(effects, Effects(params=params, left_out=design.left_out, controls=_control_table(design, controls)))
+    record = Effects(
+        params={**params, "min_fit": min_fit},
+        left_out=design.left_out,
+        controls=_control_table(design, controls),
+        genes=evidence.genes if evidence else None,
+        control_fit=on_genes.control_fit if on_genes else None,
+    )
+    write(effects, record, on_genes.slots if on_genes else {})
     return effects
 
 
-def _sampling_variance(
-    n_cells: np.ndarray | None, design: Design, wells: screen.Wells, baseline: np.ndarray
-) -> np.ndarray | float:
-    """Return the binomial variance in the smaller wells; rare counts can agree between wells by chance."""
-    if n_cells is None:
-        return 0.0
-    inverse = np.maximum(
-        1 / n_cells[design.treated.index, None], wells.baseline(1 / n_cells[design.controls.index, None])
-    )
-    return wells.means(baseline * (1 - baseline) * inverse)
+def _refuse_genes(specimens: AnnData) -> None:
+    """Refuse profiles that were never deconvolved, whose genes would be taken for subpopulations."""
+    if not isinstance(specimens, AnnData) or companion.is_bulk(specimens) or companion.holds_cells(specimens):
+        return
+    remedy = "Deconvolve them first: `ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference))`."
+    if isinstance(specimens.uns.get("scale"), str) or "landmark" in specimens.var.columns:
+        raise ValueError(f"`specimens` holds profiles of {specimens.n_vars:,} genes, not subpopulations. {remedy}")
+    if specimens.n_vars > _MAX_COUNTED_TYPES and expression(specimens).read(slice(1)).sum() > 1.001:
+        raise ValueError(
+            f"`specimens` has {specimens.n_vars:,} columns, over {_MAX_COUNTED_TYPES}, so they look like genes. {remedy} "
+            "If they are counts of cells, pass shares, with the totals in `obs['n_cells']`."
+        )
 
 
 def _calls(
-    passes: np.ndarray, defined: np.ndarray, observed: np.ndarray, best: np.ndarray, fdr: float | None
+    changes: Changes, series: np.ndarray, doses: np.ndarray, passes: np.ndarray | None, gone: float, fdr: float
 ) -> dict[str, np.ndarray]:
-    """Call kills from the `observed` p-values, and testability from the `best` that a complete loss would give."""
-    # Only what passes the threshold competes, so the rate holds for the kills and not merely for all falls.
-    adjusted = qvalues(np.where(defined, np.where(passes, observed, 1), np.nan))
-    if fdr is None:
-        return {"qvalue": adjusted, "killed": passes, "testable": ~np.isnan(best)}
-    killed = adjusted <= fdr
-    return {
-        "qvalue": adjusted,
-        "killed": killed,
-        "testable": killed | (best <= fdr * (killed.sum() + 1) / defined.sum()),
-    }
+    """Call falls and kills. A count `passes` the threshold itself; of an estimate, the interval must reach `gone`."""
+    fold, (lower, upper) = changes.fold, changes.interval()
+    defined = ~np.isnan(fold)
+    pvalues, trend = (np.where(defined, part, np.nan) for part in fall_pvalues(changes, dose_weights(series, doses)))
+    # The rate also holds within each subpopulation, or the hits on others would buy a false one for the resistant.
+    adjusted = np.maximum(qvalues(pvalues), np.column_stack([qvalues(column) for column in pvalues.T]))
+    depleted = adjusted <= fdr
+    complete = (lower <= gone if passes is None else passes) & (upper <= gone + _MAX_REMNANT * (1 - gone))
+    could_pass = changes.if_lost().pvalues() <= fdr * (depleted.sum() + 1) / max(defined.sum(), 1)
+    with np.errstate(divide="ignore"):
+        folds = {"log2_fold": np.log2(fold), "log2_fold_lower": np.log2(lower), "log2_fold_upper": np.log2(upper)}
+    calls = {"depleted": depleted, "killed": depleted & complete, "testable": depleted | could_pass & defined}
+    return folds | calls | {"pvalue": pvalues, "qvalue": adjusted, "trend_qvalue": qvalues(trend)}
 
 
 def _condition_table(conditions: pd.DataFrame) -> pd.DataFrame:
@@ -176,10 +220,9 @@ def _categories(values: np.ndarray) -> pd.Categorical:
 
 def _entropy_change(wells: screen.Wells, treated: np.ndarray, controls: np.ndarray) -> dict[str, np.ndarray]:
     after, before = entropy_bits(treated)[:, None], entropy_bits(controls)[:, None]
-    fall, rise = screen.drop_pvalues(wells, after, before), screen.drop_pvalues(wells, -after, -before)
     return {
         "entropy_change": wells.means(after - wells.baseline(before))[:, 0],
-        "entropy_qvalue": qvalues((2 * np.minimum(fall, rise)).clip(max=1))[:, 0],
+        "entropy_qvalue": qvalues(mean_change_pvalues(wells, after, before))[:, 0],
     }
 
 
