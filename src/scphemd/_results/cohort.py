@@ -68,7 +68,7 @@ def specimen_table(adata: AnnData, key: str) -> AnnData:
     table = composition_table(result, kept.names, subtypes.names)
     own = (companion.N_CELLS.name(), Groups.column.name())
     add_metadata(table, adata, kept, own=own, skip=result.labels.name(key))
-    companion.N_CELLS.write(table, result.n_cells.copy())
+    companion.N_CELLS.write(table, table.obs.pop(companion.N_CELLS.name()))  # after the user's columns
     for name in (result.labels.name(key), subtype_column(adata, result)):
         shown = text_array(adata.obs[name].iloc[first_rows(subtypes.codes)])
         if (colors := columns.label_colors(adata, name, shown)) is not None:
@@ -114,6 +114,7 @@ def composition_table(result: Grounded, specimen_names: np.ndarray, subtype_name
     """Return the least companion on which distances can be computed."""
     obs, ground = pd.DataFrame(index=specimen_names), result.ground_distance
     table = companion.new_companion(result.histograms.copy(), obs, subtype_names, ground.copy())
+    companion.N_CELLS.write(table, result.n_cells.copy())
     if result.subtype_means is not None:
         companion.write_subtype_means(table, result.subtype_means, subtype_names)
     if result.state_distance is not None:

@@ -12,12 +12,12 @@ NOVELTY_QUANTILE = 0.99
 def specimen_scaling(specimen_means: np.ndarray) -> np.ndarray:
     """Return a linear map that shrinks the directions along which specimens hardly differ.
 
-    A principal axis of the specimens' means, with variance v, is scaled in proportion to (1 + v / mean v) ** 0.25.
+    A principal axis of the specimens' means, with variance v, is scaled in proportion to (1 + v / mean v) ** 0.4.
     The first axis keeps its unit, and none vanishes, so a difference in any direction still counts.
     """
     centred = specimen_means - specimen_means.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred)
-    factors = (1 + variances.clip(0) / (variances.mean() or 1.0)) ** 0.25
+    factors = (1 + variances.clip(0) / (variances.mean() or 1.0)) ** 0.4
     return axes * (factors / factors.max()) @ axes.T
 
 

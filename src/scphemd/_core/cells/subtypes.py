@@ -42,7 +42,7 @@ def automatic_subtypes(points: np.ndarray, seed: int) -> np.ndarray:
 
 
 def shared_neighbors(points: np.ndarray) -> sparse.csr_array:
-    """Link neighbours by the Jaccard index of their neighbourhoods, scaled so that sparse regions weigh as dense ones."""
+    """Link neighbours by the Jaccard index of their neighbourhoods, with each cell of about equal weight."""
     from sklearn.neighbors import NearestNeighbors
 
     size = int(np.clip(len(points) // 10, 5, N_NEIGHBORS)) + 1
