@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
+import scphemd as ph
+
 
 def family(dimension, n_specimens, *, n_states=16, n_cells=None, seed=0):
     """A bump of cells whose centre moves through a cube of states; with `n_cells`, sampled from it."""
@@ -45,3 +47,25 @@ def with_states(n_specimens=6, seed=0):
             }
         },
     )
+
+
+def counted(counts, ground_distance):
+    """A table of counts with its distances."""
+    return ph.tl.emd(ad.AnnData(np.array(counts, dtype=float)), ground_distance=ground_distance, copy=True)
+
+
+def alike(yields, *, n_states=32, seed=0):
+    """Samples of one composition."""
+    rng = np.random.default_rng(seed)
+    states = rng.normal(size=(n_states, 3))
+    return counted(rng.multinomial(yields, rng.dirichlet(np.full(n_states, 3))), cdist(states, states))
+
+
+def shuffled(specimens, seed, yields=None):
+    """Deal a fitted cohort's cells out again at random, in its own yields or in others."""
+    rng, counts = np.random.default_rng(seed), specimens.obsm["state_counts"].astype(int)
+    left, dealt = counts.sum(axis=0), []
+    for size in counts.sum(axis=1) if yields is None else yields:
+        dealt.append(rng.multivariate_hypergeometric(left, size))
+        left = left - dealt[-1]
+    return counted(dealt, specimens.uns["states"]["ground_distance"])

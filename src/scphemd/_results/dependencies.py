@@ -75,7 +75,32 @@ def _times(specimens: AnnData, result: Pseudotime) -> str:
 
 def _distances_if_whole(specimens: AnnData, result: Map) -> str | None:
     whole = Distances.matrix.is_in(specimens) and np.array_equal(result.specimens, specimens.obs_names)
-    return fingerprint(read_distances(specimens)) if whole else None
+    return fingerprint(read_distances(specimens)) if whole and result.view not in ("abundance", "state") else None
+
+
+def _view_if_whole(specimens: AnnData, result: Map) -> str | None:
+    """Digest what a map is made of besides the EMD: for other views the cells, and the columns that were removed."""
+    if result.is_of_emd or not np.array_equal(result.specimens, specimens.obs_names):
+        return None
+    parts = [np.zeros(0)]
+    if result.view != "emd":
+        has_states = companion.States.slot.is_in(specimens)
+        shares = companion.bins(specimens).shares if has_states else companion.shares(specimens)
+        parts.append(shares.round(9).ravel())
+    if result.view in ("state", "combined") and (means := companion.subtype_means(specimens)) is not None:
+        parts.append(means.ravel())
+    for name in () if result.remove is None else result.remove:
+        if (values := specimens.obs.get(name)) is None:
+            return "removed"
+        is_number = pd.api.types.is_numeric_dtype(values)
+        parts.append(values.to_numpy(dtype=float, na_value=np.nan) if is_number else pd.factorize(values)[0])
+    return fingerprint(np.concatenate(parts))
+
+
+def _yields(specimens: AnnData, result: Result) -> str | None:
+    if isinstance(result, Map) and not np.array_equal(result.specimens, specimens.obs_names):
+        return None
+    return "" if (n_cells := companion.cell_counts(specimens)) is None else fingerprint(n_cells)
 
 
 CELLS = Input("cells", "cells were selected, reordered or renamed", lambda adata, _: fingerprint(adata.obs_names))
@@ -84,6 +109,7 @@ DISTANCES = Input(
     "specimens were selected or reordered, or the distances changed,",
     lambda specimens, _: fingerprint(read_distances(specimens)),
 )
+YIELDS = Input("yields", "the specimens' numbers of cells changed", _yields)
 
 # A class also depends on all that its base classes do.
 DEPENDS_ON: dict[type[Result], list[Input]] = {
@@ -129,19 +155,20 @@ DEPENDS_ON: dict[type[Result], list[Input]] = {
             slot=Distances.histograms,
         ),
     ],
-    Map: [replace(DISTANCES, change="the distances changed", digest=_distances_if_whole)],  # selected ones keep places
-    Groups: [DISTANCES],
-    Dimension: [DISTANCES],
-    Landmarks: [DISTANCES],
-    Noise: [
-        DISTANCES,
-        Input(
-            "yields",
-            "their cells changed",
-            lambda s, _: "" if (n := companion.cell_counts(s)) is None else fingerprint(n),
-        ),
+    Map: [  # selected specimens keep their places
+        replace(DISTANCES, change="the distances changed", digest=_distances_if_whole),
+        YIELDS,
+        Input("view", "the specimens' cells, or a column that was taken out, changed", _view_if_whole),
     ],
-    Pseudotime: [DISTANCES, Input("times", "the specimens or `obs[{0.key!r}]` changed", _times, is_output=True)],
+    Groups: [DISTANCES, YIELDS],
+    Dimension: [DISTANCES, YIELDS],
+    Landmarks: [DISTANCES, YIELDS],
+    Noise: [DISTANCES, YIELDS],
+    Pseudotime: [
+        DISTANCES,
+        YIELDS,
+        Input("times", "the specimens or `obs[{0.key!r}]` changed", _times, is_output=True),
+    ],
 }
 
 

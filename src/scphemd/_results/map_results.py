@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .record import Param, Result, Slot
+from .record import Param, Record, Result, Slot
 
 
 class Distances(Result):
@@ -13,18 +13,33 @@ class Distances(Result):
     histograms = Slot("obsm", "emd_histograms")
 
 
+class StoredFloor(Record):
+    """The sampling noise by which the distances were levelled, as in `_core.maps.noise.Floor`."""
+
+    n_cells: np.ndarray
+    yields: np.ndarray
+    table: np.ndarray
+
+
 class Map(Result):
     """A diffusion map of `specimens`."""
 
     kind, made_by, fixed_key = "specimen_map", "ph.tl.specimen_map", "phemd_map"
     places = Slot("obsm", "X_phemd")
     n_components, n_neighbors = Param[int](), Param[int]()
+    view, remove = Param[str | None](), Param[np.ndarray | None]()  # format 1 has neither
 
     specimens: np.ndarray
     eigenvalues: np.ndarray
     bandwidths: np.ndarray
     densities: np.ndarray
+    floor: StoredFloor | None = None
     coordinates: np.ndarray | None = None  # on cells, which have no slot for them
+
+    @property
+    def is_of_emd(self) -> bool:
+        """Whether it maps `obsp["emd"]`, with nothing removed."""
+        return self.view in (None, "emd") and self.remove is None
 
 
 class Groups(Result):
@@ -35,6 +50,8 @@ class Groups(Result):
     left_over = column, r"G-\d+"
 
     linkage: np.ndarray
+    support: np.ndarray | None = None
+    pvalue: float | None = None  # that all specimens are samples of one composition
     labels: np.ndarray | None = None  # on cells, which have no slot for them
 
 
@@ -69,6 +86,7 @@ class Dimension(Result):
     dimension: float
     k: np.ndarray
     estimates: np.ndarray
+    interval: np.ndarray | None = None
 
 
 class Landmarks(Result):
@@ -83,6 +101,7 @@ class Landmarks(Result):
     basis: np.ndarray
     stationary: np.ndarray
     reach: float  # the furthest that a new specimen may lie from its nearest
+    floor: StoredFloor | None = None
 
 
 class Entropy(Result):

@@ -97,7 +97,7 @@ def extend(fitted: DiffusionMap, distances: np.ndarray, n_neighbors: int) -> np.
 
 
 def path_lengths(distances: np.ndarray, roots: np.ndarray, n_neighbors: int) -> np.ndarray:
-    """Return the shortest path from any root to each point, through neighbours and the minimum spanning tree."""
+    """Return the shortest path from each root to each point, through neighbours and the minimum spanning tree."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
 
@@ -106,12 +106,18 @@ def path_lengths(distances: np.ndarray, roots: np.ndarray, n_neighbors: int) -> 
     linked[minimum_spanning_tree(distances / (distances.max() or 1.0) + 1).nonzero()] = True
     rows, columns = np.nonzero(linked)
     graph = csr_array((distances[linked], (rows, columns)), shape=distances.shape)
-    return dijkstra(graph, directed=False, indices=roots, min_only=True)
+    return dijkstra(graph, directed=False, indices=roots)
 
 
-def trends(times: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """Return Gaussian-weighted means of the rows of `values` at each point of `grid`; times run from 0 to 1."""
-    bandwidth = max(0.03, 0.6 / len(np.unique(times)))
-    exponents = -0.5 * ((grid[:, None] - times) / bandwidth) ** 2
-    weights = np.exp(exponents - exponents.max(axis=1, keepdims=True))
-    return weights @ values / weights.sum(axis=1, keepdims=True)
+def trends(times: np.ndarray, shares: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Return the shares at each point of `grid`, from Gaussian-weighted straight lines; times run from 0 to 1.
+
+    Weighted means would step across the gaps between clumps of specimens, and flatten at both ends.
+    """
+    bandwidth = max(0.06, 0.6 * np.diff(np.sort(times)).max())
+    weights = np.exp(-0.5 * ((grid[:, None] - times) / bandwidth) ** 2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    centres = (weights @ times)[:, None]
+    slopes = weights * (times - centres) / (weights * (times - centres) ** 2).sum(axis=1, keepdims=True)
+    fitted = np.maximum((weights + (grid[:, None] - centres) * slopes) @ shares, 0)
+    return fitted / fitted.sum(axis=1, keepdims=True)

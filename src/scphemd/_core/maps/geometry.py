@@ -1,32 +1,17 @@
-"""Intrinsic dimension (Levina and Bickel 2004), and landmarks by pivoted QR (Bermanis, Salhov and Averbuch)."""
+"""Landmarks by pivoted QR (Bermanis, Salhov and Averbuch)."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from scphemd._core.stats.yields import Cells
+from scphemd._core.transport.emd import cross_emd
+
+from .noise import Floor, levelled, likely_shares
+
 ROUNDING = 1e-9  # relative differences below this are not real
-
-
-def without_copies(distances: np.ndarray) -> np.ndarray:
-    """Keep the first of each set of identical points: one zero distance would take the estimate to zero."""
-    first = ~np.tril(distances <= ROUNDING * distances.max(), -1).any(axis=1)
-    return distances[np.ix_(first, first)]
-
-
-def default_k_max(n_points: int) -> int:
-    """Return 20 for 300 points. Wider neighbourhoods reach the edges of the cloud, and underestimate."""
-    return min(max(4, round(np.sqrt(4 * n_points / 3))), n_points - 1)
-
-
-def dimension_curve(distances: np.ndarray, k_max: int) -> np.ndarray:
-    """Return the estimates for k = 2 to `k_max`; NaN where every point's k neighbours are equally far.
-
-    The points must be distinct. Inverse estimates are averaged over the points, after MacKay and Ghahramani.
-    """
-    logs = np.log(np.sort(distances, axis=1)[:, 1 : k_max + 1]).mean(axis=0)
-    inverses = logs[1:] - np.cumsum(logs)[:-1] / np.arange(1, k_max)
-    return 1 / np.where(inverses > ROUNDING, inverses, np.nan)
+_N_REPEATED = 64
 
 
 @dataclass(frozen=True)
@@ -61,6 +46,23 @@ def profiles(distances: np.ndarray, bandwidth: float, stationary: np.ndarray) ->
     squares = (distances / bandwidth) ** 2
     kernel = np.exp(squares.min(axis=1, keepdims=True) - squares)  # a far point's row must not underflow
     return kernel / kernel.sum(axis=1, keepdims=True) / np.sqrt(stationary)
+
+
+def noise_distortion(cells: Cells, floor: Floor, exact: np.ndarray, bandwidth: float, stationary: np.ndarray) -> float:
+    """Return how far apart sampling alone puts the profiles of two specimens, in nine pairs of ten at most."""
+    rng, rows = np.random.default_rng(0), np.linspace(0, len(exact), _N_REPEATED, endpoint=False).astype(int)
+    drawn = rng.multinomial(cells.totals[rows], likely_shares(cells.counts)[rows], (2, len(rows)))
+    first, second = (
+        levelled(floor, exact, (cross_emd(counts, cells.counts, cells.ground), floor.n_cells[rows])) for counts in drawn
+    )
+    # Each stands in for the specimen in turn: at 0 from itself, and at the floor from the other.
+    own, apart = (np.arange(len(rows)), rows), np.sqrt(2 * np.median(floor.variances(floor.n_cells)))
+    first[own], second[own] = apart, apart
+    scatter = np.linalg.norm(profiles(first, bandwidth, stationary) - profiles(second, bandwidth, stationary), axis=1)
+    second = first.copy()
+    first[own] = 0
+    alone = np.linalg.norm(profiles(first, bandwidth, stationary) - profiles(second, bandwidth, stationary), axis=1)
+    return float(np.quantile(np.sqrt(scatter**2 + 2 * alone**2), 0.9))
 
 
 def icpqr(points: np.ndarray, mu: float, max_landmarks: int) -> Dictionary:

@@ -1,14 +1,20 @@
 """Groups of specimens from their distances."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 from scphemd._core.common.grouped import group_sums
+from scphemd._core.stats.yields import Cells
+from scphemd._core.transport.emd import pairwise_emd
+
+from .noise import SIGNIFICANCE, Floor, homogeneity_pvalue, levelled, likely_shares
 
 MAX_AUTOMATIC_GROUPS = 15
+_N_REDRAWS, _REDRAW_SIZE = 20, 48
 
 
 def build_tree(distances: np.ndarray) -> np.ndarray:
@@ -55,6 +61,48 @@ def choose_n_groups(distances: np.ndarray, partition: Callable[[int], np.ndarray
     spreads = np.array([_mean_spread(distances, partition(int(count))) for count in counts])
     penalties = (largest - 1) * (spreads - spreads.min()) / (np.ptp(spreads) or 1.0) + counts
     return int(counts[1 + penalties[1:].argmin()])
+
+
+def beyond_noise(counts: np.ndarray, partition: Callable[[int], np.ndarray], n_groups: int) -> int:
+    """Lower `n_groups` until the last step divides a group whose specimens differ by more than sampling."""
+    if homogeneity_pvalue(counts) > SIGNIFICANCE:
+        return 1
+    for count in range(n_groups, 2, -1):
+        coarse, fine = partition(count - 1), partition(count)
+        divided = [coarse == group for group in np.unique(coarse) if np.ptp(fine[coarse == group])]
+        if any(homogeneity_pvalue(counts[members]) <= SIGNIFICANCE for members in divided):
+            return count
+    return min(n_groups, 2)
+
+
+def support(
+    labels: np.ndarray,
+    distances: np.ndarray,
+    regroup: Callable[[np.ndarray, int], np.ndarray],
+    counted: tuple[Cells, Floor] | None,
+) -> np.ndarray:
+    """Return each group's mean Jaccard overlap with its best match, over repeats of the study (Hennig 2007).
+
+    A repeat takes most of each group's specimens, fewer in a large cohort, draws their cells anew if they were
+    counted, and groups them again.
+    """
+    rng, sizes = np.random.default_rng(0), np.bincount(labels)
+    if len(sizes) == 1:
+        return np.ones(1)
+    taken = np.minimum(np.ceil(2 * sizes / 3), max(_REDRAW_SIZE // len(sizes), 1)).astype(int)
+    members, known = [np.flatnonzero(labels == group) for group in range(len(sizes))], np.eye(len(sizes))
+    sources = likely_shares(counted[0].counts) if counted else np.empty(0)
+    overlaps = []
+    for _ in range(_N_REDRAWS):
+        rows = np.concatenate([rng.permutation(group)[:size] for group, size in zip(members, taken, strict=True)])
+        apart = distances[np.ix_(rows, rows)]
+        if counted:
+            cells, floor = counted
+            apart = pairwise_emd(rng.multinomial(cells.totals[rows], sources[rows]), cells.ground)
+            apart = levelled(replace(floor, n_cells=floor.n_cells[rows]), apart)
+        shared = known[labels[rows]].T @ known[regroup(apart, len(sizes))]
+        overlaps.append((shared / (taken[:, None] + shared.sum(axis=0) - shared)).max(axis=1))
+    return np.mean(overlaps, axis=0)
 
 
 def _mean_spread(distances: np.ndarray, labels: np.ndarray) -> float:

@@ -70,15 +70,21 @@ def emd(
     return specimens if copy else None
 
 
-def require_emd(specimens: AnnData, purpose: str, alternative: str = "") -> None:
-    """Refuse a user's own kind of distance in `obsp["emd"]`, judging by the pairs among a few specimens."""
+def emd_mismatch(specimens: AnnData, distances: np.ndarray) -> str:
+    """Describe a pair whose distance is not its EMD, judging by a few specimens; nothing if there is none."""
     bins, rows = companion.bins(specimens), np.unique(np.linspace(0, specimens.n_obs - 1, _N_CHECKED).astype(int))
-    stored = read_distances(specimens)[np.ix_(rows, rows)]
-    computed = pairwise_emd(bins.shares[rows], bins.ground_distance)
-    if (wrong := ~np.isclose(stored, computed, rtol=1e-4, atol=1e-6 * bins.ground_distance.max())).any():
-        pair = tuple(np.argwhere(wrong)[0])
-        first, second = specimens.obs_names[rows[list(pair)]]
+    stored, computed = distances[np.ix_(rows, rows)], pairwise_emd(bins.shares[rows], bins.ground_distance)
+    if not (wrong := ~np.isclose(stored, computed, rtol=1e-4, atol=1e-6 * bins.ground_distance.max())).any():
+        return ""
+    pair = tuple(np.argwhere(wrong)[0])
+    first, second = specimens.obs_names[rows[list(pair)]]
+    return f"holds {stored[pair]:.4g} from {first!r} to {second!r}, but their EMD is {computed[pair]:.4g}"
+
+
+def require_emd(specimens: AnnData, purpose: str, alternative: str = "") -> None:
+    """Refuse a user's own kind of distance in `obsp["emd"]`."""
+    if mismatch := emd_mismatch(specimens, read_distances(specimens)):
         raise ValueError(
-            f"`.obsp['emd']` holds {stored[pair]:.4g} from {first!r} to {second!r}, but their EMD is "
-            f"{computed[pair]:.4g}, and {purpose} computes EMDs anew. Run `ph.tl.emd` on these specimens{alternative}."
+            f"`.obsp['emd']` {mismatch}, and {purpose} computes EMDs anew. Run `ph.tl.emd` on these "
+            f"specimens{alternative}."
         )

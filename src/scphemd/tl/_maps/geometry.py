@@ -4,15 +4,17 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.maps import geometry
+from scphemd._core.maps import dimension, geometry
+from scphemd._core.maps.noise import SIGNIFICANCE, homogeneity_pvalue
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results import Dimension, Landmarks, check_free, companion, read, read_distances, write
 from scphemd._results.companion import States, require_same_scale
 from scphemd._utils import check_count, check_positive, listed, warn
 
 from .emd import require_emd
+from .levelled import Seen, levelled_as, seen_distances
 
-CURVE_K_MAX = 100  # as far as the paper looks
+LEAST_MU = 0.05
 _REMEDY = "Pass what `ph.tl.project(new, reference)` returns."
 
 
@@ -25,21 +27,24 @@ def intrinsic_dimension(
     (2004) is the inverse of :math:`\frac{1}{k - 1} \sum_{j<k} \ln(T_k / T_j)`. That sum is averaged over specimens
     before it is inverted, which corrects the bias, and the estimates are averaged over a range of k.
 
-    Identical specimens count once, and if all are identical the dimension is 0. Sampling noise raises the estimate,
-    and with a few dozen specimens it is rough.
+    Where cells were counted, their sampling noise is taken out of the distances, and those that it blurs count only as
+    small. Specimens that differ by sampling alone have dimension 0. Neighbourhoods that reach the cohort's edges read
+    low, so the result is the dimension of the cube of as many points that reads the same. Identical specimens count
+    once.
 
     Parameters
     ----------
     {with_distances}
     k_min, k_max
-        The range of k, both ends included. By default `k_max` is the root of 4/3 of the specimens and `k_min` half of
-        it: 10 to 20 for 300 specimens. The paper reads k above 30, which gives lower estimates.
+        A range of k, both ends included, at which to read the plain estimate, with no correction or interval. The paper
+        reads k above 30. By default the range is 10 to 20 for 300 specimens, or further out if noise requires.
     key_added
         Where in `uns` to store the curve.
 
     Returns
     -------
-    The dimension. Writes `uns["intrinsic_dimension"]`, with the `dimension` and the `estimates` for each `k`.
+    The dimension. Writes `uns["intrinsic_dimension"]`, with the `dimension`, its 95% `interval`, and the `estimates`
+    for each `k`.
 
     Examples
     --------
@@ -51,31 +56,54 @@ def intrinsic_dimension(
     """
     check_count("k_min", k_min, 2, optional=True)
     check_count("k_max", k_max, 2, optional=True)
-    distances = read_distances(specimens)
+    seen = seen_distances(specimens)
     check_free(specimens, Dimension, key_added)
-    distinct = geometry.without_copies(distances)
-    if len(distinct) == 1:
-        k_min, k_max, estimates = 2, 2, np.zeros(1)
-    else:
-        k_min, k_max = _k_range(k_min, k_max, len(distinct))
-        estimates = geometry.dimension_curve(distinct, min(max(CURVE_K_MAX, k_max), len(distinct) - 1))
-    chosen = estimates[k_min - 2 : k_max - 1]
-    if np.isnan(chosen).all():
+    found = _estimate(seen, k_min, k_max)
+    if np.isnan(found.dimension):
         raise ValueError(
-            f"Every specimen is equally far from its {k_max} nearest neighbours, so the dimension is undefined. "
+            f"Every specimen is equally far from its {found.k_max} nearest neighbours, so the dimension is undefined. "
             "Raise `k_max`, or add specimens."
         )
-    dimension = float(np.nanmean(chosen))
-    params, k = {"k_min": k_min, "k_max": k_max}, np.arange(len(estimates)) + 2
-    write(specimens, Dimension(key=key_added, params=params, dimension=dimension, k=k, estimates=estimates))
-    return dimension
+    if found.interval == (0, np.inf):
+        warn(
+            "The specimens differ, but most by too little to tell in how many ways, so the dimension is given as 0 "
+            "with no upper limit. It takes more cells from each specimen."
+        )
+    result = Dimension(
+        key=key_added,
+        params={"k_min": found.k_min, "k_max": found.k_max},
+        dimension=found.dimension,
+        interval=None if found.interval is None else np.array(found.interval, dtype=float),
+        k=np.arange(len(found.curve)) + 2,
+        estimates=found.curve,
+    )
+    write(specimens, result)
+    return found.dimension
+
+
+def _is_noise(seen: Seen) -> bool:
+    return seen.cells is not None and homogeneity_pvalue(seen.cells.counts) > SIGNIFICANCE
+
+
+def _estimate(seen: Seen, k_min: int | None, k_max: int | None) -> dimension.Estimate:
+    distinct, by_default = dimension.distinct_points(seen.exact), k_min is None and k_max is None
+    distances = seen.exact[np.ix_(distinct, distinct)]
+    if len(distances) == 1 or (by_default and _is_noise(seen)):
+        return dimension.Estimate(0.0, (0, 0), 2, 2, np.zeros(1))
+    k_min, k_max = _k_range(k_min, k_max, len(distances))
+    if not by_default:
+        return dimension.plain_estimate(distances, k_min, k_max)
+    if seen.floor is None:
+        return dimension.corrected_estimate(distances, 0)
+    n_cells = seen.floor.n_cells[distinct]
+    return dimension.corrected_estimate(distances, seen.floor.squares(n_cells, n_cells))
 
 
 def _k_range(k_min: int | None, k_max: int | None, n_distinct: int) -> tuple[int, int]:
     if n_distinct < 3:
         raise ValueError(f"The dimension needs at least 3 specimens that differ, not {n_distinct}. Add specimens.")
     if k_max is None:
-        k_max = geometry.default_k_max(n_distinct) if k_min is None else min(2 * k_min, n_distinct - 1)
+        k_max = dimension.default_range(n_distinct)[1] if k_min is None else min(2 * k_min, n_distinct - 1)
     if k_min is None:
         k_min = max(2, k_max // 2)
     if not k_min <= k_max < n_distinct:
@@ -89,7 +117,7 @@ def _k_range(k_min: int | None, k_max: int | None, n_distinct: int) -> tuple[int
 def landmarks(
     specimens: AnnData,
     *,
-    mu: float = 0.05,
+    mu: float | None = None,
     n_landmarks: int | None = None,
     bandwidth: float | None = None,
     key_added: str = "landmark",
@@ -108,7 +136,9 @@ def landmarks(
     {with_distances}
     mu
         The distortion allowed; a smaller one takes more landmarks. The cohort's mean profile has length 1. The paper's
-        0.01 is on another scale.
+        0.01 is on another scale. By default it is 0.05, or what the sampling of cells causes if that is more; specimens
+        that differ by sampling alone get one landmark. Unless `mu` is given, the EMD is levelled for yield as in
+        :func:`specimen_map`.
     n_landmarks
         Choose this many instead, and record the `mu` that they reach.
     bandwidth
@@ -132,10 +162,11 @@ def landmarks(
     >>> specimens.obs["landmark"].tolist()
     [True, False, False, True, False]
     """
-    check_positive("mu", mu)
+    check_positive("mu", mu, optional=True)
     check_count("n_landmarks", n_landmarks, optional=True)
     check_positive("bandwidth", bandwidth, optional=True)
-    distances = read_distances(specimens)
+    seen = seen_distances(specimens) if mu is None else Seen(exact := read_distances(specimens), exact)
+    distances = seen.distances
     if n_landmarks is not None and n_landmarks > len(distances):
         raise ValueError(f"`n_landmarks={n_landmarks}` is more than the {len(distances)} specimens. Ask for fewer.")
     check_free(specimens, Landmarks, key_added)
@@ -143,7 +174,11 @@ def landmarks(
     bandwidth = bandwidth or geometry.median_bandwidth(distances)
     stationary = geometry.stationary_distribution(distances, bandwidth)
     points = geometry.profiles(distances, bandwidth, stationary)
-    chosen = geometry.icpqr(points, mu if n_landmarks is None else 0.0, n_landmarks or len(points))
+    if n_landmarks is not None:
+        mu = 0.0
+    elif mu is None:
+        mu = max(LEAST_MU, _noise_distortion(seen, points, bandwidth, stationary))
+    chosen = geometry.icpqr(points, mu, n_landmarks or len(points))
     n_chosen = len(chosen.landmarks)
     if n_landmarks is not None:
         mu = float(chosen.distortions[-1])
@@ -159,11 +194,19 @@ def landmarks(
         reach=min(geometry.widest_gap(distances), bandwidth),
         basis=chosen.basis,
         stationary=stationary,
+        floor=seen.stored_floor,
     )
     coordinates = geometry.embed(points, chosen.basis)[0]
     specimens = specimens.copy() if copy else specimens
     write(specimens, result, {result.chosen: ~np.isnan(ranks), result.ranks: ranks, result.coordinates: coordinates})
     return specimens if copy else None
+
+
+def _noise_distortion(seen: Seen, points: np.ndarray, bandwidth: float, stationary: np.ndarray) -> float:
+    if seen.cells is None or seen.floor is None:
+        return 0.0
+    simulated = geometry.noise_distortion(seen.cells, seen.floor, seen.exact, bandwidth, stationary)
+    return max(simulated, float(geometry.icpqr(points, 0, 1).distortions[0])) if _is_noise(seen) else simulated
 
 
 def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landmark") -> pd.DataFrame:
@@ -202,13 +245,13 @@ def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landma
     require_emd(reference, "placing new specimens", ", then `ph.tl.landmarks`")
     fitted = companion.bins(reference)
     distances = cross_emd(_histograms(new, reference, fitted), fitted.shares, fitted.ground_distance)
-    mu, bandwidth = record.mu, record.bandwidth
-    coordinates, distortion = geometry.embed(geometry.profiles(distances, bandwidth, record.stationary), record.basis)
-    nearest = distances.min(axis=1)
+    mu, bandwidth, seen = record.mu, record.bandwidth, levelled_as(record.floor, reference, (distances, new))
+    coordinates, distortion = geometry.embed(geometry.profiles(seen, bandwidth, record.stationary), record.basis)
+    is_far = seen.min(axis=1) > record.reach + geometry.ROUNDING * bandwidth
     columns = {
         "distortion": distortion,
-        "nearest_distance": nearest,
-        "anomaly": (distortion > mu + geometry.ROUNDING) | (nearest > record.reach + geometry.ROUNDING * bandwidth),
+        "nearest_distance": distances.min(axis=1),
+        "anomaly": (distortion > mu + geometry.ROUNDING) | is_far,
         **{f"LM{number}": values for number, values in enumerate(coordinates.T, start=1)},
     }
     return pd.DataFrame(columns, index=new.obs_names.copy())

@@ -6,8 +6,10 @@ from anndata import AnnData
 from scphemd._core.maps.diffusion_map import path_lengths, trends
 from scphemd._data.columns import text_array
 from scphemd._data.design import Selection, named_specimens
-from scphemd._results import Pseudotime, check_free, companion, read_distances, write
+from scphemd._results import Pseudotime, check_free, companion, write
 from scphemd._utils import check_count
+
+from .levelled import seen_distances
 
 _GRID_POINTS = 101
 
@@ -23,15 +25,17 @@ def pseudotime(
 ) -> AnnData | None:
     """Order specimens by how far they lie from a root, along the cohort rather than straight across it.
 
-    Each specimen is linked to its nearest neighbours by EMD, and the minimum spanning tree joins what is left apart.
-    Pseudotime is the length of the shortest path from the nearest root specimen, divided by the longest such path.
+    Each specimen is linked to its nearest neighbours by EMD, levelled for yield as in :func:`specimen_map`, and the
+    minimum spanning tree joins what is left apart. Pseudotime is the length of the shortest path from the root, scaled
+    to run from 0 to 1.
 
     Parameters
     ----------
     specimens
         Specimens with distances.
     root
-        A specimen's name or a list of names; with `groupby`, a group or a list of groups. All of them get 0.
+        A specimen's name or a list of names, all of which get 0. With `groupby`, a group or a list of groups: every
+        specimen then gets its mean path from the root's other members, so that being a member does not make it early.
     groupby
         The column of `obs` that holds the groups.
     n_neighbors
@@ -56,14 +60,19 @@ def pseudotime(
     [0.0, 1.0, 0.25, 0.5]
     """
     check_count("n_neighbors", n_neighbors, optional=True)
-    distances, shares = read_distances(specimens), companion.shares(specimens)
+    distances, shares = seen_distances(specimens).distances, companion.shares(specimens)
     roots = named_specimens(specimens, root, groupby, "root")
     check_free(specimens, Pseudotime, key_added)
     n_neighbors = n_neighbors or max(1, round(np.sqrt(specimens.n_obs / 2)) - 1)
-    lengths = path_lengths(distances, roots, n_neighbors)
-    if lengths.max() == 0:
+    paths = path_lengths(distances, roots, n_neighbors)
+    if groupby is None or len(roots) == 1:
+        lengths = paths.min(axis=0)
+    else:
+        lengths = paths.sum(axis=0) / (len(roots) - np.isin(np.arange(specimens.n_obs), roots))
+        lengths -= lengths.min()
+    if lengths.max() <= 1e-12 * paths.max():
         raise ValueError(
-            "Every specimen is in `root` or identical to one that is, so there is no order. "
+            "Every specimen is as far from `root` as any other, as when all are identical, so there is no order. "
             "Choose a smaller root, or add specimens that differ."
         )
     times, grid = lengths / lengths.max(), np.linspace(0, 1, _GRID_POINTS)

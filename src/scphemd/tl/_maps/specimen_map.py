@@ -1,21 +1,34 @@
 """The map of the specimens, and groups of similar ones."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from anndata import AnnData
 
 from scphemd._core.maps import groups
 from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
+from scphemd._core.maps.noise import homogeneity_pvalue
 from scphemd._data.columns import Labels, text_array
-from scphemd._results import Groups, Map, check_free, read_distances, write
+from scphemd._data.design import as_list
+from scphemd._results import Groups, Map, check_free, write
 from scphemd._results.maps import read_map
-from scphemd._utils import check_choice, check_count
+from scphemd._utils import check_choice, check_count, listed
+from scphemd.get._distances import View, distances_to
+from scphemd.get._distances import distances as view_distances
+
+from .levelled import levelled_as, seen_distances
 
 
 def specimen_map(
-    specimens: AnnData, *, n_components: int = 10, n_neighbors: int | None = None, copy: bool = False
+    specimens: AnnData,
+    *,
+    view: View = "emd",
+    remove: str | Sequence[str] | None = None,
+    n_components: int = 10,
+    n_neighbors: int | None = None,
+    copy: bool = False,
 ) -> AnnData | None:
     r"""Embed the specimens with a diffusion map of their distances.
 
@@ -23,9 +36,18 @@ def specimen_map(
     with local bandwidths :math:`s`, divided by the density at both. The coordinates are the right eigenvectors of
     that random walk times their eigenvalues, so distances on the map are diffusion distances.
 
+    Where cells were counted, the EMD is first levelled, so that few cells alone do not set a specimen apart.
+    `obsp["emd"]` is not changed.
+
     Parameters
     ----------
-    {with_distances}
+    specimens
+        A companion on which :func:`emd` has run. The abundance view needs only a table of counts.
+    view
+        Which of the distances of :func:`scphemd.get.distances` to map.
+    remove
+        Columns of `obs`, such as the donor or the batch, whose effects are taken out of the distances. No new specimens
+        can be placed on such a map.
     n_components
         Axes to compute; n specimens have n - 1 at most.
     n_neighbors
@@ -49,18 +71,25 @@ def specimen_map(
     """
     check_count("n_components", n_components)
     check_count("n_neighbors", n_neighbors, optional=True)
-    distances = read_distances(specimens)
+    check_choice("view", view, View)
     check_free(specimens, Map)
+    removed = None if remove is None else as_list(remove) or None
+    if view == "emd" and removed is None:
+        seen = seen_distances(specimens)
+        distances, floor = seen.distances, seen.stored_floor
+    else:
+        distances, floor = view_distances(specimens, view, remove=removed).to_numpy(), None
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
 
     specimens = specimens.copy() if copy else specimens
     result = Map(
-        params={"n_components": n_components, "n_neighbors": n_neighbors},
+        params={"view": view, "remove": removed, "n_components": n_components, "n_neighbors": n_neighbors},
         specimens=text_array(specimens.obs_names),
         eigenvalues=fitted.eigenvalues,
         bandwidths=fitted.bandwidths,
         densities=fitted.densities,
+        floor=floor,
     )
     write(specimens, result, {Map.places: fitted.coordinates})
     return specimens if copy else None
@@ -73,15 +102,17 @@ def specimen_groups(
     method: Literal["hierarchical", "pam"] = "hierarchical",
     copy: bool = False,
 ) -> AnnData | None:
-    """Group the specimens by their distances.
+    """Group the specimens by their EMD, levelled for yield as in :func:`specimen_map`.
 
-    Groups describe a cohort; they are no evidence of structure, since specimens that differ by noise are grouped too.
+    Where cells were counted, specimens that differ by their sampling alone are not divided, so there may be one group.
+    A continuum is divided too: read each group's support.
 
     Parameters
     ----------
     {with_distances}
     n_groups
-        By default, the number from 2 to 15 with the lowest Kelley-Gardner-Sutcliffe penalty.
+        By default, the number up to 15 with the lowest Kelley-Gardner-Sutcliffe penalty, less the divisions that
+        sampling explains.
     method
         Cut the complete-linkage tree, as the paper does, or partition around medoids.
     {copy}
@@ -89,7 +120,9 @@ def specimen_groups(
     Returns
     -------
     None, or a copy if `copy` is set. Writes `obs["phemd_group"]`, named "G-1", "G-2", ... along the dendrogram,
-    which is in `uns["phemd_groups"]`.
+    and `uns["phemd_groups"]`. That holds the dendrogram; each group's `support`, from 0 to 1, which is how well it
+    comes back when specimens and cells are drawn again; and, where cells were counted, the `pvalue` of all specimens
+    being samples of one composition.
 
     Examples
     --------
@@ -102,27 +135,59 @@ def specimen_groups(
     """
     check_choice("method", method, ("hierarchical", "pam"))
     check_count("n_groups", n_groups, optional=True)
-    distances = read_distances(specimens)
+    seen = seen_distances(specimens)
     check_free(specimens, Groups)
+    distances, cells = seen.distances, seen.cells
     tree = groups.build_tree(distances)
     n_distinct = int((tree[:, 2] > 0).sum()) + 1
     if n_groups is not None and n_groups > n_distinct:
         raise ValueError(f"`n_groups={n_groups}` is more than the {n_distinct} specimens that differ. Ask for fewer.")
 
-    @cache
-    def partition(count: int) -> np.ndarray:
-        return groups.partition_around_medoids(distances, count) if method == "pam" else groups.cut_tree(tree, count)
+    def regroup(apart: np.ndarray, count: int) -> np.ndarray:
+        if method == "pam":
+            return groups.partition_around_medoids(apart, count)
+        return groups.cut_tree(tree if apart is distances else groups.build_tree(apart), count)
 
-    n_groups = n_groups or groups.choose_n_groups(distances, partition, n_distinct)
+    partition = cache(lambda count: regroup(distances, count))
+    if n_groups is None:
+        n_groups = groups.choose_n_groups(distances, partition, n_distinct)
+        n_groups = n_groups if cells is None else groups.beyond_noise(cells.counts, partition, n_groups)
     codes = groups.number_along_leaves(partition(n_groups), tree)
+    result = Groups(
+        params={"n_groups": n_groups, "method": method},
+        linkage=tree,
+        support=groups.support(codes, distances, regroup, (cells, seen.floor) if cells and seen.floor else None),
+        pvalue=None if cells is None else homogeneity_pvalue(cells.counts),
+    )
 
     specimens = specimens.copy() if copy else specimens
     column = Labels(codes, text_array([f"G-{code + 1}" for code in range(n_groups)])).categorical()
-    write(specimens, Groups(params={"n_groups": n_groups, "method": method}, linkage=tree), {Groups.column: column})
+    write(specimens, result, {Groups.column: column})
     return specimens if copy else None
+
+
+def mapped_distances(specimens: AnnData, fitted: Map) -> np.ndarray:
+    """Return the distances of which a map was made, so that other specimens can be set among them."""
+    _require_extensible(fitted)
+    if fitted.is_of_emd:
+        return levelled_as(fitted.floor, specimens, None)
+    return view_distances(specimens, cast(View, fitted.view)).to_numpy()
 
 
 def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.ndarray:
     """Return the places of `new` specimens on the reference's map, given their EMDs to its specimens."""
     fields, n_neighbors = read_map(reference)
+    _require_extensible(fitted := Map.load(reference))
+    if fitted.is_of_emd:
+        distances = levelled_as(fitted.floor, reference, (distances, new))
+    else:
+        distances = distances_to(new, reference, cast(View, fitted.view))
     return extend(DiffusionMap(**fields), distances, n_neighbors)
+
+
+def _require_extensible(fitted: Map) -> None:
+    if fitted.remove is not None:
+        raise ValueError(
+            f"The map was made with {listed(fitted.remove)} removed, whose effect on another specimen is not known. "
+            "Run `ph.tl.specimen_map` without `remove`."
+        )

@@ -1,0 +1,131 @@
+"""What the sampling of cells adds to a cohort's distances, and whether its specimens differ by more."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from scphemd._core.common.blocks import row_blocks
+from scphemd._core.stats.yields import Cells
+from scphemd._core.transport.emd import emd_tile
+from scphemd._core.transport.network_simplex import prepare_ground
+
+SIGNIFICANCE = 0.01
+_N_SOURCES = 192
+_COPY = 1e-12  # of the floor: a smaller square is between a specimen and itself
+
+
+def _dispersion(counts: np.ndarray) -> tuple[float, float, float]:
+    """Return Pearson's chi-square, and its exact mean and variance when cells are shuffled (Haldane; Dawson)."""
+    table = counts[:, counts.any(axis=0)].astype(float)
+    rows, columns, total = table.sum(axis=1), table.sum(axis=0), table.sum()
+    if min(table.shape) < 2 or total < 4:
+        return 0.0, 1.0, 0.0
+    expected = np.outer(rows, columns) / total
+    (free_rows, uneven_rows), (free_columns, uneven_columns) = (
+        (
+            (len(sums) - 1) * (total - len(sums)) / (total - 1),
+            (total * (1 / sums).sum() - len(sums) ** 2) / (total - 2),
+        )
+        for sums in (rows, columns)
+    )
+    variance = 2 * total / (total - 3) * (free_rows - uneven_rows) * (free_columns - uneven_columns)
+    variance += total**2 / (total - 1) * uneven_rows * uneven_columns
+    mean = (len(rows) - 1) * (len(columns) - 1) * total / (total - 1)
+    return float(((table - expected) ** 2 / expected).sum()), mean, variance
+
+
+def homogeneity_pvalue(counts: np.ndarray) -> float:
+    """Test whether all rows are samples of one composition. Matching two moments allows for sparse tables."""
+    statistic, mean, variance = _dispersion(counts)
+    return float(chdtrc(2 * mean**2 / variance, 2 * mean * statistic / variance)) if variance > 1e-9 else 1.0
+
+
+def likely_shares(counts: np.ndarray) -> np.ndarray:
+    """Draw each row's shares towards the cohort's: wholly if the rows differ by sampling alone."""
+    statistic, mean, _ = _dispersion(counts)
+    totals = counts.sum(axis=1, keepdims=True)
+    odds = max(statistic / mean - 1, 0) * totals / totals.mean()
+    return (odds * counts / totals + counts.sum(axis=0) / totals.sum()) / (odds + 1)
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The mean squared EMD between two samples of one composition, for any two yields."""
+
+    n_cells: np.ndarray  # of the cohort's specimens
+    yields: np.ndarray
+    table: np.ndarray  # yields × yields, divided by the sum of their inverses, which leaves it nearly constant
+
+    def squares(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return it from each yield of `first` to each of `second`."""
+        return self._weights(first) @ self.table @ self._weights(second).T * (1 / first[:, None] + 1 / second)
+
+    def variances(self, n_cells: np.ndarray) -> np.ndarray:
+        """Return one specimen's half of it, between two of the same yield."""
+        weights = self._weights(n_cells)
+        return (weights @ self.table * weights).sum(axis=1) / n_cells
+
+    def _weights(self, n_cells: np.ndarray) -> np.ndarray:
+        knots = np.log(self.yields)
+        return np.column_stack([np.interp(np.log(n_cells), knots, unit) for unit in np.eye(len(knots))])
+
+
+def noise_floor(cells: Cells) -> Floor:
+    """Simulate the floor at the cohort's yields, and well beyond them for specimens that come later."""
+    rng, ground, totals = np.random.default_rng(0), prepare_ground(cells.ground), cells.totals
+    inner = np.geomspace(totals.min(), totals.max(), 1 + min(int(np.ceil(np.log2(totals.max() / totals.min()))), 4))
+    yields = np.unique(np.rint([max(inner[0] / 8, 1), *inner, 8 * inner[-1]])).astype(np.int64)
+    # Sorted, so that the order of the specimens plays no part.
+    sources = likely_shares(cells.counts)[np.lexsort(cells.counts.T)]
+    squares = np.zeros((len(yields), len(yields)))
+    for row in np.linspace(0, len(sources), _N_SOURCES, endpoint=False).astype(int):
+        first, second = rng.multinomial(yields, sources[row], (2, len(yields))) / yields[:, None]
+        squares += emd_tile(first, second, ground, above_diagonal=False) ** 2
+    table = (squares + squares.T) / (2 * _N_SOURCES) / (1 / yields[:, None] + 1 / yields)
+    return Floor(totals.astype(float), yields.astype(float), table)
+
+
+def levelled(floor: Floor, among: np.ndarray, new: tuple[np.ndarray, np.ndarray] | None = None) -> np.ndarray:
+    """Return the distances `among` a cohort, or to it from `new` (distances, yields), with one floor for all pairs.
+
+    Each pair's own floor is taken out of its square. What is left still scatters more for few cells, which would set
+    those specimens at the edge, so they are also drawn towards the cohort's centre, by as much as their distance from
+    it may be noise. The floor of the median yield is put back: without one, neighbourhoods would shrink onto whichever
+    pairs noise brought close. A new copy of a specimen gets that specimen's row.
+    """
+    n_cells = floor.n_cells
+    distances, yields = new or (among, n_cells)
+    if (np.append(yields, n_cells) == n_cells[0]).all() or not floor.table.all():
+        return distances
+
+    def mean_excess(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        means = np.empty(len(rows))
+        for block in row_blocks(len(rows), 512):
+            squares, floors = rows[block] ** 2, floor.squares(sizes[block], n_cells)
+            weights = n_cells * (squares > _COPY * floors)
+            means[block] = (weights * (squares - floors)).sum(axis=1) / np.maximum(weights.sum(axis=1), 1)
+        return means
+
+    excess, noise = mean_excess(among, n_cells), floor.variances(n_cells)
+    spread = np.average(excess, weights=n_cells) / 2  # the true mean square distance from the centre
+    certain_spread = max(spread - 0.1 * np.average(noise, weights=n_cells), 0)
+
+    def pull(radii: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        # True differences count double: they lie along a few axes, where noise is spread over all.
+        signal = 2 * np.maximum(radii - variances, certain_spread)
+        return np.sqrt((signal + np.minimum(noise.min(), variances)) / (signal + variances))
+
+    radii = excess - spread
+    own_radii = radii if new is None else mean_excess(distances, yields) - spread
+    scales, own_scales = pull(radii, noise), pull(own_radii, floor.variances(yields))
+    common, result = 2 * np.median(noise), np.empty_like(distances)
+    for block in row_blocks(len(distances), 512):
+        squares, floors = distances[block] ** 2, floor.squares(yields[block], n_cells)
+        radius, scale = own_radii[block, None], own_scales[block, None]
+        products = radius + radii - (squares - floors)
+        moved = scale**2 * radius + scales**2 * radii - scale * scales * products + common
+        # The bounds keep copies at 0, and all others apart.
+        ratios = common / floors
+        result[block] = np.sqrt(moved.clip(squares * np.minimum(ratios, 1) / 4, squares * np.maximum(ratios, 1) * 4))
+    return result
