@@ -198,7 +198,8 @@ def test_unknown_or_too_few_specimens_are_refused(small, function):
 def test_plot_draws_every_error(small):
     table = ph.tl.validate_prediction(small[0], small[1][:10], target="features", metric="cosine")
     ax = ph.pl.validation(table)
-    for points, column in zip(ax.collections, ["error", "baseline_error", "null_error"], strict=True):
+    for points, column in zip(ax.collections, table.filter(like="error"), strict=True):
         np.testing.assert_allclose(points.get_offsets()[:, 1], table[column])
+    assert ax.get_title().startswith(f"Gain over the better rival: {table['gain'].iloc[0]:.0%}")
     with pytest.raises(TypeError, match="validate_prediction"):
         ph.pl.validation(small[0])

@@ -27,6 +27,28 @@ def feature_distances(values: np.ndarray, reference: np.ndarray, metric: str) ->
     return np.sqrt((np.maximum(squares, 0) / max(rows.shape[1], 1)).round(_DIGITS))
 
 
+def is_extrapolated(values: np.ndarray, reference: np.ndarray, metric: str) -> np.ndarray:
+    """Mark rows that lie in a wider gap than any of the reference, or beyond its range in some feature.
+
+    Among many features most rows are extreme in one. So a row may overshoot by as much as a tenth of the reference's
+    own do, each against the others. With one feature that is nothing, since only the two ends overshoot.
+    """
+    widest_gap = np.partition(feature_distances(reference, reference, metric), 1, axis=1)[:, 1].max()
+    in_gap = feature_distances(values, reference, metric).min(axis=1) > widest_gap
+    if metric == "cosine":
+        values, reference = unit_length(values), unit_length(reference)
+    ordered, rounding = np.sort(reference, axis=0), 1e-9 * np.abs(reference).max(axis=0)
+
+    def overshoot(rows: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        beyond = np.maximum(np.maximum(low - rows, rows - high) - rounding, 0)
+        return (beyond / np.where(beyond > 0, high - low + beyond, 1)).max(axis=1)
+
+    lows = np.where(reference == ordered[0], ordered[1], ordered[0])
+    highs = np.where(reference == ordered[-1], ordered[-2], ordered[-1])
+    usual = np.sort(overshoot(reference, lows, highs))[-max(3, len(reference) // 10)]
+    return in_gap | (overshoot(values, ordered[0], ordered[-1]) > usual)
+
+
 def pairs(distances: np.ndarray) -> np.ndarray:
     """Return the entries above the diagonal."""
     return distances[~np.tri(len(distances), dtype=bool)]

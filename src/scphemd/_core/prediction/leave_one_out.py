@@ -1,8 +1,10 @@
 """Leave-one-out errors of both predictions, for many assignments of the feature rows to the specimens.
 
 `orders` is runs × described specimens, and says which row of `features` each specimen gets in each run. The first
-run is the true one. Both functions return the errors of all runs, and those of the nearest neighbour in the first.
+run is the true one. Errors are rows × described specimens: the runs, then the nearest neighbour, then the mean.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,13 +14,42 @@ from scphemd._core.transport.emd import emd_tile
 from scphemd._core.transport.network_simplex import prepare_ground
 
 from .features import diffusion_weights, feature_distances, neighbor_weights, pair_ranks, standardize, unit_length
+from .kriging import as_shares, fit_kriging
 from .predictor import Settings, fit_predictor
 
+type Guess = Callable[[int], np.ndarray]  # the histogram that each run predicts for one described specimen
 
-def composition_errors(
-    emd: np.ndarray,
+_MAX_REFITTED, _N_BLOCKS = 60, 10
+
+
+def by_kriging(emd: np.ndarray, histograms: np.ndarray, features: np.ndarray, orders: np.ndarray, metric: str) -> Guess:
+    """Predict without the specimen, at a nugget that was chosen without it.
+
+    In a large cohort one specimen hardly sways the scale of the features or the nugget. So the weights come from one
+    fit, and a tenth of the specimens share a nugget that was chosen without any of them.
+    """
+    n_rows, owners, squares = len(features), np.argsort(orders, axis=1), emd**2
+    is_small = n_rows <= _MAX_REFITTED
+    blocks = np.arange(n_rows) % (n_rows if is_small else _N_BLOCKS)
+    nuggets, exact = np.empty(orders.shape, np.intp), []
+    for block in range(blocks.max() + 1):
+        kept = blocks != block
+        fitted = fit_kriging(features[kept], metric)
+        nuggets[:, ~kept] = fitted.best_nuggets(squares, owners[:, kept])[:, None]
+        if is_small:
+            exact.append(np.insert(fitted.weights(features[~kept])[:, 0], block, 0, axis=1))
+    weights = np.stack(exact, axis=1) if is_small else np.eye(n_rows) - fit_kriging(features, metric).residual_weights()
+
+    def guess(specimen: int) -> np.ndarray:
+        rows = orders[:, [specimen]]
+        return as_shares(weights[np.take_along_axis(nuggets, rows, axis=1), rows, orders] @ histograms)
+
+    return guess
+
+
+def by_map(
+    distances: np.ndarray,
     histograms: np.ndarray,
-    ground_distance: np.ndarray,
     described: np.ndarray,
     features: np.ndarray,
     orders: np.ndarray,
@@ -26,39 +57,47 @@ def composition_errors(
     *,
     n_axes: int,
     n_neighbors: int | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the EMD between each described specimen and its prediction from a map fitted without it.
+) -> Guess:
+    """Predict from a map that is fitted without the specimen.
 
     The ranks depend only on the feature row that is held out, and the predictor only on the specimen. So each is
     computed once and serves every run, which gives exactly what refitting every run would.
     """
-    positions, ground = np.flatnonzero(described), prepare_ground(ground_distance)
-    folds = range(len(positions))
 
-    def rank(row: int) -> tuple[np.ndarray, np.ndarray]:
-        distances = feature_distances(features, np.delete(features, row, axis=0), settings.metric)
-        ranks = pair_ranks(distances[row], np.delete(distances, row, axis=0))
-        return np.insert(ranks, row, 0), np.insert(neighbor_weights(distances[[row]], 1)[0], row, 0)
+    def rank(row: int) -> np.ndarray:
+        apart = feature_distances(features, np.delete(features, row, axis=0), settings.metric)
+        return np.insert(pair_ranks(apart[row], np.delete(apart, row, axis=0)), row, 0)
 
-    ranks, nearest = map(np.array, zip(*map_blocks(rank, folds, "feature distances"), strict=True))
+    positions = np.flatnonzero(described)
+    ranks = np.array(list(map_blocks(rank, range(len(positions)), "feature distances")))
 
-    def hold_out(fold: int) -> np.ndarray:
-        kept = np.arange(len(emd)) != positions[fold]
-        rest = emd[kept][:, kept]
+    def guess(specimen: int) -> np.ndarray:
+        kept = np.arange(len(distances)) != positions[specimen]
+        rest = distances[kept][:, kept]
         neighbors = n_neighbors or choose_n_neighbors(rest)
         fitted = diffusion_map(rest, n_axes, neighbors)
         predictor = fit_predictor(fitted, neighbors, rest, histograms[kept], described[kept], settings)
-        _, predicted = predictor.predict(ranks[orders[:, [fold]], np.delete(orders, fold, axis=1)])
-        guesses = np.vstack([predicted, nearest[fold] @ histograms[described]])
-        return emd_tile(guesses, histograms[~kept], ground, above_diagonal=False)[:, 0]
+        return predictor.predict(ranks[orders[:, [specimen]], np.delete(orders, specimen, axis=1)])[1]
 
-    errors = np.column_stack(list(map_blocks(hold_out, folds, "leave-one-out")))
-    return errors[:-1], errors[-1]
+    return guess
 
 
-def feature_errors(
-    emd: np.ndarray, features: np.ndarray, orders: np.ndarray, settings: Settings
-) -> tuple[np.ndarray, np.ndarray]:
+def composition_errors(
+    guess: Guess, histograms: np.ndarray, ground_distance: np.ndarray, features: np.ndarray, metric: str
+) -> np.ndarray:
+    """Return the EMD between each described specimen and each prediction of it."""
+    ground = prepare_ground(ground_distance)
+
+    def hold_out(row: int) -> np.ndarray:
+        others = np.delete(histograms, row, axis=0)
+        nearest = neighbor_weights(feature_distances(features[[row]], np.delete(features, row, axis=0), metric), 1)
+        guesses = np.vstack([guess(row), nearest @ others, others.mean(axis=0)])
+        return emd_tile(guesses, histograms[[row]], ground, above_diagonal=False)[:, 0]
+
+    return np.column_stack(list(map_blocks(hold_out, range(len(features)), "leave-one-out")))
+
+
+def feature_errors(emd: np.ndarray, features: np.ndarray, orders: np.ndarray, settings: Settings) -> np.ndarray:
     """Return the feature distance between each specimen and its prediction from the others."""
     from scipy.sparse import csr_array
 
@@ -72,11 +111,21 @@ def feature_errors(
         )[0]
         nearest[row, kept] = neighbor_weights(emd[[row]][:, kept], 1)[0]
 
-    def error(weights: csr_array, truth: np.ndarray) -> np.ndarray:
-        predicted = weights @ truth
+    def error(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
         if settings.metric == "cosine":
             return np.maximum(1 - (unit_length(predicted) * unit_length(truth)).sum(axis=1), 0)
         return np.sqrt(((predicted - truth) ** 2).mean(axis=1))
 
-    walk = csr_array(diffused)
-    return np.array([error(walk, values[order]) for order in orders]), error(csr_array(nearest), values)
+    walk, means = csr_array(diffused), (values.sum(axis=0) - values) / (len(values) - 1)
+    runs = [error(walk @ values[order], values[order]) for order in orders]
+    return np.array([*runs, error(nearest @ values, values), error(means, values)])
+
+
+def gain(errors: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the share of the better rival's mean error that is saved, and its 95% interval over specimens."""
+    counts = rng.multinomial(len(errors), np.full(len(errors), 1 / len(errors)), 1000)
+    weights = np.vstack([np.ones(len(errors)), counts])
+    own, best = weights @ errors, (weights @ rivals.T).min(axis=1)
+    rounding = 1e-9 * max(errors.sum(), rivals.sum()) or 1.0  # a rival may be perfect
+    gains = 1 - (own + rounding) / (best + rounding)
+    return np.array([gains[0], *np.quantile(gains[1:], [0.025, 0.975])])

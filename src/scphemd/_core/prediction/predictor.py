@@ -1,4 +1,4 @@
-"""Predict a specimen's place on the map, and its histogram, from how near its side features are to others'."""
+"""The paper's prediction: a place on the map from side features, and a histogram from that place."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import numpy as np
 from scphemd._core.maps.diffusion_map import DiffusionMap, extend
 
 from .features import diffusion_weights, pairs
+from .kriging import as_shares
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Settings:
     """The choices that a prediction and its validation share."""
 
     metric: str
-    n_components: int
+    n_components: int | None
     n_neighbors: int
     t: int
 
@@ -55,9 +56,7 @@ class Predictor:
     def predict(self, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return places on the map, and histograms."""
         coordinates = extend(self.fitted, self.distances(ranks), self.n_neighbors)
-        # The regression's rows sum to 1, so some mass always remains.
-        masses = np.maximum(self.regression.predict(coordinates), 0)
-        return coordinates, masses / masses.sum(axis=1, keepdims=True)
+        return coordinates, as_shares(self.regression.predict(coordinates))
 
 
 def fit_predictor(
@@ -76,7 +75,7 @@ def fit_predictor(
         described,
         np.sort(pairs(among_described)),
         diffusion_weights(emd[~described][:, described], among_described, settings.n_neighbors, settings.t),
-        fit_pls(fitted.coordinates, histograms, settings.n_components),
+        fit_pls(fitted.coordinates, histograms, settings.n_components or fitted.coordinates.shape[1]),
     )
 
 

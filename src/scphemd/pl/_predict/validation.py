@@ -10,14 +10,16 @@ from scphemd.pl._input import check_table
 _METHODS = {
     "error": ("Prediction", "tab:blue"),
     "baseline_error": ("Nearest\nneighbour", "tab:orange"),
+    "constant_error": ("Constant\nguess", "tab:green"),
     "null_error": ("Shuffled\nfeatures", "tab:gray"),
 }
 
 
 def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Draw each specimen's leave-one-out error beside those of the nearest neighbour and of shuffled features.
+    """Draw each specimen's leave-one-out error beside those of its two rivals and of shuffled features.
 
-    Black lines mark the means, which are also written under each column.
+    The title gives the gain over the better rival, with its 95% interval. Black lines mark the means, which are
+    also written under each column.
 
     Parameters
     ----------
@@ -31,19 +33,22 @@ def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import pandas as pd, scphemd as ph
-    >>> errors = pd.DataFrame({"error": [1, 2], "baseline_error": [2, 3], "null_error": [5, 6]})
-    >>> ph.pl.validation(errors.assign(pvalue=0.005, measure="EMD")).get_title()
+    >>> import anndata as ad, numpy as np, pandas as pd, scphemd as ph
+    >>> dose = pd.Series(np.arange(10.0) ** 2, index=[*"abcdefghij"])
+    >>> specimens = ad.AnnData(pd.DataFrame({"stem": 81 - dose, "late": dose}))
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
+    >>> ph.pl.validation(ph.tl.validate_prediction(specimens, dose)).get_title().splitlines()[1]
     'Against shuffled features: p = 0.005'
     """
-    check_table(table, [*_METHODS, "pvalue", "measure"], "ph.tl.validate_prediction")
-    panel = Panel(ax, (3.2, 2.6))
+    check_table(table, ["error", "baseline_error", "null_error", "pvalue", "measure"], "ph.tl.validate_prediction")
+    methods = {column: style for column, style in _METHODS.items() if column in table}
+    panel = Panel(ax, (4, 2.6))
     ax = panel.ax
     # Multiples of the golden ratio spread any number of points evenly, with no random numbers.
     offsets = 0.5 * ((0.5 + np.arange(len(table)) * (np.sqrt(5) - 1) / 2) % 1 - 0.5)
     size = float(np.clip(1200 / len(table), 6, 24))
     labels = []
-    for position, (column, (label, color)) in enumerate(_METHODS.items()):
+    for position, (column, (label, color)) in enumerate(methods.items()):
         mean = table[column].mean()
         ax.scatter(position + offsets, table[column], s=size, color=color, alpha=0.7, linewidths=0, clip_on=False)
         ax.plot([position - 0.33, position + 0.33], [mean, mean], color="k", lw=1.5)
@@ -54,5 +59,8 @@ def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax.tick_params(labelsize="small")
     pvalue = table["pvalue"].iloc[0]
     title = "No test: features follow yield" if np.isnan(pvalue) else f"Against shuffled features: p = {pvalue:.2g}"
+    if {"gain", "gain_lower", "gain_upper"} <= set(table):
+        gain, lower, upper = table[["gain", "gain_lower", "gain_upper"]].iloc[0]
+        title = f"Gain over the better rival: {gain:z.0%} ({lower:z.0%} to {upper:z.0%})\n{title}"
     ax.set_title(title, fontsize="medium")
     return panel.fit()

@@ -10,12 +10,14 @@ from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
 from scphemd._core.maps.diffusion_map import DiffusionMap
-from scphemd._core.prediction.features import diffusion_weights, feature_distances, pair_ranks
+from scphemd._core.prediction.features import diffusion_weights, feature_distances, is_extrapolated, pair_ranks
+from scphemd._core.prediction.kriging import NUGGETS, as_shares, fit_kriging
 from scphemd._core.prediction.predictor import Settings, fit_predictor
 from scphemd._data.side_features import SideFeatures, read_features
 from scphemd._results import Map, Prediction, companion, fingerprint, read_distances, read_map, write
 from scphemd._results.companion import States, carry_scale
 from scphemd._utils import check_choice, check_count, listed
+from scphemd.tl._maps.specimen_map import mapped_distances
 
 type Metric = Literal["euclidean", "cosine"]
 
@@ -26,15 +28,15 @@ def predict_specimens(
     *,
     unmeasured: str | Iterable[str] | None = None,
     metric: Metric = "euclidean",
-    n_components: int = 5,
+    n_components: int | None = None,
     n_neighbors: int = 3,
     t: int = 2,
 ) -> AnnData:
     """Predict the composition of unmeasured specimens, and their place on the map, from side features.
 
-    As in Chen et al. (2020), feature distances stand in for the EMD, Nyström's extension gives the place, and partial
-    least squares the composition. Unlike there, each feature distance first becomes the EMD of the same rank among
-    the measured pairs, so both are on one scale. Check the features with :func:`validate_prediction`.
+    Both are weighted means of the measured specimens, by kriging. How widely it averages is chosen by predicting each
+    of those from the others, so features that tell nothing give about the cohort's mean. Check them with
+    :func:`validate_prediction`.
 
     Parameters
     ----------
@@ -48,15 +50,18 @@ def predict_specimens(
     metric
         `"euclidean"`, on features standardised over the measured specimens, or `"cosine"`, the paper's.
     n_components
-        Components of the partial least squares regression, at most.
+        If given, predict as Chen et al. (2020) do: feature distances stand in for the EMD, Nyström's extension gives
+        the place, and partial least squares with at most this many components the composition. They use 5.
     n_neighbors, t
-        Neighbours and steps of the diffusion that fills in the distances to measured specimens without features.
+        With `n_components`: neighbours and steps of the diffusion that fills in the distances to measured specimens
+        without features.
 
     Returns
     -------
     The unmeasured specimens, with `X`, `varp["ground_distance"]` and `obsm["X_phemd"]`. `obs["nearest_specimen"]` has
-    the most similar features, at `obs["feature_distance"]`; `obs["extrapolated"]` says that no measured specimen is
-    as far from its nearest. If there are states, `obsm["state_shares"]` holds their shares, for distances.
+    the most similar features, at `obs["feature_distance"]`; `obs["extrapolated"]` says that they are beyond the
+    measured range, or in a wider gap than any measured ones. If there are states, `obsm["state_shares"]` holds their
+    shares, for distances.
 
     Examples
     --------
@@ -80,19 +85,25 @@ def predict_specimens(
         )
     require_variation(side, emd, metric)
 
-    known = side.measured.to_numpy()
+    known, unknown, params = side.measured.to_numpy(), side.unmeasured.to_numpy(), asdict(settings)
     with threadpool_limits(1):
-        to_known = feature_distances(side.unmeasured.to_numpy(), known, metric)
-        among_known = feature_distances(known, known, metric)
-        predictor = fit_predictor(DiffusionMap(**fields), map_neighbors, emd, bins.shares, side.described, settings)
-        coordinates, histograms = predictor.predict(pair_ranks(to_known, among_known))
+        to_known = feature_distances(unknown, known, metric)
+        if n_components is None:
+            fitted = fit_kriging(known, metric)
+            (nugget,) = fitted.best_nuggets(emd**2, np.flatnonzero(side.described)[None])
+            weights, params["nugget"] = fitted.weights(unknown)[nugget], NUGGETS[nugget]
+            coordinates = weights @ fields["coordinates"][side.described]
+            histograms = as_shares(weights @ bins.shares[side.described])
+        else:
+            mapped, diffusion = mapped_distances(specimens, Map.load(specimens)), DiffusionMap(**fields)
+            predictor = fit_predictor(diffusion, map_neighbors, mapped, bins.shares, side.described, settings)
+            coordinates, histograms = predictor.predict(pair_ranks(to_known, feature_distances(known, known, metric)))
 
-    widest_gap = np.partition(among_known, 1, axis=1)[:, 1].max()
     obs = pd.DataFrame(
         {
             "nearest_specimen": pd.Categorical(side.measured.index[to_known.argmin(axis=1)]),
             "feature_distance": to_known.min(axis=1),
-            "extrapolated": to_known.min(axis=1) > widest_gap,
+            "extrapolated": is_extrapolated(unknown, known, metric),
         },
         index=side.unmeasured.index,
     )
@@ -103,7 +114,7 @@ def predict_specimens(
         kept = companion.kept_states(specimens)
         companion.copy_states(specimens, predicted, companion.STATE_SHARES, histograms @ np.eye(len(kept))[kept])
     carry_scale(specimens, predicted)
-    result = Prediction(params=asdict(settings), map=fingerprint(fields["coordinates"]))
+    result = Prediction(params=params, map=fingerprint(fields["coordinates"]))
     write(predicted, result, {Map.places: coordinates})
     return predicted
 
@@ -156,11 +167,11 @@ def predict_features(
     )
 
 
-def checked_settings(metric: str, n_components: int, n_neighbors: int, t: int) -> Settings:
+def checked_settings(metric: str, n_components: int | None, n_neighbors: int, t: int) -> Settings:
     """Validate the arguments."""
     check_choice("metric", metric, Metric)
     for argument, value in {"n_components": n_components, "n_neighbors": n_neighbors, "t": t}.items():
-        check_count(argument, value)
+        check_count(argument, value, optional=argument == "n_components")
     return Settings(metric, n_components, n_neighbors, t)
 
 

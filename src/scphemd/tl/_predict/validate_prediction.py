@@ -5,14 +5,17 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from threadpoolctl import threadpool_limits
 
 from scphemd._core.maps.diffusion_map import choose_n_neighbors
-from scphemd._core.prediction.leave_one_out import composition_errors, feature_errors
+from scphemd._core.prediction.leave_one_out import by_kriging, by_map, composition_errors, feature_errors, gain
 from scphemd._core.stats.ranks import orders_within
 from scphemd._data.side_features import read_features
 from scphemd._results import companion, read_distances, whole_map
 from scphemd._utils import check_choice, check_count, warn
 from scphemd.tl._compare.yields import similar_yields, varies_within
+from scphemd.tl._maps.levelled import seen_distances
+from scphemd.tl._maps.specimen_map import mapped_distances
 
 from .side_features import Metric, checked_settings, require_variation
 
@@ -25,23 +28,22 @@ def validate_prediction(
     *,
     target: Literal["composition", "features"] = "composition",
     metric: Metric = "euclidean",
-    n_components: int = 5,
+    n_components: int | None = None,
     n_neighbors: int = 3,
     t: int = 2,
     n_permutations: int = 199,
     rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
-    """Predict each specimen from all the others, and compare the errors with chance and with the nearest neighbour.
+    """Predict each specimen from all the others, and say what that gains over copying a neighbour or guessing the mean.
 
-    The standardisation, the calibration, the map and the regression are all fitted without the held-out specimen. The
-    null repeats the whole validation with the rows of `features` shuffled among specimens of similar yield, since
-    those with few cells resemble each other. Chen et al. (2020) pooled such errors in a Mann-Whitney test, which treats
-    them as independent; here each run counts once.
+    All is fitted without the held-out specimen. The null repeats the whole validation with the rows of `features`
+    shuffled among specimens of similar yield, since those with few cells resemble each other. Chen et al. (2020) pooled
+    such errors in a Mann-Whitney test, which treats them as independent; here each run counts once.
 
     Parameters
     ----------
     specimens
-        A companion on which :func:`emd` has run. If it has a map, the refitted maps take the same arguments.
+        A companion on which :func:`emd` has run. With `n_components`, maps are refitted with the arguments of its own.
     features
         Some or all of these specimens × numeric features.
     target
@@ -57,19 +59,21 @@ def validate_prediction(
 
     Returns
     -------
-    A row for each specimen with features: the prediction's `error`, the nearest neighbour's `baseline_error`, and
-    `null_error`, the mean over shuffled runs. Two columns describe the whole validation: `pvalue`, the share of all
-    runs whose mean error is as low as the true run's, and `measure`, the name of the error. Features that cannot be
-    told from yield get a NaN p-value, with a warning.
+    A row for each specimen with features. The first columns describe the whole validation: `gain`, the share of the
+    better rival's mean error that the prediction saves, and its 95% interval, `gain_lower` to `gain_upper`. Then come
+    the prediction's `error`; the rivals', `baseline_error` for the nearest neighbour and `constant_error` for the mean
+    of the others; and `null_error`, the mean over shuffled runs. `pvalue` is the share of all runs whose mean error is
+    as low as the true run's, and `measure` names the error. Features that cannot be told from yield get a NaN p-value,
+    with a warning.
 
     Examples
     --------
     >>> import anndata as ad, numpy as np, pandas as pd, scphemd as ph
-    >>> dose = pd.Series(np.arange(10.0), index=[*"abcdefghij"])
-    >>> specimens = ad.AnnData(pd.DataFrame({"stem": 9 - dose, "late": dose}))
+    >>> dose = pd.Series(np.arange(10.0) ** 2, index=[*"abcdefghij"])
+    >>> specimens = ad.AnnData(pd.DataFrame({"stem": 81 - dose, "late": dose}))
     >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
-    >>> float(ph.tl.validate_prediction(specimens, dose)["pvalue"].iloc[0])
-    0.005
+    >>> ph.tl.validate_prediction(specimens, dose)[["gain", "pvalue"]].iloc[0].round(3).tolist()
+    [0.775, 0.005]
     """
     check_choice("target", target, ("composition", "features"))
     check_count("n_permutations", n_permutations)
@@ -83,28 +87,28 @@ def validate_prediction(
 
     values = side.measured.to_numpy()
     strata = similar_yields(specimens)[side.described]
-    orders = np.vstack([np.arange(len(values)), orders_within(strata, n_permutations, np.random.default_rng(rng))])
+    generator, among_described = np.random.default_rng(rng), emd[side.described][:, side.described]
+    orders = np.vstack([np.arange(len(values)), orders_within(strata, n_permutations, generator)])
     if target == "composition":
         bins = companion.bins(specimens)
-        n_axes, map_neighbors = _map_arguments(specimens, emd)
-        errors, baseline = composition_errors(
-            emd,
-            bins.shares,
-            bins.ground_distance,
-            side.described,
-            values,
-            orders,
-            settings,
-            n_axes=n_axes,
-            n_neighbors=map_neighbors,
-        )
+        if n_components is None:
+            with threadpool_limits(1):
+                guess = by_kriging(among_described, bins.shares[side.described], values, orders, metric)
+        else:
+            mapped, n_axes, neighbors = _map_arguments(specimens)
+            guess = by_map(
+                mapped, bins.shares, side.described, values, orders, settings, n_axes=n_axes, n_neighbors=neighbors
+            )
+        errors = composition_errors(guess, bins.shares[side.described], bins.ground_distance, values, metric)
         measure = "EMD"
     else:
-        errors, baseline = feature_errors(emd[side.described][:, side.described], values, orders, settings)
+        errors = feature_errors(among_described, values, orders, settings)
         measure = "1 - cosine" if metric == "cosine" else "RMSE of z-scores"
 
-    means = errors.mean(axis=1)
-    columns = {"error": errors[0], "baseline_error": baseline, "null_error": errors[1:].mean(axis=0)}
+    errors, rivals = errors[:-2], errors[-2:]
+    columns = dict(zip(("gain", "gain_lower", "gain_upper"), gain(errors[0], rivals, generator), strict=True))
+    columns |= {"error": errors[0], "baseline_error": rivals[0], "constant_error": rivals[1]}
+    columns["null_error"], means = errors[1:].mean(axis=0), errors.mean(axis=1)
     pvalue = float(np.mean(means <= means[0] + 1e-9 * means.max()))
     if not varies_within(values, strata):
         pvalue = np.nan
@@ -115,8 +119,10 @@ def validate_prediction(
     return pd.DataFrame({**columns, "pvalue": pvalue, "measure": measure}, index=side.measured.index)
 
 
-def _map_arguments(specimens: AnnData, emd: np.ndarray) -> tuple[int, int | None]:
-    """Return the axes and neighbours that the user asked for. A count chosen from the data is chosen anew each fold."""
+def _map_arguments(specimens: AnnData) -> tuple[np.ndarray, int, int | None]:
+    """Return the map's distances, axes and neighbours. A count chosen from the data is chosen anew each fold."""
     if (fitted := whole_map(specimens)) is None:
-        return N_AXES, None
-    return int(fitted.n_components), None if fitted.n_neighbors == choose_n_neighbors(emd) else int(fitted.n_neighbors)
+        return seen_distances(specimens).distances, N_AXES, None
+    distances = mapped_distances(specimens, fitted)
+    was_chosen = fitted.n_neighbors == choose_n_neighbors(distances)
+    return distances, int(fitted.n_components), None if was_chosen else int(fitted.n_neighbors)
