@@ -6,20 +6,23 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from scphemd._data.design import as_list
 from scphemd._results import Dimension, Landmarks, Pseudotime, companion, map_coordinates, read
 from scphemd._utils import check_choice, check_count, listed
-from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, by_column, by_subtype
+from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, by_subtype
 from scphemd.pl._input import measured
+
+from .aesthetics import by_column_or_dose
 
 _DEFAULT_SUBTYPES = 8
 
 
 def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension", ax: Axes | None = None) -> Axes:
-    """Draw the estimate for each number of neighbours, and the range that was averaged. Trust it where it is flat.
+    """Draw the estimate for each number of neighbours, the range that was averaged, and the interval.
 
     Parameters
     ----------
@@ -45,11 +48,17 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
     panel = Panel(ax, (4, 2.6))
     ax = panel.ax
     ax.plot(record.k, record.estimates, marker="o", markersize=2.5, linewidth=1)
-    marks = [
-        ax.axhline(dimension, color="k", ls="--", lw=0.9, label=f"dimension {dimension:.2f}"),
-        ax.axvspan(k_min - 0.5, k_max + 0.5, color="0.9", zorder=0, label=f"k = {k_min} to {k_max}"),
-    ]
-    ax.set(xlabel="Neighbours, k", ylabel="Intrinsic dimension", ylim=(0, 1.15 * np.nanmax(record.estimates) or 1))
+    marks: list[Artist] = [ax.axhline(dimension, color="k", ls="--", lw=0.9, label=f"dimension {dimension:.2f}")]
+    top = 1.15 * np.nanmax(record.estimates) or 1
+    if record.interval is not None and record.interval[1] > 0:
+        lower, upper = record.interval
+        top, label = max(top, 1.05 * upper if np.isfinite(upper) else 0), f"95% interval {lower:.1f} to {upper:.1f}"
+        marks.append(ax.axhspan(lower, min(upper, top), color="C0", alpha=0.15, lw=0, label=label))
+    if record.estimates.any():
+        marks.append(ax.axvspan(k_min - 0.5, k_max + 0.5, color="0.9", zorder=0, label=f"k = {k_min} to {k_max}"))
+    else:
+        ax.text(0.5, 0.5, "No direction stands out\nfrom sampling noise", ha="center", transform=ax.transAxes)
+    ax.set(xlabel="Neighbours, k", ylabel="Intrinsic dimension", ylim=(0, top))
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.tick_params(labelsize="small")
     ax.spines[["top", "right"]].set_visible(False)
@@ -105,7 +114,7 @@ def landmarks(
 
 
 def _map(specimens: AnnData, positions: np.ndarray, color: str | None, n_labels: int, ax: Axes | None) -> Panel:
-    coordinates, coloring = map_coordinates(specimens), by_column(specimens, color, "color")
+    coordinates, coloring = map_coordinates(specimens), by_column_or_dose(specimens, color)
     points = np.pad(coordinates, ((0, 0), (0, 1)))[:, :2]
     size = float(np.clip(4000 / specimens.n_obs, 6, 40))
     panel = Panel(ax, (4.4, 4))

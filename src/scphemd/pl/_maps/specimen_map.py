@@ -16,6 +16,8 @@ from scphemd._utils import listed
 from scphemd.pl._draw import MISSING_LABEL, Coloring, Panel, PointLabels, add_legends, by_column, by_value, inches_from
 from scphemd.pl._input import GROUP, as_specimens
 
+from .aesthetics import by_column_or_dose, by_shape, connections
+
 MAX_LABELLED = 30
 # In inches, by number of components.
 _PLOT_SIZES = {1: (4, 1.6), 2: (4, 3.6), 3: (4.8, 4.8)}
@@ -26,6 +28,8 @@ def specimen_map(
     adata: CellData,
     color: str | None = None,
     *,
+    shape: str | None = None,
+    connect: str | None = None,
     components: Sequence[int] | None = None,
     labels: bool | None = None,
     size: float | None = None,
@@ -39,6 +43,11 @@ def specimen_map(
     {specimens_or_cells}
     color
         A column of the specimens' `obs`, or a subtype, to show its share. By default, the groups if there are any.
+        Numbers that crowd at the low end of a fiftyfold range, as doses do, get a log scale.
+    shape
+        A second column, shown by the markers' shapes.
+    connect
+        A column such as the donor. Specimens that share a value are joined by a line, in the order of `color`.
     components
         One, two or three diffusion components, counted from 1. By default, the first two.
         With three, `ax` must have `projection="3d"`.
@@ -64,7 +73,8 @@ def specimen_map(
     specimens = as_specimens(adata, key)
     coordinates = map_coordinates(specimens)
     components = checked_components(components, coordinates.shape[1], ax)
-    coloring = _coloring(specimens, color)
+    coloring, (shapes, marks) = _coloring(specimens, color), by_shape(specimens, shape)
+    lines = [] if connect is None else connections(specimens, connect, color)
     points = coordinates[:, np.array(components) - 1]
     solid = len(components) == 3
     size = float(np.clip(6000 / specimens.n_obs, 6, 55)) if size is None else size
@@ -76,10 +86,13 @@ def specimen_map(
         points = np.column_stack([points, np.zeros(len(points))])
         ax.set_yticks([])
         ax.spines["left"].set_visible(False)
-    style: dict = {"s": size, "c": coloring.colors, "edgecolors": "white", "linewidths": 0.4}
+    style: dict = {"s": size, "edgecolors": "white", "linewidths": 0.4}
     if solid:
         style["depthshade"] = False  # Shading would make the colours differ from the legend's.
-    ax.scatter(*points.T, **style)
+    for marker, rows in shapes.items():
+        ax.scatter(*points[rows].T, c=coloring.colors[rows], marker=marker, **style)
+    for rows in lines:
+        ax.plot(*points[rows].T, color="0.65", linewidth=0.8, zorder=0.5)
     ax.locator_params(nbins=5)
     ax.tick_params(labelsize="small")
     if solid:
@@ -89,7 +102,7 @@ def specimen_map(
         ax.spines[["top", "right"]].set_visible(False)
     if labels or (labels is None and specimens.n_obs <= MAX_LABELLED):
         ax.add_artist(PointLabels(ax, points, specimens.obs_names, np.sqrt(size) / 2))
-    add_legends(ax, [coloring], marker="o", offset=_Z_LABEL_ROOM if solid else 0)
+    add_legends(ax, [coloring], marks=marks, marker="o", offset=_Z_LABEL_ROOM if solid else 0)
     return panel.fit()
 
 
@@ -123,7 +136,7 @@ def _coloring(specimens: AnnData, color: str | None) -> Coloring:
     if color not in specimens.obs and color in specimens.var_names:
         return by_value(f"Share of {color}", companion.shares(specimens)[:, specimens.var_names.get_loc(color)])
     try:
-        return by_column(specimens, color, "color")
+        return by_column_or_dose(specimens, color)
     except KeyError as error:
         raise KeyError(f"{error.args[0]} It may also be a subtype: {listed(specimens.var_names, 20)}.") from None
 
@@ -176,7 +189,7 @@ def projection(
     points = np.pad(np.vstack([known, placed])[:, np.array(chosen) - 1], ((0, 0), (0, 2 - len(chosen))))
     colorings, colors = [], np.repeat(["darkgray", "C3"], [len(known), len(placed)])
     if color is not None:
-        coloring = by_column(_joined_metadata(reference, new), color, "color")
+        coloring = by_column_or_dose(_joined_metadata(reference, new), color)
         if (color in reference.obs) != (color in new.obs):  # grey then means only the other set
             coloring = replace(coloring, entries=[entry for entry in coloring.entries if entry[0] != MISSING_LABEL])
         colorings, colors = [coloring], coloring.colors
