@@ -18,7 +18,7 @@ ALL = slice(None)
 DEPTH_QUANTILE = 0.1  # not the lowest yield, so that one poor specimen does not blur all others
 SHARE_POWER = 0.25  # the log of a common state is known better than that of a rare one
 PRIOR_CELLS = 5
-WEIGHTS: dict[Part, float] = {"emd": 1.0, "abundance": 2.0, "state": 1.0}  # abundance is of states and of subtypes
+WEIGHTS: dict[Part, float] = {"emd": 1.0, "abundance": 3.0, "state": 2.0}  # the EMD partly repeats both others
 
 
 @dataclass(frozen=True)
@@ -34,18 +34,27 @@ class Makeup:
         """Specimens × subtypes."""
         return self.counts @ np.eye(self.subtypes.max() + 1)[self.subtypes]
 
+    @property
+    def mean_cells(self) -> np.ndarray:
+        """Specimens × dimensions: the pseudobulk. Needs the means."""
+        return np.einsum("sk,skd->sd", shares_of(self.subtype_counts), np.asarray(self.means))
+
     def coordinates(self, fitted: Rows = ALL) -> dict[Part, np.ndarray]:
         """Return specimens × coordinates for the abundance view and, given means, the state view."""
-        levels = [self.counts, self.subtype_counts] if len(self.subtypes) > self.subtypes.max() + 1 else [self.counts]
-        abundance = np.hstack([unit_spread(log_ratios(counts, fitted), fitted) for counts in levels])
-        views: dict[Part, np.ndarray] = {"abundance": abundance / np.sqrt(len(levels))}
+        views: dict[Part, np.ndarray] = {"abundance": unit_spread(log_ratios(self.counts, fitted), fitted)}
         if self.means is not None:
-            views["state"] = unit_spread(state_shifts(self.means, self.subtype_counts, fitted), fitted)
+            parts = state_shifts(self.means, self.subtype_counts, fitted)
+            views["state"] = np.hstack([unit_spread(part, fitted) for part in parts]) / np.sqrt(2)
         return views
 
     def distances(self, fitted: Rows = ALL) -> dict[Part, np.ndarray]:
         """Return the Euclidean distances in each of those views."""
         return {view: squareform(pdist(points)) for view, points in self.coordinates(fitted).items()}
+
+
+def shares_of(counts: np.ndarray) -> np.ndarray:
+    """Return rows that sum to 1."""
+    return counts / counts.sum(axis=1, keepdims=True)
 
 
 def expected_logs(counts: np.ndarray, depth: int) -> np.ndarray:
@@ -63,24 +72,43 @@ def expected_logs(counts: np.ndarray, depth: int) -> np.ndarray:
     return logs
 
 
+def common_depth(counts: np.ndarray) -> int:
+    """Return a number of cells that nearly all specimens have."""
+    return max(round(np.quantile(counts.sum(axis=1), DEPTH_QUANTILE, method="higher")), 1)
+
+
 def log_ratios(counts: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
     """Return weighted, centred log-ratios at a common depth."""
-    totals = counts[fitted].sum(axis=1)
-    logs = expected_logs(counts, max(round(np.quantile(totals, DEPTH_QUANTILE, method="higher")), 1))
-    weights = (counts[fitted] / totals[:, None]).mean(axis=0) ** SHARE_POWER
+    logs = expected_logs(counts, common_depth(counts[fitted]))
+    weights = shares_of(counts[fitted]).mean(axis=0) ** SHARE_POWER
     return (logs - np.average(logs, axis=1, weights=weights)[:, None]) * np.sqrt(weights)
 
 
-def state_shifts(means: np.ndarray, counts: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
-    """Return each subtype's mean less the cohort's, shrunk where cells are few, as specimens × (subtype, dimension)."""
+def mean_shifts(means: np.ndarray, counts: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
+    """Return each subtype's mean less the cohort's, shrunk where its cells are few."""
     trust = (counts / (counts + PRIOR_CELLS))[..., None]
     centres = (trust * means)[fitted].sum(axis=0) / trust[fitted].sum(axis=0).clip(1e-300)
     shifts = trust * (means - centres)
-    spread = np.sqrt((shifts[fitted] ** 2).mean(axis=0))
-    varies = spread > 1e-6 * np.abs(centres)  # means are stored in single precision
+    differs = np.abs(shifts[fitted]).max(axis=0) > 1e-6 * np.abs(centres)  # means are stored in single precision
+    return shifts * differs
+
+
+def state_shifts(means: np.ndarray, counts: np.ndarray, fitted: Rows = ALL) -> tuple[np.ndarray, np.ndarray]:
+    """Return the shifts in each subtype, as specimens × (subtype, dimension), and the shift that all subtypes share."""
+    shifts = mean_shifts(means, counts, fitted)
+    # Beyond its usual size a shift counts by its log, or one patient's tumour would make up the whole view.
+    usual = shifts[fitted].std(axis=0) / 2
+    shifts = usual * np.arcsinh(shifts / np.where(usual > 0, usual, np.inf))
     # The cohort's shares, since a specimen's own would bring its abundances into this view.
-    shares = (counts / counts.sum(axis=1, keepdims=True))[fitted].mean(axis=0)
-    return (shifts * np.sqrt(shares)[:, None] / np.where(varies, spread, np.inf)).reshape(len(means), -1)
+    shares = shares_of(counts[fitted]).mean(axis=0)
+    shared = shares @ shifts / (counts / (counts + PRIOR_CELLS) @ shares).clip(1e-300)[:, None]
+    return (shifts * np.sqrt(shares)[:, None]).reshape(len(means), -1), shared
+
+
+def standardised(values: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
+    """Give each column a mean of 0 and a variance of 1, or make it 0 if it does not vary."""
+    centres, spread = values[fitted].mean(axis=0), values[fitted].std(axis=0)
+    return (values - centres) / np.where(spread > 1e-6 * np.abs(centres), spread, np.inf)
 
 
 def unit_spread(points: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
@@ -91,9 +119,14 @@ def unit_spread(points: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
 
 
 def combined(views: dict[Part, np.ndarray], fitted: Rows = ALL) -> np.ndarray:
-    """Bring distances to a common size, and add their squares. A matrix may have only the `fitted` columns."""
-    squares = (WEIGHTS[name] * view**2 / (np.mean(view[fitted] ** 2) or 1.0) for name, view in views.items())
-    return np.sqrt(sum(squares) / sum(WEIGHTS[name] for name in views))
+    """Bring distances to a common size, and average their squares. A matrix may have only the `fitted` columns.
+
+    A view weighs more if its variance lies along few axes, since noise spreads over all.
+    """
+    squares = [view**2 / (np.mean(view[fitted] ** 2) or 1.0) for view in views.values()]
+    centred = (square[fitted] - square[fitted].mean(axis=0) for square in squares)
+    focus = [np.linalg.norm(part - part.mean(axis=1, keepdims=True)) + 1e-300 for part in centred]
+    return np.sqrt(np.average(squares, axis=0, weights=np.multiply(focus, [WEIGHTS[name] for name in views])))
 
 
 def without(distances: np.ndarray, design: np.ndarray) -> np.ndarray:
