@@ -11,6 +11,7 @@ from sklearn.cross_decomposition import PLSRegression
 import scphemd as ph
 from scphemd._core.maps.diffusion_map import DiffusionMap, extend
 from scphemd._core.prediction.features import feature_distances
+from scphemd._core.prediction.kriging import NUGGETS, fit_kriging
 from scphemd._core.prediction.predictor import fit_pls
 from scphemd._core.stats.ranks import orders_within
 from scphemd._core.transport.emd import cross_emd
@@ -77,12 +78,14 @@ def test_compositions_are_valid_whatever_the_unit_order_or_company(seed, n, metr
     np.testing.assert_allclose(alone.X, predicted.X[:1], atol=1e-6)
 
 
+@pytest.mark.parametrize("n_components", [None, 5])
 @pytest.mark.parametrize(("metric", "step"), [("euclidean", 1), ("cosine", 1), ("euclidean", 2)])
-def test_predicted_places_are_neither_shifted_nor_collapsed(metric, step):
+def test_predicted_places_are_neither_shifted_nor_collapsed(metric, step, n_components):
     specimens, features = screen(160, noise=0.1)
     reference, new = mapped(specimens[:80]), specimens.obs_names[80:]
     features = pd.concat([features[:80:step], features[80:]]).assign(shared=5.0)
-    places = ph.tl.predict_specimens(reference, features, metric=metric, unmeasured=new).obsm["X_phemd"][:, :2]
+    predicted = ph.tl.predict_specimens(reference, features, metric=metric, unmeasured=new, n_components=n_components)
+    places = predicted.obsm["X_phemd"][:, :2]
     fields, n_neighbors = read_map(reference)
     truth = extend(DiffusionMap(**fields), specimens.obsp["emd"][80:, :80], n_neighbors)[:, :2]
     assert (np.abs((places - truth).mean(axis=0)) < 0.15 * truth.std(axis=0)).all()
@@ -91,11 +94,14 @@ def test_predicted_places_are_neither_shifted_nor_collapsed(metric, step):
     assert np.corrcoef(places[:, 0], truth[:, 0])[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("arguments", [{}, {"n_components": 2, "n_neighbors": 6}])
-def test_validation_equals_predicting_without_the_specimen(small, arguments):
+@pytest.mark.parametrize(
+    ("n_components", "arguments"), [(None, {}), (5, {}), (5, {"n_components": 2, "n_neighbors": 6})]
+)
+def test_validation_equals_predicting_without_the_specimen(small, n_components, arguments):
     specimens, features = mapped(small[0], **arguments), small[1][2:10]
     forward, reverse = (
-        ph.tl.validate_prediction(specimens, features, target=name, n_permutations=1) for name in TARGETS
+        ph.tl.validate_prediction(specimens, features, target=name, n_components=n_components, n_permutations=1)
+        for name in TARGETS
     )
     order = orders_within(np.zeros(8), 1, np.random.default_rng(0))[0]
     shuffled = features.iloc[order].set_axis(features.index)
@@ -103,7 +109,7 @@ def test_validation_equals_predicting_without_the_specimen(small, arguments):
         rest = mapped(specimens[specimens.obs_names != name], **arguments)
         truth, ground = specimens[name].obsm["state_counts"], specimens.uns["states"]["ground_distance"]
         for column, table in [("error", features), ("null_error", shuffled)]:
-            predicted = ph.tl.predict_specimens(rest, table, unmeasured=name)
+            predicted = ph.tl.predict_specimens(rest, table, unmeasured=name, n_components=n_components)
             error = cross_emd(predicted.obsm["state_shares"], truth, ground).item()
             assert forward.loc[name, column] == pytest.approx(error)
             guess = ph.tl.predict_features(specimens, table.drop(name)).loc[name]
@@ -111,6 +117,42 @@ def test_validation_equals_predicting_without_the_specimen(small, arguments):
             assert reverse.loc[name, column] == pytest.approx(np.sqrt(squares.mean()))
         nearest = ph.tl.predict_specimens(rest, features, unmeasured=name).obs["nearest_specimen"].item()
         assert forward.loc[name, "baseline_error"] == pytest.approx(specimens[[name, nearest]].obsp["emd"][0, 1])
+        mean = specimens[features.index.drop(name)].obsm["state_counts"].sum(axis=0, keepdims=True)
+        assert forward.loc[name, "constant_error"] == pytest.approx(cross_emd(mean, truth, ground).item())
+
+
+def test_kriging_solves_its_system_and_its_residuals_are_left_out():
+    known, new = np.split(np.random.default_rng(0).normal(size=(9, 3)), [7])
+    gaps, to_new = (feature_distances(rows, known, "euclidean") for rows in (known, new))
+    fitted = fit_kriging(known, "euclidean")
+
+    def solved(among, to, nugget):
+        system = np.pad(nugget * gaps.mean() * np.eye(len(among)) - among, (0, 1), constant_values=1)
+        system[-1, -1] = 0
+        return np.linalg.solve(system, np.append(-to, 1))[:-1]
+
+    for nugget, weights, residuals in zip(NUGGETS, fitted.weights(new), fitted.residual_weights(), strict=True):
+        np.testing.assert_allclose(weights[1], solved(gaps, to_new[1], nugget), atol=1e-7)
+        np.testing.assert_allclose(-residuals[0, 1:], solved(gaps[1:, 1:], gaps[0, 1:], nugget), atol=1e-7)
+
+
+def test_a_large_cohort_is_validated_nearly_as_if_refitted(monkeypatch):
+    specimens, features = screen(40)
+    refitted = ph.tl.validate_prediction(specimens, features, n_permutations=9)
+    monkeypatch.setattr("scphemd._core.prediction.leave_one_out._MAX_REFITTED", 10)
+    shared = ph.tl.validate_prediction(specimens, features, n_permutations=9)
+    np.testing.assert_allclose(shared.filter(like="error").mean(), refitted.filter(like="error").mean(), rtol=0.05)
+
+
+def test_doses_beyond_the_range_are_extrapolated_however_wide_the_gaps():
+    dose = pd.Series([*np.geomspace(0.01, 10, 10), 12, 0.001, 7, 10], index=[*map(str, range(10)), *"wxyz"])
+    specimens = ad.AnnData(np.linspace([0.9, 0.1], [0.1, 0.9], 10), varp={"ground_distance": 1 - np.eye(2)})
+    assert ph.tl.predict_specimens(mapped(specimens), dose).obs["extrapolated"].tolist() == [True, True, False, False]
+
+
+def test_few_ordinary_specimens_are_extrapolated_among_many_features():
+    specimens, features = screen(140)
+    assert ph.tl.predict_specimens(mapped(specimens[:40]), features).obs["extrapolated"].mean() < 0.2
 
 
 def test_features_diffuse_as_a_power_of_the_markov_matrix(small):
@@ -127,8 +169,12 @@ def test_only_informative_features_beat_the_null(target):
     result = ph.tl.validate_prediction(specimens, features, target=target).mean(numeric_only=True)
     assert result["pvalue"] < 0.01
     assert result["error"] < result["baseline_error"] < result["null_error"]
+    assert 0 < result["gain_lower"] < result["gain"] == pytest.approx(1 - result["error"] / result["baseline_error"])
     features[:] = np.random.default_rng(1).normal(size=features.shape)
-    assert ph.tl.validate_prediction(specimens, features, target=target)["pvalue"].iloc[0] > 0.05
+    result = ph.tl.validate_prediction(specimens, features, target=target).mean(numeric_only=True)
+    assert result["pvalue"] > 0.05
+    assert result["gain_lower"] < 0
+    assert result["gain"] == pytest.approx(1 - result["error"] / result["constant_error"])
 
 
 def test_log_dose_predicts_yeast(real_data):
@@ -139,7 +185,8 @@ def test_log_dose_predicts_yeast(real_data):
     centres = cells.to_df().groupby(octants).mean()
     ph.tl.emd(specimens, ground_distance=cdist(centres, centres))
     dose = cells.obs.groupby("specimen", observed=True)["label"].first().astype(float)
-    assert ph.tl.validate_prediction(specimens, np.log(dose))["pvalue"].iloc[0] < 0.01
+    result = ph.tl.validate_prediction(specimens, np.log(dose)).iloc[0]
+    assert result["pvalue"] < 0.01 and result["gain"] > 0
 
 
 @pytest.mark.parametrize("target", TARGETS)
