@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.stats.views import Makeup, Part, combined, without
+from scphemd._core.stats.views import Makeup, Part, combined, common_depth, shares_of, without
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._data.design import as_list, complete_column, grouping, is_number
 from scphemd._results import Distances, companion, read_distances
@@ -26,8 +26,8 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
     specimens
         A companion, or any table of specimens × cell types with counts or shares.
     view
-        `"emd"` sees much mass moving far, and needs a ground distance. `"abundance"` compares log-ratios of the states
-        and subtypes, and sees a rare one doubling. `"state"` compares the subtypes' mean cells, and sees a marker
+        `"emd"` sees much mass moving far, and needs a ground distance. `"abundance"` compares log-ratios of the states,
+        or of the subtypes if there are none, and sees a rare one doubling. `"state"` compares the subtypes' mean cells, and sees a marker
         shifting inside a subtype; it needs a companion of cells. `"combined"` joins those that the specimens have.
     remove
         Columns of `obs`, such as the donor or the batch, whose effects are regressed out, along with whatever is
@@ -51,10 +51,8 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
     check_choice("view", view, View)
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
-    design = _removed(specimens, as_list(remove)) if remove is not None else None
-    parts = view_distances(specimens, parts_of(specimens, view))
-    if design is not None:
-        parts = {name: without(matrix, design) for name, matrix in parts.items()}
+    removed = None if remove is None else _removed(specimens, as_list(remove))
+    parts = view_distances(specimens, parts_of(specimens, view), removed)
     matrix = parts["emd"] if view == "emd" else combined(parts)
     return pd.DataFrame(matrix, index=specimens.obs_names, columns=specimens.obs_names)
 
@@ -94,14 +92,16 @@ def read_makeup(specimens: AnnData) -> Makeup:
     return Makeup(shares * (CELLS_IF_UNKNOWN if n_cells is None else n_cells[:, None]), subtypes, means)
 
 
-def view_distances(specimens: AnnData, parts: Sequence[Part]) -> dict[Part, np.ndarray]:
+def view_distances(specimens: AnnData, parts: Sequence[Part], removed: np.ndarray | None = None) -> dict[Part, np.ndarray]:
     """Return the distances in single views. The EMD is the stored one, if there is one."""
-    views = read_makeup(specimens).distances() if set(parts) - {"emd"} else {}
+    views = read_makeup(specimens).distances(removed) if set(parts) - {"emd"} else {}
     if "emd" in parts and Distances.matrix.is_in(specimens):
         views["emd"] = read_distances(specimens)
     elif "emd" in parts:
         bins = companion.bins(specimens)
         views["emd"] = pairwise_emd(bins.shares, bins.ground_distance)
+    if "emd" in parts and removed is not None:
+        views["emd"] = without(views["emd"], removed)
     return {name: views[name] for name in parts}
 
 
@@ -116,7 +116,10 @@ def stacked_makeup(reference: AnnData, new: AnnData, *, with_means: bool) -> Mak
                 "Project their cells with `ph.tl.project`, or delete that entry from the reference."
             )
         means = np.concatenate([known.means, own.means])
-    return Makeup(np.vstack([known.counts, own.counts]), known.subtypes, means)
+    counts = own.counts
+    if companion.cell_counts(new) is None:  # an absent subtype must read as it does in the reference
+        counts = shares_of(counts) * common_depth(known.counts)
+    return Makeup(np.vstack([known.counts, counts]), known.subtypes, means)
 
 
 def distances_to(new: AnnData, reference: AnnData, view: View) -> np.ndarray:

@@ -29,6 +29,10 @@ class Makeup:
     subtypes: np.ndarray  # of each bin
     means: np.ndarray | None = None  # specimens × subtypes × dimensions
 
+    def of(self, rows: Rows) -> "Makeup":
+        """Return some of the specimens."""
+        return Makeup(self.counts[rows], self.subtypes, None if self.means is None else self.means[rows])
+
     @property
     def subtype_counts(self) -> np.ndarray:
         """Specimens × subtypes."""
@@ -39,17 +43,21 @@ class Makeup:
         """Specimens × dimensions: the pseudobulk. Needs the means."""
         return np.einsum("sk,skd->sd", shares_of(self.subtype_counts), np.asarray(self.means))
 
-    def coordinates(self, fitted: Rows = ALL) -> dict[Part, np.ndarray]:
-        """Return specimens × coordinates for the abundance view and, given means, the state view."""
-        views: dict[Part, np.ndarray] = {"abundance": unit_spread(log_ratios(self.counts, fitted), fitted)}
+    def coordinates(self, fitted: Rows = ALL, removed: np.ndarray | None = None) -> dict[Part, np.ndarray]:
+        """Return the abundance view and, given means, the state view; less their regression on `removed` columns."""
+
+        def joined(*parts: np.ndarray) -> np.ndarray:
+            left = parts if removed is None else [residuals(part, removed) for part in parts]
+            return np.hstack([unit_spread(part, fitted) for part in left]) / np.sqrt(len(parts))
+
+        views: dict[Part, np.ndarray] = {"abundance": joined(log_ratios(self.counts, fitted))}
         if self.means is not None:
-            parts = state_shifts(self.means, self.subtype_counts, fitted)
-            views["state"] = np.hstack([unit_spread(part, fitted) for part in parts]) / np.sqrt(2)
+            views["state"] = joined(*state_shifts(self.means, self.subtype_counts, fitted))
         return views
 
-    def distances(self, fitted: Rows = ALL) -> dict[Part, np.ndarray]:
+    def distances(self, removed: np.ndarray | None = None) -> dict[Part, np.ndarray]:
         """Return the Euclidean distances in each of those views."""
-        return {view: squareform(pdist(points)) for view, points in self.coordinates(fitted).items()}
+        return {view: squareform(pdist(points)) for view, points in self.coordinates(ALL, removed).items()}
 
 
 def shares_of(counts: np.ndarray) -> np.ndarray:
@@ -129,11 +137,15 @@ def combined(views: dict[Part, np.ndarray], fitted: Rows = ALL) -> np.ndarray:
     return np.sqrt(np.average(squares, axis=0, weights=np.multiply(focus, [WEIGHTS[name] for name in views])))
 
 
-def without(distances: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """Return the distances between the residuals of a regression on `design`, whose columns span the constant."""
-    basis = orth(design)
-    gram = distances**2 / -2
-    gram -= basis @ (basis.T @ gram)
-    gram -= (gram @ basis) @ basis.T
+def residuals(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return what a constant and the `columns` leave of `values`, along the first axis, without rounding errors."""
+    basis = orth(np.column_stack([np.ones(len(values)), columns]), rcond=1e-9)
+    left = values - np.tensordot(basis, np.tensordot(basis.T, values, 1), 1)
+    return left * (np.abs(left) > 1e-12 * np.abs(values).max(initial=0))
+
+
+def without(distances: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    """Return the distances between the residuals of a regression on the `removed` columns."""
+    gram = residuals(residuals(distances**2 / -2, removed).T, removed)
     squares = np.diag(gram)[:, None] + np.diag(gram) - (gram + gram.T)
     return np.sqrt(np.where(squares > 1e-12 * distances.max() ** 2, squares, 0))  # the EMD is not quite Euclidean
