@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Hashable, Iterable
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from scphemd._utils import listed, warn
 from .columns import Labels, as_categorical, column, constant_columns, labels, text_array
 
 type Selection = Hashable | Iterable[Hashable]
+type Trend = Literal["auto", "linear", "log", "rank"]
 
 _UNIT_WORDS = {"donor", "patient", "subject", "subj", "individual", "indiv", "ind", "participant", "person"}
 _UNIT_WORDS |= {"volunteer", "animal", "mouse", "rat", "pt", "pid", "ptid", "usubjid"}
@@ -40,16 +42,43 @@ def grouping(specimens: AnnData, name: str | None, argument: str) -> Labels:
     return labels(specimens, name, argument)
 
 
-def term(specimens: AnnData, name: str, argument: str) -> np.ndarray:
-    """Return numbers as one standardised column, and labels as a column of 0 and 1 each."""
+def term(specimens: AnnData, name: str, argument: str, trend: Trend = "auto") -> tuple[np.ndarray, str]:
+    """Return numbers as one standardised column with their scale, and labels as a column of 0 and 1 each."""
     values = complete_column(specimens, name, argument)
     if values.nunique() < 2:
         raise ValueError(f"`obs[{name!r}]` (`{argument}`) is the same for all specimens. Choose a column that varies.")
-    if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
-        numbers = values.to_numpy(dtype=float)
-        return ((numbers - numbers.mean()) / numbers.std())[:, None]
+    if is_number(values) and values.nunique() > 2:
+        numbers, scale = on_scale(values, trend)
+        return ((numbers - numbers.mean()) / numbers.std())[:, None], scale
     groups = labels(specimens, name, argument)
-    return np.eye(len(groups.names))[groups.codes]
+    return np.eye(len(groups.names))[groups.codes], "levels"
+
+
+def on_scale(values: pd.Series, trend: Trend) -> tuple[np.ndarray, str]:
+    """Return numbers as they are, as decimal logs or as dense ranks, and which. Zero is one dilution below the rest."""
+    numbers = values.to_numpy(dtype=float)
+    levels, ranks = np.unique(numbers, return_inverse=True)
+    if trend == "auto":
+        trend = "log" if _is_dilution_series(levels, is_replicated=2 * len(levels) <= len(numbers)) else "linear"
+    if trend != "log":
+        return (ranks.astype(float) if trend == "rank" else numbers), trend
+    if levels[0] < 0:
+        raise ValueError(f"`obs[{values.name!r}]` has negative values, which have no log. Pass `trend='rank'`.")
+    logs = np.log10(levels[levels > 0])
+    if levels[0] == 0:
+        logs = np.r_[logs[0] - (np.median(np.diff(logs)) if len(logs) > 1 else 1), logs]
+    return logs[ranks], trend
+
+
+def _is_dilution_series(levels: np.ndarray, *, is_replicated: bool) -> bool:
+    """Say whether doses span a factor of ten, in steps that are more even as ratios than as differences."""
+    doses = levels[levels > 0]
+    if levels[0] < 0 or len(levels) < 3 or doses[-1] < 10 * doses[0]:
+        return False
+    if len(doses) == 2:
+        return True
+    as_ratios, as_differences = np.corrcoef([np.arange(len(doses)), np.log(doses), doses])[0, 1:]
+    return bool(as_ratios > as_differences and (is_replicated or as_ratios > 0.99))
 
 
 def read_units(
@@ -100,7 +129,7 @@ def _is_called_unit(name: str) -> bool:
 
 
 def _unit_codes(values: pd.Series) -> np.ndarray:
-    """Number the values in order of appearance. A specimen without one is its own unit."""
+    """Return codes in order of appearance. A specimen without one is its own unit."""
     codes = pd.factorize(text_array(values))[0]
     return pd.factorize(np.where(is_known(values), codes, -1 - np.arange(len(codes))))[0]
 

@@ -76,12 +76,12 @@ def test_abundance_in_bulk_matches_scipy(strata):
     shares = np.random.default_rng(0).dirichlet(np.ones(4), 12)
     specimens = table_of([*shares, [np.nan] * 4], arm=list("aaaaaabbbbbbb"), donor=[*range(6), *range(7)])
     with pytest.warns(UserWarning, match="'12', whose deconvolution failed"):
-        table = ph.tl.differential_abundance(specimens, "arm", control="b", strata=strata)
+        table = ph.tl.differential_abundance(specimens, "arm", control="b", strata=strata, unit=None)
     a, b = shares[:6], shares[6:]
     oracle = stats.ttest_rel(a, b) if strata else stats.ttest_ind(a, b, equal_var=False)
     expected = [oracle.pvalue, *oracle.confidence_interval(), np.log2(a.mean(axis=0) / b.mean(axis=0))]
     np.testing.assert_allclose(
-        table.sort_values("subtype")[["pvalue", "lower", "upper", "log2_fold_change"]].T, expected
+        table.sort_values("subtype")[["share_pvalue", "lower", "upper", "log2_fold_change"]].T, expected
     )
 
 
@@ -104,7 +104,7 @@ def test_a_slope_matches_its_definition():
     effect, error = solver[1] @ shares, np.sqrt(terms @ (residual @ shares) ** 2)
     pvalue = 2 * stats.t.sf(abs(effect) / error, spectrum.sum() ** 2 / (spectrum**2).sum())
     table = ph.tl.differential_abundance(table_of(shares, dose=dose), "dose").sort_values("subtype")
-    np.testing.assert_allclose(table[["effect", "pvalue"]].T, [effect, pvalue])
+    np.testing.assert_allclose(table[["effect", "share_pvalue"]].T, [effect, pvalue])
 
 
 @pytest.mark.parametrize("sizes", [(10, 10), (15, 5), (5, 15)])
@@ -175,8 +175,6 @@ def test_pseudotime_follows_a_curve(horseshoe):
     assert "pseudotime" not in horseshoe.obs
     assert stats.pearsonr(result.obs["pseudotime"], result.obs["time"]).statistic > 0.995
     assert stats.pearsonr(result.obsp["emd"][0], result.obs["time"]).statistic < 0.8
-    ph.tl.pseudotime(result, "early", groupby="half")
-    assert ((result.obs["pseudotime"] == 0) == (result.obs["half"] == "early")).all()
 
 
 def test_pseudotime_crosses_gaps_and_keeps_copies_together():

@@ -10,6 +10,7 @@ from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from .permanova import Outcome, TermTest, gower
 from .yields import Cells
 
+STRAGGLER_RATIO = 5
 _QUIET = 0.1  # contrasts with a larger p-value lend their permutations to the others
 
 
@@ -20,6 +21,15 @@ class Contrast:
     treated: np.ndarray
     controls: np.ndarray
     test: TermTest
+
+
+def stragglers(n_cells: np.ndarray, groups: np.ndarray, is_control: np.ndarray) -> np.ndarray:
+    """Mark specimens with far fewer cells than their replicates, if controls or if three replicates remain."""
+    marked = np.zeros(len(n_cells), bool)
+    for rows in (np.flatnonzero(groups == group) for group in np.unique(groups)):
+        small = STRAGGLER_RATIO * n_cells[rows] < np.median(n_cells[rows])
+        marked[rows] = small & (is_control[rows] | ((~small).sum() >= 3))
+    return marked
 
 
 def common_depth(treated: np.ndarray, controls: np.ndarray) -> int:

@@ -9,6 +9,8 @@ import numpy as np
 
 from scphemd._core.common.blocks import row_blocks
 
+from .model import Model, basis, indicators
+
 _ROUNDING = 1e-9
 
 
@@ -21,22 +23,12 @@ class Outcome:
     pvalue: float
 
 
-def indicators(codes: np.ndarray) -> np.ndarray:
-    """Return a column of 0 and 1 for each label."""
-    return (codes[:, None] == np.unique(codes)).astype(float)
-
-
-def basis(columns: np.ndarray, *known: np.ndarray) -> np.ndarray:
-    """Return an orthonormal basis of what `columns`, which are of order 1, add to the `known` orthonormal ones."""
-    for other in known:
-        columns = columns - other @ (other.T @ columns)
-    vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
-    return vectors[:, lengths > 1e-7]
-
-
 def gower(distances: np.ndarray) -> np.ndarray:
     """Return the centred inner products of points that lie at these distances."""
-    products = -0.5 * distances**2
+    return _centred(-0.5 * distances**2)
+
+
+def _centred(products: np.ndarray) -> np.ndarray:
     products -= products.mean(axis=0)
     return products - products.mean(axis=1, keepdims=True)
 
@@ -60,7 +52,13 @@ class TermTest:
     """The test of one term, adjusted for the strata and the other terms, ready for any number of distance matrices."""
 
     def __init__(
-        self, term: np.ndarray, others: np.ndarray, strata: np.ndarray, n_permutations: int, rng: np.random.Generator
+        self,
+        term: np.ndarray,
+        others: np.ndarray,
+        strata: np.ndarray,
+        n_permutations: int,
+        rng: np.random.Generator,
+        units: np.ndarray | None = None,
     ) -> None:
         between = basis(indicators(strata))
         nuisance = basis(others, between)
@@ -71,7 +69,10 @@ class TermTest:
         self.df_residual = len(strata) - self._reduced.shape[1] - self.df
         # Without the strata, since the two members of a pair always lie equally far from their own centre.
         self._centres = basis(np.column_stack([np.ones(len(strata)), design]))
-        dealt = arrangements(design, strata, n_permutations, rng)
+        if units is None:
+            dealt = arrangements(design, strata, n_permutations, rng)
+        else:
+            dealt = unit_arrangements(units, strata, n_permutations, rng)
         self._orders, self.exact, self.n_arrangements = dealt.orders, dealt.exact, len(dealt.orders)
         # Some arrangements only rename the groups, and so tie with the observed one whatever the data.
         own_kept = self._sums_of_squares(own @ own.T)[0]
@@ -110,8 +111,7 @@ class TermTest:
         statistics = np.full(len(own), np.inf)
         np.divide(own * self.df_residual, error * self.df, out=statistics, where=error > _ROUNDING * left)
         statistics[(error <= _ROUNDING * left) & (own <= _ROUNDING * left)] = 0
-        reached = (statistics >= statistics[0]) | np.isclose(statistics, statistics[0], rtol=1e-7, atol=_ROUNDING)
-        return Outcome(float(own[0] / total), statistics, float(reached.mean()))
+        return Outcome(float(own[0] / total), statistics, float(_n_reaching(statistics)[0] / len(statistics)))
 
     def _sums_of_squares(self, products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return what the term explains in each arrangement, and what all terms do."""
@@ -121,6 +121,40 @@ class TermTest:
             moved = self._moving.T[:, self._orders[block]].reshape(-1, n_specimens)
             explained[:, block] = np.einsum("ij,ij->i", moved @ products, moved).reshape(n_columns, -1)
         return explained[: self.df].sum(axis=0), explained.sum(axis=0)
+
+
+class ModelTest(TermTest):
+    """The test of a model's term, on the inner products of specimens rather than of its rows."""
+
+    def __init__(self, model: Model, n_permutations: int, rng: np.random.Generator) -> None:
+        units = model.units if model.splits_units else None
+        super().__init__(model.term, model.others, model.strata, n_permutations, rng, units)
+        self.model = model
+
+    def location(self, products: np.ndarray) -> Outcome:
+        """Test whether the term moves the centres of the units' replicates."""
+        return super().location(self._of_rows(products))
+
+    def dispersion(self, products: np.ndarray) -> Outcome:
+        """Test whether the term changes how those centres scatter."""
+        return super().dispersion(self._of_rows(products))
+
+    def _of_rows(self, products: np.ndarray) -> np.ndarray:
+        if np.array_equal(self.model.rows, np.arange(len(products))):
+            return products
+        return _centred(self.model.mean(self.model.mean(products).T))
+
+
+def any_pvalue(outcomes: list[Outcome]) -> float:
+    """Test several distances at once, by how often an arrangement's lowest p-value is as low (Tippett's rule)."""
+    lowest = np.min([_n_reaching(outcome.statistics) for outcome in outcomes], axis=0)
+    return float((lowest <= lowest[0]).mean())
+
+
+def _n_reaching(statistics: np.ndarray) -> np.ndarray:
+    """Count for each statistic those that are as large, but for rounding."""
+    least = statistics * (1 - 1e-7 * np.sign(statistics)) - _ROUNDING
+    return len(statistics) - np.searchsorted(np.sort(statistics), least)
 
 
 @dataclass(frozen=True)
@@ -149,6 +183,17 @@ def arrangements(design: np.ndarray, strata: np.ndarray, limit: int, rng: np.ran
     for order, places in zip(orders, product(*deals), strict=True):
         order[np.concatenate(places)] = dealt
     return Arrangements(orders, exact=True)
+
+
+def unit_arrangements(units: np.ndarray, strata: np.ndarray, limit: int, rng: np.random.Generator) -> Arrangements:
+    """Draw arrangements that swap whole units of one size and stratum, and shuffle within each (Winkler 2015)."""
+    orders, sizes = np.tile(np.arange(len(units)), (limit + 1, 1)), np.bincount(units)[units]
+    for size, stratum in np.unique(np.column_stack([sizes, strata]), axis=0):
+        rows = np.flatnonzero((sizes == size) & (strata == stratum))
+        members = rows[np.argsort(units[rows], kind="stable")].reshape(-1, size)
+        swapped = members[rng.random((limit, len(members))).argsort(axis=1)]
+        orders[1:, members] = rng.permuted(swapped, axis=2)
+    return Arrangements(orders, exact=False)
 
 
 def _deals(places: list[int], sizes: list[int]) -> Iterator[list[int]]:

@@ -1,17 +1,21 @@
 """Which subtypes rise or fall with a condition."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from threadpoolctl import threadpool_limits
 
 from scphemd._core.stats import abundance
+from scphemd._core.stats.composition import Compositions
 from scphemd._core.stats.fdr import qvalues
-from scphemd._data.columns import as_categorical
-from scphemd._data.design import complete_column, is_number, matches
+from scphemd._core.stats.yields import whole_counts
+from scphemd._data.design import Trend, as_list
 from scphemd._results import companion
 from scphemd._utils import check_level, listed, warn
+
+from .study import Names, read_contrasts, read_study
 
 
 def differential_abundance(
@@ -19,47 +23,66 @@ def differential_abundance(
     key: str,
     *,
     control: Hashable | None = None,
+    covariates: Names | None = None,
     strata: str | None = None,
+    unit: str | None = "auto",
+    trend: Trend = "auto",
+    reference: Names | None = "auto",
     confidence: float = 0.95,
 ) -> pd.DataFrame:
-    """Test each subtype's share against a condition, with specimens as the unit.
+    """Test which subtypes grow or shrink with a condition, beyond what the others' changes do to their shares.
 
-    Levels are compared with the control by Welch's or Student's t test, whichever has the wider 95% interval, and a
-    number gets a line with the HC2 variance. With `strata`, each block gives one difference or slope, and these
-    get a one-sample t test. Shares are not transformed, because the mean of a logarithm depends on cell yield. Where
-    cells were counted, no variance is taken to be below that of counting. Shares sum to 1, so one subtype's rise
-    lowers all others.
+    Shares sum to 1, so one subtype's rise lowers all others. Each subtype is therefore tested by its log-ratio to a
+    reference of subtypes that do not change. The test is a t test that allows unequal variances and unequal yields.
 
     Parameters
     ----------
     specimens
-        Specimens × subtypes, from cells or from bulk. Samples whose deconvolution failed are left out.
+        Specimens × subtypes, from cells or from bulk, or any table of counts. Failed deconvolutions are left out.
     key
-        A column of `obs`: labels, or numbers such as log dose.
+        A column of `obs`: labels, or numbers such as doses.
     control
         The level that the others are compared with; by default the first. If given, numbers are taken as levels.
+    covariates
+        Columns to adjust for.
     strata
-        A column such as donor, within whose values the comparison is made.
+        A column such as donor or plate, within whose values the comparison is made.
+    unit
+        The column of the patient or animal that gave several specimens. See :func:`permanova`.
+    trend
+        The scale of a number. See :func:`permanova`.
+    reference
+        The subtypes that are known not to change. By default, the majority that change most alike. With None, the
+        shares themselves are tested.
     confidence
         The coverage of the intervals.
 
     Returns
     -------
-    A row for each `contrast` and `subtype`, largest rise first. `effect` is the change in share (per unit, for a
-    number), between `lower` and `upper`. `qvalue` adjusts `pvalue` over the whole table; both are NaN if replicates do
-    not vary at all. `baseline` is the control's mean share (for a number, that of all), `log2_fold_change` the
-    ratio of mean shares (NaN for a number), and `n_specimens` the count used.
+    A row for each `contrast` and `subtype`, largest rise in share first.
+
+    `log2_change`, `log2_lower`, `log2_upper`, `pvalue`, `qvalue`
+        The change against the reference, its interval and its test. `qvalue` adjusts over the whole table. They are
+        NaN if replicates do not vary at all. For a number, a change is per step of the scale that `contrast` names.
+    `in_reference`
+        Whether the subtype is in the reference. It is never compared with itself.
+    `effect`, `lower`, `upper`, `share_pvalue`
+        The difference in share, its interval and its test.
+    `baseline`, `log2_fold_change`
+        The control's mean share (for a number, that of all), and the ratio of mean shares (NaN for a number).
+    `control`, `unit`, `n_specimens`, `n_units`
+        The level taken as the control and the column taken as the unit, or "", and how many were used.
 
     Examples
     --------
-    >>> import anndata as ad, pandas as pd, scphemd as ph
-    >>> counts = pd.DataFrame({"stem": [80, 75, 85, 30, 35, 25], "late": [20, 25, 15, 70, 65, 75]}, list("abcdef"))
-    >>> specimens = ad.AnnData(counts)
-    >>> specimens.obs["arm"] = ["control"] * 3 + ["drug"] * 3
-    >>> ph.tl.differential_abundance(specimens, "arm")[["contrast", "subtype", "effect", "qvalue"]].round(3)
-              contrast subtype  effect  qvalue
-    0  drug vs control    late     0.5     0.0
-    1  drug vs control    stem    -0.5     0.0
+    >>> import anndata as ad, numpy as np, pandas as pd, scphemd as ph
+    >>> counts = np.random.default_rng(0).poisson([[500, 500, 500, 500]] * 4 + [[1500, 500, 500, 500]] * 4)
+    >>> specimens = ad.AnnData(pd.DataFrame(counts, list("abcdefgh"), ["B", "T", "NK", "myeloid"]))
+    >>> specimens.obs["arm"] = ["control"] * 4 + ["drug"] * 4
+    >>> table = ph.tl.differential_abundance(specimens, "arm")
+    >>> table.query("qvalue < 0.05")[["contrast", "subtype", "log2_change", "effect"]].round(1)
+              contrast subtype  log2_change  effect
+    0  drug vs control       B          1.6     0.2
     """
     check_level("confidence", confidence)
     shares = companion.shares(specimens, allow_failed=True)
@@ -68,82 +91,65 @@ def differential_abundance(
         warn(f"Left out {listed(specimens.obs_names[~fitted])}, whose deconvolution failed.")
         specimens, shares = specimens[fitted], shares[fitted]
     n_cells = companion.cell_counts(specimens)
-    condition = complete_column(specimens, key, "key")
-    if condition.nunique() < 2:
-        raise ValueError(f"`obs[{key!r}]` has fewer than two values, so there is nothing to compare. Choose another.")
-    blocks = None if strata is None else pd.factorize(complete_column(specimens, strata, "strata"))[0]
-    continuous = is_number(condition) and control is None
+    # The cells that are missing were never counted.
+    is_counted = n_cells is not None and not companion.missing_subtype(specimens).any()
+    masses = whole_counts(shares, n_cells).astype(float) if n_cells is not None and is_counted else shares
+    contrasts = list(read_contrasts(specimens, key, control, trend))
+    study = read_study(specimens, [key], covariates, strata, unit)
+    study.require_apart(key, np.nan_to_num(np.column_stack([contrast.values for contrast in contrasts])))
+    named = None if reference is None or as_list(reference) == ["auto"] else _named(specimens, reference)
 
-    tables, untestable, unpaired = [], [], np.zeros(len(shares), bool)
-    for name, values in _contrasts(condition, control, continuous=continuous):
-        rows = ~np.isnan(values)
-        if blocks is not None:
-            varies = pd.Series(values).groupby(blocks).transform("nunique").to_numpy() > 1
-            unpaired |= rows & ~varies
-            rows &= varies
-        used, values = shares[rows], values[rows]
-        estimate = _estimate(used, values, None if blocks is None else blocks[rows], continuous=continuous)
-        if estimate is None:
-            untestable.append(name)
-            continue
-        result = abundance.infer(estimate, used, None if n_cells is None else n_cells[rows], confidence)
-        baseline, fold = (used.mean(axis=0), np.nan) if continuous else _fold_change(used, estimate.weights)
-        rest = {"qvalue": np.nan, "baseline": baseline, "log2_fold_change": fold, "n_specimens": len(used)}
-        table = pd.DataFrame({"contrast": name, "subtype": specimens.var_names, **result, **rest})
-        tables.append(table.sort_values("effect", ascending=False, kind="stable"))
-
-    if untestable:
-        problem = f"Too few specimens to test {listed(untestable)}: {_needs(key, strata, continuous=continuous)}"
-        if not tables:
-            raise ValueError(problem)
-        warn(f"{problem} The other contrasts are reported.")
-    if unpaired.any():
-        warn(f"{listed(specimens.obs_names[unpaired])} were left out where they lack a partner in {strata!r}.")
+    tables, untested, unpaired = [], [], np.zeros(len(shares), bool)
+    with threadpool_limits(1):
+        for contrast in contrasts:
+            rows, model = study.compared(contrast.values)
+            if model is None or (estimator := abundance.estimator(model)) is None:
+                untested.append(contrast.name)
+                continue
+            unpaired[np.setdiff1d(np.flatnonzero(~np.isnan(contrast.values)), rows)] = True
+            means = model.mean(shares[rows])
+            estimate = estimator(means)
+            counted = None if n_cells is None else 1 / model.variance_of_mean(1 / n_cells[rows, None])[:, 0]
+            result = abundance.infer(estimate, means, counted, confidence)
+            compositions = Compositions(masses[rows], is_counted, model, estimator)
+            steady = np.ones(specimens.n_vars, bool) if named is None else named
+            steady = compositions.steady() if named is None and reference is not None else steady
+            relative = compositions.against(steady, confidence)
+            weights = None if contrast.control is None else estimate.weights
+            columns = {
+                "contrast": contrast.name,
+                "subtype": specimens.var_names,
+                **{name: result[name] for name in ("effect", "lower", "upper")},
+                "pvalue": (result if reference is None else relative)["pvalue"],
+                "qvalue": np.nan,
+                **_mean_shares(means, model.term[:, 0], weights),
+                "n_specimens": len(rows),
+                "log2_change": relative["effect"] / np.log(2),
+                **{f"log2_{name}": relative[name] / np.log(2) for name in ("lower", "upper")},
+                "in_reference": steady,
+                "share_pvalue": result["pvalue"],
+                "control": contrast.control or "",
+                "unit": study.unit_key or "",
+                "n_units": study.n_units(rows),
+            }
+            tables.append(pd.DataFrame(columns).sort_values("effect", ascending=False, kind="stable"))
+    study.report_untested(untested, is_all=not tables)
+    study.report_unpaired(specimens.obs_names[unpaired])
     table = pd.concat(tables, ignore_index=True)
     table["qvalue"] = qvalues(table["pvalue"].to_numpy())
     return table
 
 
-def _contrasts(condition: pd.Series, control: object, *, continuous: bool) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each contrast's name and predictor, which is NaN for the specimens that take no part."""
-    if continuous:
-        yield f"per unit of {condition.name}", condition.to_numpy(dtype=float)
-        return
-    groups = as_categorical(condition).remove_unused_categories()
-    base = groups.codes == 0 if control is None else matches(condition, control)
-    if not base.any():
-        raise KeyError(
-            f"`control={control!r}` is not in `obs[{condition.name!r}]`. Choose from: {listed(groups.categories)}."
-        )
-    for code, level in enumerate(groups.categories):
-        if (rows := (groups.codes == code) & ~base).any():
-            yield f"{level} vs {groups[base.argmax()]}", np.select([base, rows], [0.0, 1.0], np.nan)
+def _named(specimens: AnnData, reference: Names) -> np.ndarray:
+    names = [str(name) for name in as_list(reference)]
+    if (unknown := [name for name in names if name not in specimens.var_names]) or not names:
+        raise KeyError(f"`reference` names {listed(unknown)}. Choose from: {listed(specimens.var_names, 20)}.")
+    return specimens.var_names.isin(names)
 
 
-def _estimate(
-    shares: np.ndarray, values: np.ndarray, blocks: np.ndarray | None, *, continuous: bool
-) -> abundance.Estimate | None:
-    """Fit the model that suits the design, or return None if it has no replication."""
-    if blocks is not None:
-        return abundance.within_blocks(shares, values, blocks) if len(np.unique(blocks)) > 1 else None
-    sizes = np.unique(values, return_counts=True)[1]
-    if len(sizes) == 2 and sizes.min() < 2:
-        return None
-    return abundance.slope(shares, values) if continuous else abundance.two_groups(shares, values == 1)
-
-
-def _fold_change(shares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    before, after = np.maximum(-weights, 0) @ shares, np.maximum(weights, 0) @ shares
+def _mean_shares(shares: np.ndarray, values: np.ndarray, weights: np.ndarray | None) -> dict[str, np.ndarray | float]:
+    if weights is None:
+        return {"baseline": shares.mean(axis=0), "log2_fold_change": np.nan}
+    before, after = ((weights * (values - 1)) @ shares).clip(0), ((weights * values) @ shares).clip(0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return before, np.log2(after / before)
-
-
-def _needs(key: str, strata: str | None, *, continuous: bool) -> str:
-    if strata is not None:
-        return (
-            f"{key!r} must vary within at least two values of {strata!r}, or the two are confounded. "
-            "Drop `strata`, or add paired specimens."
-        )
-    if continuous:
-        return "a slope needs three distinct values, or two specimens at each of two. Add specimens."
-    return "each level needs at least two. Add replicates, or merge levels."
+        return {"baseline": before, "log2_fold_change": np.log2(after / before)}

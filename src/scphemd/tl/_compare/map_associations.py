@@ -1,18 +1,21 @@
 """What the axes of the map follow."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.stats.fdr import qvalues
+from scphemd._core.stats.model import indicators
+from scphemd._core.stats.permanova import ModelTest
 from scphemd._core.stats.ranks import stratified_pvalue, with_groups, with_numbers
 from scphemd._data.columns import column, text_array
 from scphemd._data.design import as_list, is_known, is_number
-from scphemd._results import DISTANCES, Noise, columns_from, companion, computed_from, map_coordinates
+from scphemd._results import companion, map_coordinates
 from scphemd._utils import check_count, listed, warn
 
+from .study import Names, Study, derived_columns, read_study
 from .yields import similar_yields, varies_within
 
 _MIN_SPECIMENS = 4
@@ -20,12 +23,20 @@ _COLUMNS = ["component", "feature", "kind", "correlation", "r2", "pvalue", "n_sp
 
 
 def map_associations(
-    specimens: AnnData, *, key: str | Sequence[str] | None = None, n_components: int = 3
+    specimens: AnnData,
+    *,
+    key: Names | None = None,
+    covariates: Names | None = None,
+    strata: str | None = None,
+    unit: str | None = "auto",
+    n_components: int = 3,
+    n_permutations: int = 999,
+    rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
     """Find the subtypes and metadata that follow each axis of the map.
 
     Shares and numbers get Spearman's correlation, and labels the test of Kruskal and Wallis. Subtypes get no p-value,
-    since the map was made from them. The p-values take specimens as independent; :func:`permanova` handles designs.
+    since the map was made from them. With covariates, strata or units, the p-values come from permuting the ranks.
     Few cells alone can set specimens apart on a map, so the p-values compare only specimens of similar yield. A column
     that does not vary among those gets none, with a warning.
 
@@ -34,17 +45,20 @@ def map_associations(
     specimens
         Specimens with a map.
     key
-        Columns of `obs`. By default, all but the groups, pseudotimes and landmarks, which come from the distances.
+        Columns of `obs`. By default, all but the groups, pseudotimes and others that come from the compositions.
         Columns that are constant, or give each specimen its own label, are left out.
+    covariates, strata, unit
+        The design, as in :func:`permanova`. It changes the p-values only.
     n_components
         How many of the leading axes to describe, if the map has that many.
+    {n_permutations, rng}
 
     Returns
     -------
     A row for each `component` (counted from 1) and `feature`, strongest first. `kind` is "subtype", "numeric" or
     "categorical". `correlation` is NaN for labels. `r2` is the share of the variance of the axis's ranks that the
     feature explains, adjusted for its number of levels. `qvalue` adjusts `pvalue` over the table, and `n_specimens`
-    counts those with a value.
+    counts those with a value. A column that the design explains has no p-value.
 
     Examples
     --------
@@ -56,6 +70,7 @@ def map_associations(
     {'0': -1.0, '1': 1.0, 'dose': 0.9}
     """
     check_count("n_components", n_components)
+    check_count("n_permutations", n_permutations)
     shares = companion.shares(specimens)
     coordinates = map_coordinates(specimens)[:, :n_components]
     if specimens.n_obs < _MIN_SPECIMENS:
@@ -68,7 +83,12 @@ def map_associations(
     names = _own_columns(specimens) if key is None else list(dict.fromkeys(as_list(key)))
     features += [(name, *_numbers(column(specimens, name, "key"))) for name in names]
 
-    strata = similar_yields(specimens)
+    asked = [] if key is None else [name for name in names if name not in as_list(covariates or [])]
+    study = read_study(specimens, asked, covariates, strata, unit)
+    if study.units is None and unit == "auto":  # the unit may be among the columns asked for
+        study = read_study(specimens, [], covariates, strata, unit)
+    has_design = covariates is not None or strata is not None or study.units is not None
+    yields, generator = similar_yields(specimens), np.random.default_rng(rng)
     rows, confounded = [], []
     for name, kind, values in features:
         known = ~np.isnan(values)
@@ -77,16 +97,22 @@ def map_associations(
             continue
         measure = with_groups if kind == "categorical" else with_numbers
         # The yield itself is tested as it is, to show which axes follow it.
-        stratified = kind != "subtype" and name != "n_cells" and np.ptp(strata[known]) > 0
-        if follows_yield := stratified and not varies_within(values[known], strata[known]):
+        stratified = kind != "subtype" and name != "n_cells" and np.ptp(yields[known]) > 0
+        if follows_yield := stratified and not varies_within(values[known], yields[known]):
             confounded.append(name)
+        test = None
+        if has_design and kind != "subtype" and not follows_yield:
+            test = _test(study, name, values, kind, yields * stratified, n_permutations, generator)
         for component, coordinate in enumerate(coordinates[known].T, start=1):
             if np.ptp(coordinate) > 0:
                 correlation, r2, pvalue = measure(coordinate, values[known])
                 if kind == "subtype" or follows_yield:
                     pvalue = np.nan
+                elif has_design:
+                    ranks = pd.Series(coordinate).rank().to_numpy() - (n_known + 1) / 2
+                    pvalue = np.nan if test is None else test.location(np.outer(ranks, ranks)).pvalue
                 elif stratified:
-                    pvalue = stratified_pvalue(coordinate, values[known], strata[known], groups=kind == "categorical")
+                    pvalue = stratified_pvalue(coordinate, values[known], yields[known], groups=kind == "categorical")
                 rows.append((component, name, kind, correlation, r2, pvalue, n_known))
     if not rows:
         raise ValueError("The specimens are identical or share one place on the map, so its axes follow nothing.")
@@ -103,8 +129,24 @@ def map_associations(
     return table.sort_values(["component", "r2"], ascending=[True, False], ignore_index=True)
 
 
+def _test(
+    study: Study, name: str, values: np.ndarray, kind: str, yields: np.ndarray, limit: int, rng: np.random.Generator
+) -> ModelTest | None:
+    """Return the test of a column within the design and at like yields, or None if those explain it."""
+    if name == study.strata_key:
+        study = replace(study, strata=np.zeros_like(study.strata))
+    if study.strata_key is None and study.units is None:
+        study = replace(study, strata=yields)
+    else:  # crossing them would break up pairs
+        study = replace(study, covariates={**study.covariates, "": indicators(yields)})
+    known = ~np.isnan(values)
+    ranks = pd.Series(values).rank(pct=True).to_numpy()[:, None]
+    model = study.model(indicators(values) if kind == "categorical" else ranks, known, but=name)
+    return ModelTest(model, limit, rng) if model.freedom() else None
+
+
 def _own_columns(specimens: AnnData) -> list[str]:
-    derived = columns_from(specimens, [kind for kind in computed_from(DISTANCES) if kind is not Noise])
+    derived = derived_columns(specimens)
     return [name for name in specimens.obs.columns if isinstance(name, str) and name not in derived]
 
 

@@ -1,22 +1,33 @@
 """Test each perturbation of a screen against its controls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
-from scphemd._core.stats.contrasts import Contrast, common_depth, pooled_pvalues, rarefied_outcomes, stored_outcomes
+from scphemd._core.stats.contrasts import (
+    Contrast,
+    common_depth,
+    pooled_pvalues,
+    rarefied_outcomes,
+    stored_outcomes,
+    stragglers,
+)
 from scphemd._core.stats.fdr import qvalues
-from scphemd._core.stats.permanova import TermTest
+from scphemd._core.stats.model import Model
+from scphemd._core.stats.permanova import ModelTest
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._data import design
-from scphemd._data.columns import Labels
-from scphemd._data.design import as_list, matches
-from scphemd._results import read_distances
-from scphemd._utils import check_count, listed, warn
+from scphemd._data.columns import column
+from scphemd._data.design import Trend, as_list, is_known, is_number, matches
+from scphemd._results import Distances, companion, read_distances
+from scphemd._utils import check_choice, check_count, listed, warn
+from scphemd.tl._maps.emd import emd
 
+from .study import Names, Study, read_study, refuse_circular
 from .yields import cells_to_rarefy
 
 
@@ -26,6 +37,11 @@ def perturbation_test(
     *,
     control: str | float | Sequence[str | float],
     plate_key: str | None = None,
+    covariates: Names | None = None,
+    strata: str | None = None,
+    unit: str | None = "auto",
+    dose_key: str | None = None,
+    trend: Trend = "auto",
     pool: bool = True,
     n_permutations: int = 999,
     rarefy: bool = True,
@@ -36,27 +52,40 @@ def perturbation_test(
 
     Parameters
     ----------
-    {with_distances}
+    specimens
+        A companion with distances. In a table with no ground distance, all cell types are taken as equally far apart.
     perturbation_key
         The column of `obs` whose equal labels are replicates. Join drug and dose in one column to test each dose.
     control
         The label or labels of the controls.
     plate_key
         A column of plates or batches. Specimens are then compared, and permuted, only with their own plate's controls.
+    covariates
+        Columns to adjust for.
+    strata
+        A further column, beside the plate, within whose groups specimens are compared.
+    unit
+        The column of the patient or animal that gave several specimens; see :func:`permanova`. Wells are permuted
+        within a unit that has both the perturbation and controls, and averaged if it has only one of them.
+    dose_key, trend
+        A column of doses, and their scale as in :func:`permanova`. Each perturbation is then tested for a trend that
+        starts from the controls at 0.
     pool
         Triplicates have too few permutations to survive a correction for many tests. So where a p-value is as low as
         its design allows, resolve it further with the permutations of similar perturbations that show no effect.
     {n_permutations}
     rarefy
         Where yields differ, bring each perturbation and its controls to one number of cells, so that a drug that only
-        kills is not called. Bulk has no cells, and always uses the stored distances.
+        kills is not called. A well with under a fifth of its replicates' cells is left out, with a warning.
+        Bulk has no cells, and always uses the stored distances.
     {n_draws, rng}
 
     Returns
     -------
     A row for each perturbation, the most significant first: `n_replicates`, `n_controls`, `distance` (the mean stored
     EMD to controls on the same plate), `r2`, `pseudo_f`, `pvalue`, `qvalue` (Benjamini and Hochberg), `min_pvalue`
-    (the smallest without pooling) and `rarefied_to`. A perturbation that cannot be tested has NaN, with a warning.
+    (the smallest without pooling) and `rarefied_to`; the `trend`'s scale or "levels", and the column taken as the
+    `unit` or "". A perturbation that cannot be tested has NaN, with a warning.
 
     Examples
     --------
@@ -70,15 +99,41 @@ def perturbation_test(
     """
     check_count("n_permutations", n_permutations)
     check_count("n_draws", n_draws)
+    check_choice("trend", trend, Trend)
+    companion.require_two(specimens)
+    if not Distances.matrix.is_in(specimens) and not companion.GROUND_DISTANCE.is_in(specimens):
+        emd(specimens := specimens.copy(), ground_distance=1 - np.eye(specimens.n_vars))
     distances = read_distances(specimens)
     groups = design.grouping(specimens, perturbation_key, "perturbation_key")
     plates = design.grouping(specimens, plate_key, "plate_key")
     is_control = _controls(specimens.obs[perturbation_key], control)
-    cells = cells_to_rarefy(specimens, rarefy)
+    refuse_circular(specimens, [perturbation_key])
+    # A screen is full of columns that subdivide its perturbations, so only one that is called a unit is taken as one.
+    unit = design.unit_column(specimens, unit, perturbation_key, known=list(specimens.obs))
+    study = read_study(specimens, [perturbation_key], covariates, strata, unit)
+    study = replace(study, strata=_crossed(plates.codes, study.strata))
+    doses = _doses(specimens, dose_key, trend, is_control)
+    cells, used = cells_to_rarefy(specimens, rarefy), np.ones(specimens.n_obs, bool)
+    if cells is not None:
+        replicates = np.where(is_control, -1 - plates.codes, _crossed(groups.codes, doses))
+        if not (used := ~stragglers(cells.totals, replicates, is_control)).all():
+            warn(
+                f"Left out {listed(specimens.obs_names[~used])}: with under a fifth of their replicates' cells, they "
+                "would lower the depth of all that they are compared with."
+            )
     generator = np.random.default_rng(rng)
 
     with threadpool_limits(1):
-        named = _contrasts(groups, plates, is_control, n_permutations, generator)
+        named, scales = {}, []
+        controlled = np.isin(study.strata, study.strata[is_control & used])
+        perturbations = groups.names[codes := np.unique(groups.codes[~is_control])]
+        for name, code in zip(perturbations, codes, strict=True):
+            treated = np.flatnonzero((groups.codes == code) & controlled & used)
+            controls = np.flatnonzero(is_control & used & np.isin(study.strata, study.strata[treated]))
+            if (found := _model(study, np.r_[treated, controls], doses, trend)) is not None:
+                named[name] = Contrast(treated, controls, ModelTest(found[0], n_permutations, generator))
+                scales.append(found[1])
+        _report(perturbations, list(named), plates.names[np.unique(plates.codes[~controlled])])
         contrasts = list(named.values())
         if cells is None:
             depths = np.zeros(len(contrasts), int)
@@ -105,9 +160,11 @@ def perturbation_test(
             "qvalue": qvalues(combined),
             "min_pvalue": [contrast.test.min_pvalue for contrast in contrasts],
             "rarefied_to": np.nan if cells is None else depths.astype(float),
+            "trend": scales,
+            "unit": study.unit_key or "",
         },
         index=list(named),
-    ).reindex(pd.Index(groups.names[np.unique(groups.codes[~is_control])], name="perturbation"))
+    ).reindex(pd.Index(perturbations, name="perturbation"))
     table[["n_replicates", "n_controls"]] = table[["n_replicates", "n_controls"]].fillna(0).astype(int)
     return table.sort_values(["pvalue", "pseudo_f"], ascending=[True, False])
 
@@ -125,28 +182,45 @@ def _controls(values: pd.Series, control: object) -> np.ndarray:
     return is_control
 
 
-def _contrasts(
-    groups: Labels, plates: Labels, is_control: np.ndarray, n_permutations: int, rng: np.random.Generator
-) -> dict[str, Contrast]:
-    controlled = np.isin(plates.codes, plates.codes[is_control])
-    contrasts, untested = {}, []
-    for code in np.unique(groups.codes[~is_control]):
-        treated = np.flatnonzero((groups.codes == code) & controlled)
-        controls = np.flatnonzero(is_control & np.isin(plates.codes, plates.codes[treated]))
-        rows = np.concatenate([treated, controls])
-        if len(rows) < len(np.unique(plates.codes[rows])) + 2:
-            untested.append(groups.names[code])
-            continue
-        term = (~is_control[rows, None]).astype(float)
-        test = TermTest(term, term[:, :0], plates.codes[rows], n_permutations, rng)
-        contrasts[groups.names[code]] = Contrast(treated, controls, test)
-    if not contrasts:
+def _crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.unique(np.column_stack([first, second]), axis=0, return_inverse=True)[1]
+
+
+def _doses(specimens: AnnData, dose_key: str | None, trend: Trend, is_control: np.ndarray) -> np.ndarray:
+    """Return 0 for the controls, and for the others their dose, or 1 if there are no doses."""
+    if dose_key is None:
+        if trend != "auto":
+            raise ValueError(f"`trend={trend!r}` needs doses. Name their column as `dose_key`.")
+        return (~is_control).astype(float)
+    values = column(specimens, dose_key, "dose_key")[~is_control]
+    if not is_number(values) or not is_known(values).all() or (values < 0).any():
+        raise ValueError(f"`obs[{dose_key!r}]` (`dose_key`) must be a number of 0 or more for all but the controls.")
+    doses = np.zeros(specimens.n_obs)
+    doses[~is_control] = values
+    return doses
+
+
+def _model(study: Study, rows: np.ndarray, doses: np.ndarray, trend: Trend) -> tuple[Model, str] | None:
+    """Return the model of one perturbation with its controls and the doses' scale, unless it cannot be tested."""
+    if (n_levels := len(np.unique(doses[rows]))) < 2:
+        return None
+    values, scale = design.on_scale(pd.Series(doses[rows]), trend)
+    term = np.zeros((len(doses), 1))
+    term[rows, 0] = (values - values.min()) / np.ptp(values)
+    model = study.model(term, rows)
+    if study.units is not None and model.is_paired:
+        # Treatments are dealt to a unit's wells, so each well is a replicate.
+        model = replace(study, strata=_crossed(study.strata, study.units), units=None).model(term, rows)
+    return (model, scale if n_levels > 2 else "levels") if model.freedom() else None
+
+
+def _report(perturbations: np.ndarray, tested: list[str], uncontrolled: np.ndarray) -> None:
+    if not tested:
         raise ValueError(
-            "No perturbation can be tested: each needs controls on its own plates, and three specimens with them. "
-            "Add replicates, or drop `plate_key` if the plates are comparable."
+            "No perturbation can be tested: each needs controls on its own plates, and three specimens with them, or "
+            "three units. Add replicates, or drop `plate_key` if the plates are comparable."
         )
-    if not controlled.all():
-        warn(f"The plates {listed(plates.names[np.unique(plates.codes[~controlled])])} lack controls and are left out.")
-    if untested:
+    if len(uncontrolled):
+        warn(f"Plates or strata of {listed(uncontrolled)} lack controls and are left out.")
+    if untested := [name for name in perturbations if name not in tested]:
         warn(f"The perturbations {listed(untested)} have too few replicates or controls, and are not tested.")
-    return contrasts

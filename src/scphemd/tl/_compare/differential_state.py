@@ -1,0 +1,185 @@
+"""Which markers or genes change inside which subtype."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.stats import moderated
+from scphemd._core.stats.fdr import qvalues
+from scphemd._core.stats.model import Model
+from scphemd._data.design import Trend
+from scphemd._data.matrix import expression
+from scphemd._data.mudata import CellData
+from scphemd._results import Cells, Cohort, cohort, companion, specimen_table
+from scphemd._utils import check_count, check_level
+from scphemd.tl._phemd.representation import analysed_channels
+
+from .study import Names, Study, read_contrasts, read_study
+from .subtype_totals import Totals, add_up
+
+_ENOUGH_FREEDOM = 6
+_COMMON = 0.25  # the share of specimens that must have a subtype, for it to be pooled
+_STATISTICS = ["effect", "lower", "upper", "t", "pvalue"]
+
+
+def differential_state(
+    adata: CellData,
+    key: str,
+    *,
+    control: Hashable | None = None,
+    covariates: Names | None = None,
+    strata: str | None = None,
+    unit: str | None = "auto",
+    trend: Trend = "auto",
+    layer: str | None = None,
+    min_cells: int = 3,
+    confidence: float = 0.95,
+    phemd_key: str = "phemd",
+) -> pd.DataFrame:
+    """Test which markers or genes change inside each subtype, with specimens as the unit.
+
+    Each specimen gives one value for each subtype and feature: the mean of its cells, or for genes the log of their
+    summed counts. These get a linear model, weighted for the number of cells or the depth, with variances moderated
+    across features as in limma (Smyth 2004). Cells are read a block at a time, and sparse ones stay sparse.
+
+    Parameters
+    ----------
+    adata
+        Cells (AnnData or MuData, in memory or on disk) after :func:`phemd`.
+    key
+        A column of `obs` with one value for each specimen: labels, or numbers such as doses.
+    control
+        The level that the others are compared with; by default the first. If given, numbers are taken as levels.
+    covariates, strata, unit, trend
+        The design, as in :func:`permanova`.
+    layer
+        The values to test; by default those that :func:`phemd` was given. Counts, and log-normalised counts, of 100
+        genes or more are summed as counts. All else is averaged as it is, so transform intensities first.
+    min_cells
+        A specimen with fewer cells of a subtype is left out of that subtype's tests.
+    confidence
+        The coverage of the intervals.
+    phemd_key
+        The `key_added` of the PhEMD run.
+
+    Returns
+    -------
+    A row for each `contrast`, `subtype` and `feature`, the most significant first. The statistics are NaN for a
+    subtype with too few specimens, and for a feature that is constant or too rarely counted.
+
+    `effect`, `lower`, `upper`, `scale`
+        The change and its interval: a "difference" of means, or for counts a "log2 fold change".
+    `t`, `pvalue`, `qvalue`
+        The moderated test. `qvalue` adjusts over the whole table.
+    `pooled_with`
+        A strong effect makes :func:`phemd` split a type of cell by condition. An automatic subtype that cannot be
+        tested alone is therefore pooled with its nearest relatives, until it can. They are named here; else "".
+    `mean`
+        The mean over specimens; for counts, in log2 per million.
+    `control`, `unit`, `n_specimens`, `n_units`
+        The level taken as the control and the column taken as the unit, or "", and how many were used.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(50)
+    >>> adata.obs["treated"] = adata.obs["specimen"].cat.codes % 2 == 1
+    >>> adata.X[adata.obs["treated"], 0] += 1
+    >>> ph.tl.phemd(adata, "specimen", n_subtypes=3)
+    >>> table = ph.tl.differential_state(adata, "treated")
+    >>> table["feature"].iloc[0] == adata.var_names[0]
+    True
+    """
+    check_count("min_cells", min_cells)
+    check_level("confidence", confidence)
+    cells = Cells(adata, key=phemd_key, layer=layer, announce=False)
+    specimens = specimen_table(cells.adata, phemd_key)
+    contrasts = list(read_contrasts(specimens, key, control, trend))
+    study = read_study(specimens, [key], covariates, strata, unit)
+    study.require_apart(key, np.nan_to_num(np.column_stack([contrast.values for contrast in contrasts])))
+
+    result = Cohort.load(cells.adata, phemd_key)
+    matrix = expression(cells.adata, cells.layer or result.layer)
+    if (analysed := analysed_channels(cells.adata)) is not None:
+        matrix = matrix.select(analysed | np.isin(matrix.features, result.manifold.representation.features))
+    owners = cohort.specimen_labels(cells.adata, result)[0].codes
+    subtypes = cohort.subtype_labels(cells.adata, result, allow_merged=True).codes
+    totals = add_up(matrix, np.where(owners < 0, -1, subtypes * specimens.n_obs + owners), specimens.shape[::-1])
+
+    # The fit may have split a type of cell by the very condition, which leaves nothing to compare in either half.
+    pools = _lineages(companion.subtype_distance(specimens))
+    if result.subtype_key is not None:
+        pools = [own[:1] for own in pools]
+
+    tables, untested = [], []
+    with threadpool_limits(1):
+        for contrast in contrasts:
+            if not (found := _comparisons(study, contrast.values, totals, pools, min_cells)):
+                untested.append(contrast.name)
+                continue
+            for position, subtype in enumerate(specimens.var_names):
+                pool, rows, model = found.get(position, ([position], np.empty(0, int), None))
+                numbers = np.full((len(matrix.features), len(_STATISTICS) + 2), np.nan)
+                if model is not None:
+                    measured = totals.measured(pool, rows)
+                    numbers[:, -1] = measured.values.mean(axis=0)
+                    if measured.tested.any():
+                        fit = moderated.feature_tests(measured, model, confidence)
+                        numbers[measured.tested, :-2] = np.column_stack([fit[name] for name in _STATISTICS])
+                columns = {
+                    "contrast": contrast.name,
+                    "subtype": subtype,
+                    "feature": matrix.features,
+                    **dict(zip([*_STATISTICS, "qvalue", "mean"], numbers.T, strict=True)),
+                    "scale": "log2 fold change" if totals.squares is None else "difference",
+                    "pooled_with": ", ".join(specimens.var_names[pool].drop(subtype)),
+                    "control": contrast.control or "",
+                    "unit": study.unit_key or "",
+                    "test": f"{contrast.name} {pool}",
+                    "n_specimens": len(rows),
+                    "n_units": study.n_units(rows),
+                }
+                tables.append(pd.DataFrame(columns))
+    study.report_untested(untested, is_all=not tables)
+    table = pd.concat(tables, ignore_index=True)
+    # Subtypes with one pool share its tests, which count once.
+    features = np.tile(np.arange(len(matrix.features)), len(tables))
+    tests = pd.factorize(table.pop("test"))[0] * len(matrix.features) + features
+    _, first, copies = np.unique(tests, return_index=True, return_inverse=True)
+    table["qvalue"] = qvalues(table["pvalue"].to_numpy()[first])[copies]
+    return table.sort_values("pvalue", kind="stable", ignore_index=True)
+
+
+def _comparisons(
+    study: Study, values: np.ndarray, totals: Totals, pools: list[list[list[int]]], min_cells: int
+) -> dict[int, tuple[list[int], np.ndarray, Model]]:
+    """Return for each subtype that can be tested the subtypes to pool, the specimens and their model."""
+    compared, whole = study.compared(values)
+    if whole is None:
+        return {}
+    if whole.is_paired:  # and so is every subtype, however few pairs have it
+        study = study.within_units()
+    # With two or three of many donors, a test would rest on a prior that they cannot check.
+    least, found = np.clip(2 * whole.freedom() / 3, 1, _ENOUGH_FREEDOM), {}
+    for subtype, own in enumerate(pools):
+        is_common = np.mean(totals.n_cells[subtype, compared] >= min_cells) >= _COMMON
+        for pool in own if is_common else own[:1]:
+            has_cells = (totals.n_cells[pool].sum(axis=0) >= min_cells) & totals.depths[pool].any(axis=0)
+            rows, model = study.compared(np.where(has_cells, values, np.nan))
+            if model is not None and model.is_replicated() and model.freedom() >= least:
+                found[subtype] = pool, rows, model
+                break
+    return found
+
+
+def _lineages(distances: np.ndarray) -> list[list[list[int]]]:
+    """Return for each subtype the ever larger branches of their tree that hold it, starting with itself."""
+    from scipy.cluster.hierarchy import linkage
+    from scipy.spatial.distance import squareform
+
+    branches = [[subtype] for subtype in range(len(distances))]
+    for left, right in linkage(squareform(distances), "average")[:, :2].astype(int) if len(distances) > 1 else ():
+        branches.append(sorted(branches[left] + branches[right]))
+    return [[branch for branch in branches if subtype in branch] for subtype in range(len(distances))]

@@ -1,0 +1,87 @@
+"""The views of specimens, as if all had given as few cells as the smallest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from anndata import AnnData
+from scipy.spatial.distance import pdist, squareform
+
+from scphemd._core.stats.views import Makeup, Part
+from scphemd._core.stats.yields import Cells, rarefied, whole_counts
+from scphemd._core.transport.emd import pairwise_emd
+from scphemd._results import Distances, Reference, companion
+from scphemd._utils import warn
+from scphemd.get._distances import read_makeup, view_distances
+
+from .yields import cells_to_rarefy, lowest_yields, seen_cells, varies_within
+
+
+def common_depths(specimens: AnnData, rarefy: bool, blocks: np.ndarray) -> np.ndarray | None:
+    """Return how many cells to draw from each specimen, or None to keep them all."""
+    if not isinstance(rarefy, bool | np.bool_):
+        raise TypeError(f"`rarefy` must be True or False, not {rarefy!r}. To raise the depth, remove small specimens.")
+    if not rarefy or (n_cells := companion.cell_counts(specimens)) is None:
+        return None
+    if not varies_within(n_cells, blocks):
+        return None
+    if companion.missing_subtype(specimens).any():
+        n_cells = seen_cells(specimens, n_cells)[0].totals
+    return lowest_yields(np.rint(n_cells).astype(np.int64), blocks, specimens.obs_names)
+
+
+def drawn_views(
+    specimens: AnnData, parts: Sequence[Part], depths: np.ndarray | None, n_draws: int, rng: np.random.Generator
+) -> Iterator[dict[Part, np.ndarray]]:
+    """Yield the distances in each view: once as they are, or for each draw of cells."""
+    makeup = read_makeup(specimens)
+    totals = makeup.counts.sum(axis=1)
+    if "state" not in parts and np.ptp(makeup.counts / totals[:, None], axis=0).max() < 1e-15:
+        raise ValueError("All specimens have the same composition, so there is nothing to test. Check `.X`.")
+    if depths is None:
+        yield view_distances(specimens, parts)
+        return
+    if "emd" in parts and Distances.matrix.is_in(specimens):
+        cells_to_rarefy(specimens, rarefy=True)  # refuses stored distances that are no EMD
+    if companion.GROUND_DISTANCE.is_in(specimens):
+        cells, subtypes = seen_cells(specimens, totals)
+    else:
+        cells, subtypes = Cells(whole_counts(makeup.counts / totals[:, None], totals), np.empty(0)), makeup.subtypes
+    scatter = _cell_scatter(specimens, makeup, depths) if "state" in parts else None
+    for _ in range(n_draws):
+        shares = cells.histograms(rarefied(cells.counts, depths, rng), slice(None))
+        drawn = Makeup(shares * depths[:, None], subtypes)
+        if scatter is not None and makeup.means is not None:
+            # The mean of fewer cells is that of all, plus an independent error.
+            extra = (1 / drawn.subtype_counts.clip(1) - 1 / makeup.subtype_counts.clip(1)).clip(0)
+            errors = np.einsum("skd,kde->ske", rng.normal(size=makeup.means.shape), scatter)
+            drawn = replace(drawn, means=makeup.means + np.sqrt(extra)[..., None] * errors)
+        views = drawn.distances() if set(parts) - {"emd"} else {}
+        yield {part: _emd(shares, cells.ground) if part == "emd" else views[part] for part in parts}
+
+
+def _emd(shares: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """Return the EMDs, which need no solver if all moves cost the same."""
+    if np.array_equal(ground, ground.max() * (1 - np.eye(len(ground)))):
+        return squareform(pdist(shares, "cityblock")) * ground.max() / 2
+    return pairwise_emd(shares, ground)
+
+
+def _cell_scatter(specimens: AnnData, makeup: Makeup, depths: np.ndarray) -> np.ndarray:
+    """Return a root of the covariance of each subtype's cells, from the cells that the companion keeps."""
+    n_dimensions = 0 if makeup.means is None else makeup.means.shape[2]
+    roots = np.zeros((specimens.n_vars, n_dimensions, n_dimensions))
+    if not Reference.slot.is_in(specimens):
+        if (makeup.counts.sum(axis=1) > 2 * depths).any():
+            warn(
+                "The state view cannot be rarefied without `.uns['reference']`, so a small group with few cells may "
+                "pass for a difference. Copy that entry from the companion that the cells were fitted in."
+            )
+        return roots
+    reference = Reference.from_dict(Reference.slot.read(specimens))
+    points = reference.points if reference.correction is None else reference.points + reference.correction
+    for root, name in zip(roots, companion.fitted_names(specimens), strict=True):
+        if len(own := points[reference.subtypes[reference.drawn_subtypes] == name]) > 1:
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(own.T)))
+            root[:] = (axes * np.sqrt(variances.clip(0))).T
+    return roots

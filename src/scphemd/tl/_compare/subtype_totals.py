@@ -1,0 +1,95 @@
+"""Adding up the cells of each subtype in each specimen, a block at a time."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.grouped import group_sums
+from scphemd._core.stats import moderated
+from scphemd._data.matrix import MAX_LOG_VALUE, Block, Matrix, is_counts
+
+type Scale = Literal["values", "counts", "log-normalised"]
+
+_MIN_GENES = 100  # fewer features are a panel, whose total is no measure of depth
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over the cells of each subtype (first axis) and specimen (second). Counts have no `squares`.
+
+    `depths` are the total counts, or for other values the cells.
+    """
+
+    n_cells: np.ndarray
+    depths: np.ndarray
+    sums: np.ndarray
+    squares: np.ndarray | None
+
+    def measured(self, pool: list[int], rows: np.ndarray) -> moderated.Measured:
+        """Return the values of some specimens, in some subtypes taken as one."""
+        sums, depths = self.sums[pool].sum(axis=0)[rows], self.depths[pool].sum(axis=0)[rows]
+        if self.squares is None:
+            return moderated.from_counts(sums, depths)
+        return moderated.from_means(sums, self.squares[pool].sum(axis=0)[rows], depths)
+
+
+def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...]) -> Totals:
+    """Add up the cells of each group; -1 is none."""
+    scale, size = _scale(matrix, np.arange(0, len(groups), -(-len(groups) // 256))), int(np.prod(shape))
+
+    def add_block(rows: slice) -> tuple[np.ndarray, list[np.ndarray]]:
+        block: Block = matrix.read_finite(rows).astype(np.float64)
+        parts: list[Block]
+        if scale == "values":
+            parts = [np.ones((block.shape[0], 1)), block, block * block]
+        elif scale == "counts":
+            parts = [block @ np.ones((block.shape[1], 1)), block]
+        else:
+            counts, per_count = _counts(block)
+            parts = [1 / per_count[:, None], counts]
+        present, codes = np.unique(groups[rows], return_inverse=True)
+        return present, [group_sums(part, codes, len(present)) for part in parts]
+
+    # The last row takes group -1.
+    totals = [np.zeros((size + 1, n)) for n in [1] + [len(matrix.features)] * (2 if scale == "values" else 1)]
+    for present, parts in map_blocks(add_block, row_blocks(len(groups), matrix.block_size), "Adding up cells"):
+        for total, part in zip(totals, parts, strict=True):
+            total[present] += part
+    depths, sums, *squares = (total[:-1].reshape(*shape, -1) for total in totals)
+    if scale == "log-normalised":  # so far, in units of the total that cells were scaled to
+        depths *= sums.sum() / depths.sum()
+    n_cells = np.bincount(groups[groups >= 0], minlength=size).reshape(shape)
+    return Totals(n_cells, depths[..., 0], sums, squares[0] if squares else None)
+
+
+def _scale(matrix: Matrix, rows: np.ndarray) -> Scale:
+    """Say what a matrix holds, judging by some of its rows."""
+    if len(matrix.features) < _MIN_GENES:
+        return "values"
+    block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
+    if not block.nnz or block.data.min() < 0:
+        return "values"
+    if is_counts(block):
+        return "counts"
+    if block.data.max() > MAX_LOG_VALUE:
+        return "values"
+    counts = _counts(block)[0].data
+    is_whole = np.abs(counts - np.rint(counts))[counts > 1.001] < 0.01
+    return "log-normalised" if is_whole.sum() > 0.9 * len(is_whole) else "values"
+
+
+def _counts(logged: Block) -> tuple[sparse.csr_array, np.ndarray]:
+    """Undo log(1 + x) and the scaling of each cell, whose smallest value is one count. Also return that value.
+
+    The mean of such logs falls with the depth, so a lane that was read less deeply would change every gene.
+    """
+    counts = sparse.csr_array(logged)
+    counts.eliminate_zeros()
+    counts.data, lengths = np.expm1(counts.data), np.diff(counts.indptr)
+    per_count = np.full(len(lengths), np.inf)
+    per_count[lengths > 0] = np.minimum.reduceat(counts.data, counts.indptr[:-1][lengths > 0])
+    counts.data /= np.repeat(per_count, lengths)
+    return counts, per_count
