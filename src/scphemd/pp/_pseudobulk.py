@@ -1,14 +1,19 @@
 """Bulk profiles made by adding up cells: whole groups, or mixtures of known composition."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.utils import make_index_unique
 from scipy import sparse
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_sums
 from scphemd._core.stats.yields import whole_counts
 from scphemd._data.columns import Labels, constant_columns, first_rows, labels, text_array
+from scphemd._data.design import as_list
 from scphemd._data.fractions import fraction_table
 from scphemd._data.matrix import Matrix, as_block, dense, expression, raw_counts
 from scphemd._data.mudata import CellData
@@ -16,7 +21,7 @@ from scphemd._results import Cells, plain
 from scphemd._utils import check_count, check_nonnegative, listed
 
 
-def pseudobulk(adata: CellData, groupby: str, *, layer: str | None = None) -> AnnData:
+def pseudobulk(adata: CellData, groupby: str | Sequence[str], *, layer: str | None = None) -> AnnData:
     """Add up the counts of each group of cells.
 
     Parameters
@@ -24,13 +29,14 @@ def pseudobulk(adata: CellData, groupby: str, *, layer: str | None = None) -> An
     adata
         The cells, as an AnnData or a MuData.
     groupby
-        A column of `obs` in which every cell has a label, such as its specimen.
+        A column of `obs` in which every cell has a label, such as its specimen. Several columns, such as the specimen
+        and the subtype, give a row for each combination that has cells, named by their labels joined with "_".
     layer
         The layer that holds counts. By default `"counts"` if there is one, else `X`.
 
     Returns
     -------
-    Groups × genes, ready for :func:`~scphemd.tl.deconvolve`, with these slots.
+    Groups × genes, ready for :func:`~scphemd.tl.deconvolve` or PyDESeq2, with these slots.
 
     `X`
         The summed counts.
@@ -58,13 +64,21 @@ def pseudobulk(adata: CellData, groupby: str, *, layer: str | None = None) -> An
     return AnnData(sums, obs=obs, var=adata.var.copy(), uns={**colors, "scale": "linear"})
 
 
-def _grouped_counts(data: CellData, groupby: str, layer: str | None) -> tuple[AnnData, Matrix, Labels]:
+def _grouped_counts(data: CellData, groupby: str | Sequence[str], layer: str | None) -> tuple[AnnData, Matrix, Labels]:
     cells = Cells(data, layer=layer)
     adata, layer = cells.adata, cells.layer
     if adata.n_obs == 0:
         raise ValueError("`adata` has no cells. Check the selection that made it.")
-    groups = labels(adata, groupby, "groupby")
+    if not (names := as_list(groupby)):
+        raise ValueError("`groupby` is empty. Name a column of `.obs`.")
+    groups = reduce(_crossed, (labels(adata, name, "groupby") for name in names))
     return adata, raw_counts(adata) if layer is None else expression(adata, layer), groups
+
+
+def _crossed(first: Labels, second: Labels) -> Labels:
+    pairs, codes = np.unique(first.codes.astype(np.int64) * len(second.names) + second.codes, return_inverse=True)
+    names = first.names[pairs // len(second.names)] + "_" + second.names[pairs % len(second.names)]
+    return Labels(codes, text_array(make_index_unique(pd.Index(names))))
 
 
 def add_cells(counts: Matrix, copies: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

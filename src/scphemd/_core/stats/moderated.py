@@ -7,6 +7,7 @@ from scipy.special import digamma, fdtri, polygamma, stdtr, stdtrit
 
 from .model import Model, basis, indicators
 
+MIN_GENES = 100  # fewer features are a panel, whose total is no measure of depth
 MIN_EXPECTED_COUNT = 2  # below this, the mean of a log count depends on the depth
 OUTLYING = 0.1
 _MIN_TO_NORMALISE = 50

@@ -1,5 +1,7 @@
 """Which subtypes change with a condition, and what the axes of the map follow."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,20 +9,28 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 
-from scphemd._utils import check_count, listed
+from scphemd._utils import check_choice, check_count, listed
 from scphemd.pl._draw import Coloring, Panel, add_legends, length_for, name_ticks, palette
 from scphemd.pl._input import check_table
 
 _MAX_CONTRASTS = 10
+_CHANGES = {
+    "effect": ("lower", "upper", "Change in share"),
+    "log2_change": ("log2_lower", "log2_upper", "Change against the reference (log₂)"),
+}
 
 
-def differential_abundance(table: pd.DataFrame, *, fdr: float = 0.05, ax: Axes | None = None) -> Axes:
-    """Draw each subtype's change in share and its interval, with a colour for each contrast.
+def differential_abundance(
+    table: pd.DataFrame, *, x: Literal["effect", "log2_change"] = "effect", fdr: float = 0.05, ax: Axes | None = None
+) -> Axes:
+    """Draw each subtype's change and its interval, with a colour for each contrast.
 
     Parameters
     ----------
     table
         From :func:`~scphemd.tl.differential_abundance`, or some of its rows; at most 10 contrasts.
+    x
+        The difference in share, or the change against the reference, which is what the q-values test.
     fdr
         Points with a q-value up to this are filled.
     {ax}
@@ -37,14 +47,16 @@ def differential_abundance(table: pd.DataFrame, *, fdr: float = 0.05, ax: Axes |
     >>> ph.pl.differential_abundance(ph.tl.differential_abundance(specimens, "arm")).get_xlabel()
     'Change in share'
     """
-    check_table(table, ["contrast", "subtype", "effect", "lower", "upper", "qvalue"], "ph.tl.differential_abundance")
+    check_choice("x", x, _CHANGES)
+    lower, upper, label = _CHANGES[x]
+    check_table(table, ["contrast", "subtype", x, lower, upper, "qvalue"], "ph.tl.differential_abundance")
     contrasts = table["contrast"].unique()
     if len(contrasts) > _MAX_CONTRASTS:
         raise ValueError(
             f"The plot holds at most {_MAX_CONTRASTS} contrasts, but the table has {listed(contrasts)}. "
             "Select rows, as in `table[table['contrast'].isin([...])]`."
         )
-    subtypes = table.groupby("subtype", observed=True)["effect"].mean().sort_values(ascending=False).index
+    subtypes = table.groupby("subtype", observed=True)[x].mean().sort_values(ascending=False).index
     colors = palette(len(contrasts))
 
     panel = Panel(ax, (3.4, length_for(len(subtypes), 0.14 + 0.09 * len(contrasts))))
@@ -53,10 +65,10 @@ def differential_abundance(table: pd.DataFrame, *, fdr: float = 0.05, ax: Axes |
     for position, (contrast, color) in enumerate(zip(contrasts, colors, strict=True)):
         rows = table[table["contrast"] == contrast]
         heights = subtypes.get_indexer(rows["subtype"]) + 0.7 * ((position + 0.5) / len(contrasts) - 0.5)
-        ax.hlines(heights, rows["lower"], rows["upper"], colors=[color], linewidth=1.2)
+        ax.hlines(heights, rows[lower], rows[upper], colors=[color], linewidth=1.2)
         faces = np.where((rows["qvalue"] <= fdr).to_numpy()[:, None], color, 1.0)
-        ax.scatter(rows["effect"], heights, s=22, facecolors=faces, edgecolors=[color], zorder=3)
-    ax.set(xlabel="Change in share", ylim=(len(subtypes) - 0.5, -0.5))
+        ax.scatter(rows[x], heights, s=22, facecolors=faces, edgecolors=[color], zorder=3)
+    ax.set(xlabel=label, ylim=(len(subtypes) - 0.5, -0.5))
     ax.locator_params(axis="x", nbins=5)
     ax.tick_params(labelsize="small")
     ax.spines[["top", "right"]].set_visible(False)

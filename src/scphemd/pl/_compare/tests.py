@@ -10,15 +10,22 @@ from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, literal,
 from scphemd.pl._input import check_table
 
 _REST, _CALLED = "darkgray", "tab:red"
+_VIEWS = {
+    "emd": ("EMD", "tab:blue"),
+    "abundance": ("abundance", "tab:orange"),
+    "state": ("state", "tab:green"),
+    "combined": ("combined", "tab:purple"),
+    "all": ("any view", "none"),
+}
 
 
 def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
-    """Draw each term's R² as a bar, with its p-value and that of the test of dispersion.
+    """Draw each term's R² in each view as a bar, with its p-value and that of the test of dispersion.
 
     Parameters
     ----------
     table
-        The result of :func:`~scphemd.tl.permanova`.
+        The result of :func:`~scphemd.tl.permanova`, best with `view="all"`.
     alpha
         Bars with a larger p-value are grey.
     {ax}
@@ -38,15 +45,23 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
     check_table(table, ["r2", "pvalue", "min_pvalue", "dispersion_pvalue"], "ph.tl.permanova")
     panel = Panel(ax, (3.2, max(0.45 * len(table), 0.7)))
     ax = panel.ax
-    ax.barh(range(len(table)), table["r2"], 0.6, color=np.where(table["pvalue"] <= alpha, "tab:blue", "0.7"))
+    views = table["view"].to_numpy() if "view" in table else np.full(len(table), "emd")
+    colors = [_VIEWS[view][1] if p <= alpha else "0.7" for view, p in zip(views, table["pvalue"], strict=True)]
+    ax.barh(range(len(table)), table["r2"].fillna(0), 0.6, color=colors)
+    names = [str(term) for term in table.index]
+    if set(views) != {"emd"}:
+        names = [f"{term}: {_VIEWS[view][0]}" for term, view in zip(names, views, strict=True)]
+        for position in np.flatnonzero(table.index[1:] != table.index[:-1]):
+            ax.axhline(position + 0.5, color="0.8", linewidth=0.8)
     for position, row in enumerate(table.to_records()):
         text = f"p = {row.pvalue:.2g}" + " (lowest possible)" * bool(row.pvalue <= row.min_pvalue)
         if not np.isnan(row.dispersion_pvalue):
             text += f"\ndispersion p = {row.dispersion_pvalue:.2g}"
-        ax.text(1.03, position, text, transform=ax.get_yaxis_transform(), va="center", fontsize="small")
+        weight = "bold" if views[position] == "all" else "normal"
+        ax.text(1.03, position, text, transform=ax.get_yaxis_transform(), va="center", size="small", weight=weight)
     ax.set(xlim=(0, None), ylim=(len(table) - 0.5, -0.5), xlabel="Share of variation explained (R²)")
     panel.fit()
-    name_ticks(ax.yaxis, table.index)
+    name_ticks(ax.yaxis, names)
     return panel.fit()
 
 

@@ -13,8 +13,6 @@ from scphemd._data.matrix import MAX_LOG_VALUE, Block, Matrix, is_counts
 
 type Scale = Literal["values", "counts", "log-normalised"]
 
-_MIN_GENES = 100  # fewer features are a panel, whose total is no measure of depth
-
 
 @dataclass(frozen=True)
 class Totals:
@@ -67,7 +65,7 @@ def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...]) -> Totals
 
 def _scale(matrix: Matrix, rows: np.ndarray) -> Scale:
     """Say what a matrix holds, judging by some of its rows."""
-    if len(matrix.features) < _MIN_GENES:
+    if len(matrix.features) < moderated.MIN_GENES:
         return "values"
     block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
     if not block.nnz or block.data.min() < 0:

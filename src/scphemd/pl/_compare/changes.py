@@ -1,0 +1,240 @@
+"""What changed with a condition: in each specimen, in each subtype and marker, and on the cells."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from natsort import natsorted
+
+from scphemd._data.columns import text_array
+from scphemd._data.design import as_list, grouping, read_units
+from scphemd._data.matrix import dense, embedding
+from scphemd._data.mudata import CellData
+from scphemd._results import Cohort, as_cells, cohort, companion
+from scphemd._utils import check_count, listed
+from scphemd.get._levels import feature_levels
+from scphemd.pl._draw import Coloring, Panel, add_legends, by_column, heatmap, length_for, literal, name_ticks, points
+from scphemd.pl._input import as_specimens, check_table, measured
+
+_MAX_GROUPS = 24
+_DIVERGING = "RdBu_r"
+
+
+def by_condition(
+    adata: CellData,
+    groupby: str,
+    *,
+    feature: str | None = None,
+    subtypes: str | Sequence[str] | None = None,
+    unit: str | None = "auto",
+    layer: str | None = None,
+    min_cells: int = 3,
+    key: str = "phemd",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each specimen's share of each subtype, or a marker's level in it, by group, with lines between pairs.
+
+    Parameters
+    ----------
+    {specimens_or_cells}
+    groupby
+        A column of the specimens, with at most 24 values.
+    feature
+        A marker or gene whose mean to draw, in place of the share. It needs the cells.
+    subtypes
+        Those to show, in this order; by default all.
+    unit
+        The column whose specimens are joined by lines. `"auto"` takes one called donor, patient or the like.
+    layer, min_cells
+        Where the `feature` is, if not where :func:`~scphemd.tl.phemd` read it, and the fewest cells to average.
+    {key_if_cells, ax}
+
+    Returns
+    -------
+    The axes of the points. A bar marks each group's median.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> specimens = ad.AnnData(np.array([[80, 20], [75, 25], [30, 70], [35, 65]]))
+    >>> specimens.obs["arm"], specimens.obs["donor"] = ["control", "control", "drug", "drug"], list("abab")
+    >>> ph.pl.by_condition(specimens, "arm").get_ylabel()
+    'Share of cells'
+    """
+    check_count("min_cells", min_cells)
+    specimens = as_specimens(adata, key)
+    if feature is None:
+        values, label = companion.shares(specimens, allow_failed=True), f"Share of {measured(specimens)}"
+    elif specimens is adata:
+        raise ValueError("The level of a `feature` needs the cells. Pass those on which `ph.tl.phemd` has run.")
+    else:
+        values, label = feature_levels(adata, feature, key, layer, min_cells).to_numpy(), f"Mean {literal(feature)}"
+    names = specimens.var_names if subtypes is None else pd.Index(text_array(as_list(subtypes)))
+    if len(unknown := names.difference(specimens.var_names)) or names.empty:
+        raise KeyError(f"`subtypes` names {listed(unknown)}. Choose from: {listed(specimens.var_names, 20)}.")
+    values, groups = values[:, specimens.var_names.get_indexer(names)], grouping(specimens, groupby, "groupby")
+    if (n_groups := len(groups.names)) > _MAX_GROUPS:
+        raise ValueError(f"`obs[{groupby!r}]` has {n_groups} values, and the plot holds {_MAX_GROUPS}. Bin them first.")
+    units = read_units(specimens, unit, groupby, known=list(specimens.obs))
+
+    width = 0.8 / n_groups
+    centres = np.arange(len(names)) + ((np.arange(n_groups) + 0.5) * width - 0.4)[:, None]
+    # A unit keeps its place in every group, so that its lines do not cross others by chance.
+    places = np.arange(specimens.n_obs) if units is None else units
+    x = centres[groups.codes] + 0.4 * width * ((places * 0.618) % 1 - 0.5)[:, None]
+    coloring = by_column(specimens, groupby, "groupby")
+    panel = Panel(ax, (length_for(len(names), 0.1 + 0.22 * n_groups), 2.4))
+    ax = panel.ax
+    if units is not None:
+        means = pd.DataFrame(np.hstack([x, values])).groupby([units, groups.codes]).mean().groupby(level=0)
+        paths = [path for _, own in means if len(own) > 1 for path in own.to_numpy().reshape(len(own), 2, -1).T]
+        ax.add_collection(LineCollection([path.T for path in paths], colors="0.65", linewidths=0.6, zorder=0))
+    medians = pd.DataFrame(values).groupby(groups.codes).median().to_numpy().ravel()
+    ax.hlines(medians, centres.ravel() - 0.4 * width, centres.ravel() + 0.4 * width, "k", linewidth=1.2, zorder=3)
+    points(ax, x.ravel(), values.ravel(), coloring.colors.repeat(len(names), axis=0))
+    ax.set(xlim=(-0.5, len(names) - 0.5), ylabel=label)
+    add_legends(ax, [coloring], marker="o")
+    panel.fit()
+    name_ticks(ax.xaxis, names)
+    return panel.fit()
+
+
+def differential_state(table: pd.DataFrame, *, n_features: int = 30, fdr: float = 0.05, ax: Axes | None = None) -> Axes:
+    """Draw the effect on each marker in each subtype, with a dot where it is significant. Grey was not tested.
+
+    Parameters
+    ----------
+    table
+        From :func:`~scphemd.tl.differential_state`, or some of its rows; one contrast.
+    n_features
+        How many of the most significant features to show.
+    fdr
+        Effects with a q-value up to this get a dot.
+    {ax}
+
+    Returns
+    -------
+    The axes of the heatmap. A subtype that was pooled with others has a + after its name.
+
+    Examples
+    --------
+    >>> import pandas as pd, scphemd as ph
+    >>> table = pd.DataFrame({"subtype": ["B", "T"], "effect": [2.0, 0.1], "qvalue": [0.001, 0.6]})
+    >>> table = table.assign(contrast="drug vs control", feature="pS6", scale="difference", pooled_with="")
+    >>> ph.pl.differential_state(table).get_title()
+    'drug vs control'
+    """
+    needed = ["contrast", "subtype", "feature", "effect", "qvalue", "scale", "pooled_with"]
+    check_table(table, needed, "ph.tl.differential_state")
+    check_count("n_features", n_features)
+    contrast = _one_contrast(table)
+    best = table.dropna(subset="qvalue").sort_values("qvalue", kind="stable").drop_duplicates(["subtype", "feature"])
+    if best.empty:
+        raise ValueError("No row of the table was tested. Select others.")
+    subtypes = pd.Index(natsorted(table["subtype"].unique()))
+    shown = best[best["feature"].isin(best["feature"].unique()[:n_features])].set_index(["subtype", "feature"])
+    effects = shown["effect"].unstack().reindex(subtypes)
+    effects = effects[effects.mean().sort_values(ascending=False).index]
+    qvalues = shown["qvalue"].unstack().reindex_like(effects)
+
+    panel = Panel(ax, (length_for(effects.shape[1]), length_for(len(subtypes))))
+    ax = panel.ax
+    image, limit = heatmap(ax, effects.to_numpy(), _DIVERGING), np.nanmax(np.abs(effects)) or 1.0
+    image.set_clim(-limit, limit)
+    ax.set_facecolor("0.8")
+    rows, columns = np.nonzero(qvalues.to_numpy() <= fdr)
+    ax.scatter(
+        columns, rows, s=7, linewidths=0, c=np.where(abs(effects.to_numpy()[rows, columns]) > 0.6 * limit, "w", "k")
+    )
+    ax.set_title(literal(contrast), fontsize="medium")
+    ax.set_xlabel(f"• q ≤ {fdr:g}", fontsize="small")
+    add_legends(ax, [Coloring(str(table["scale"].iloc[0]).capitalize(), np.empty(0), scale=image)])
+    panel.fit()
+    name_ticks(ax.xaxis, effects.columns)
+    panel.fit()
+    pooled = set(table["subtype"][table["pooled_with"].fillna("") != ""])
+    name_ticks(ax.yaxis, [f"{name} +" if name in pooled else name for name in subtypes])
+    return panel.fit()
+
+
+def effect_embedding(
+    adata: CellData,
+    table: pd.DataFrame,
+    *,
+    feature: str | None = None,
+    basis: str | None = None,
+    fdr: float = 0.05,
+    key: str = "phemd",
+    ax: Axes | None = None,
+) -> Axes:
+    """Colour each cell by the effect in its subtype, through :func:`scanpy.pl.embedding`.
+
+    Parameters
+    ----------
+    adata
+        Cells (AnnData or MuData) after :func:`~scphemd.tl.phemd`.
+    table
+        One contrast of :func:`~scphemd.tl.differential_abundance` or :func:`~scphemd.tl.differential_state`.
+    feature
+        The marker or gene to show, of a table of states.
+    basis
+        An entry of `obsm`, such as `"X_umap"` or `"umap"`. By default the run's PHATE.
+    fdr
+        Subtypes with a larger q-value, or none, are grey.
+    {run_key, ax}
+
+    Returns
+    -------
+    The axes of the cells.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.phemd(adata, "specimen", n_subtypes=3)
+    >>> specimens = ph.get.specimens(adata)
+    >>> specimens.obs["half"] = ["a", "b"] * (specimens.n_obs // 2)
+    >>> ph.pl.effect_embedding(adata, ph.tl.differential_abundance(specimens, "half")).get_title()
+    'Abundance, b vs a'
+    """
+    import scanpy as sc
+
+    is_state = feature is not None or "feature" in getattr(table, "columns", ())
+    effect, made_by = ("effect", "state") if is_state else ("log2_change", "abundance")
+    needed = ["contrast", "subtype", effect, "qvalue", *(["feature", "scale"] if is_state else [])]
+    check_table(table, needed, f"ph.tl.differential_{made_by}")
+    if is_state:
+        if not (rows := table["feature"] == feature).any():
+            raise KeyError(f"Pass one of the table's features as `feature`: {listed(table['feature'].unique())}.")
+        table = table[rows].drop_duplicates(["contrast", "subtype"])
+    contrast, cells = _one_contrast(table), as_cells(adata, key)
+    subtypes = cohort.subtype_labels(cells, cohort.read_step(cells, Cohort, key), allow_merged=True)
+    if unknown := set(table["subtype"]) - set(subtypes.names):
+        raise KeyError(f"The cells have no subtypes {listed(sorted(unknown))}. Pass those that the table came from.")
+    effects = table.set_index("subtype").reindex(subtypes.names)
+    basis = Cohort.phate.name(key) if basis is None else f"X_{basis}" if f"X_{basis}" in cells.obsm else basis
+    places = dense(embedding(cells, basis).read(slice(None)))[:, :2]
+    shown = effects[effect].where(effects["qvalue"] <= fdr).to_numpy()[subtypes.codes]
+    drawn = AnnData(obs=pd.DataFrame({"effect": shown}, cells.obs_names), obsm={"X_drawn": places})
+
+    panel, limit = Panel(ax, (3.2, 3.2)), effects[effect].abs().max() or 1.0
+    ax, style = panel.ax, {"cmap": _DIVERGING, "vmin": -limit, "vmax": limit, "colorbar_loc": None, "frameon": False}
+    sc.pl.embedding(drawn, "X_drawn", color="effect", ax=ax, show=False, **style)
+    ax.set_title(f"{literal(feature or 'Abundance')}, {literal(contrast)}", fontsize="medium")
+    title = str(table["scale"].iloc[0]).capitalize() if is_state else "Log2 change"
+    grey = Line2D([], [], linestyle="", marker="o", color="lightgray", label=f"q > {fdr:g}")
+    add_legends(ax, [Coloring(title, np.empty(0), scale=ax.collections[-1])], marks=[grey])
+    return panel.fit()
+
+
+def _one_contrast(table: pd.DataFrame) -> str:
+    if len(contrasts := table["contrast"].unique()) > 1:
+        raise ValueError(
+            f"The plot holds one contrast, but the table has {listed(contrasts)}. "
+            "Select rows, as in `table[table['contrast'] == ...]`."
+        )
+    return str(contrasts[0])
