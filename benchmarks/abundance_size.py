@@ -1,40 +1,32 @@
-"""How often differential abundance rejects at the 5% level when one group has a tenth of the other's cells."""
+"""How often differential abundance is right when one type triples, and when one group has a tenth of the cells."""
 
 import numpy as np
 import pandas as pd
 from common import markdown
+from worlds import tripled
 
-from scphemd._core.stats import abundance
+import scphemd as ph
 
-N_RUNS = 4000
-SHARES = (0.01, 0.05, 0.3)
+N_RUNS = 200
 
 
-def rejections(design: str, sizes: tuple[int, int], cells: int, share: float, fold: float = 1) -> float:
-    """Specimens' true shares are beta-distributed, with a concentration of 50."""
-    rng = np.random.default_rng(1)
-    second = np.repeat([False, True], sizes)
-    n_cells, means = np.where(second, cells // 10, cells), np.where(second, fold * share, share)
-    shares = (rng.binomial(n_cells, rng.beta(50 * means, 50 * (1 - means), (N_RUNS, len(second)))) / n_cells).T
-    positions = np.arange(len(second), dtype=float)
-    if design == "groups":
-        estimate = abundance.two_groups(shares, second)
-    elif design == "paired":
-        estimate = abundance.within_blocks(shares, second.astype(float), positions % sizes[0])
-    else:
-        estimate = abundance.slope(shares, positions)
-    return float(np.mean(abundance.infer(estimate, shares, n_cells, 0.95)["pvalue"] < 0.05))
+def rates(n_changed, **options):
+    rng, runs = np.random.default_rng(1), []
+    for _ in range(N_RUNS):
+        table = ph.tl.differential_abundance(tripled(rng, n_changed=n_changed, **options), "arm")
+        changed = table["subtype"].astype(int) < n_changed
+        called, others = table["qvalue"] <= 0.05, table[~changed]
+        shares = (others[["pvalue", "share_pvalue"]] <= 0.05).mean()
+        runs.append([called[changed].mean(), called[~changed].sum(), *shares])
+    return np.mean(runs, axis=0)
 
 
 if __name__ == "__main__":
-    designs = [("groups", sizes) for sizes in ((10, 10), (15, 5), (5, 15), (3, 3))]
-    designs += [("paired", (10, 10)), ("slope", (10, 10)), ("slope", (15, 5))]
-    rows = {
-        f"{design}, {sizes[0]} × {cells} + {sizes[1]} × {cells // 10} cells": {
-            **{f"null, share {share}": rejections(design, sizes, cells, share) for share in SHARES},
-            "power, 0.1 to 0.2": rejections(design, sizes, cells, 0.1, fold=2),
-        }
-        for design, sizes in designs
-        for cells in (200, 2000)
-    }
-    print(markdown(pd.DataFrame(rows).T, 3))
+    rows = {f"One triples, SD {spread}": rates(1, variation=spread) for spread in (0.1, 0.3, 0.5)}
+    rows["Three triple, SD 0.3"] = rates(3, variation=0.3)
+    rows["None changes, SD 0.3"] = rates(0, variation=0.3)
+    for first in (10, 15):
+        yields = np.repeat([200, 20], [first, 20 - first])
+        rows[f"None changes, {20 - first} of the treated have 20 cells, the rest 200"] = rates(0, n_cells=yields)
+    columns = ["found", "others called", "others with p ≤ 0.05", "the same, by share"]
+    print(markdown(pd.DataFrame(rows, columns).T, 3))

@@ -39,6 +39,7 @@ def timings(n_cells):
         timed(name, specimens)
     for name in ("permanova", "differential_abundance"):
         timed(name, specimens, "arm")
+    timed("differential_state", cells, "arm")
     timed("perturbation_test", specimens, "drug", control=[str(number) for number in range(10)])
     timed("transport", specimens, "0", "1")
     timed("pseudotime", specimens, "0")

@@ -69,3 +69,22 @@ def noise_scores(world, n_cells, effect, n_specimens=20, n_repeats=40):
         "coverage, bootstrap": (np.abs(true - specimens.obsp["emd"][pairs]) <= 1.96 * bootstrap.std(axis=0)).mean(),
         "uncertain": specimens.obs["noise_uncertain"].mean(),
     }
+
+
+def tripled(rng, variation=0.2, n_cells=2000, n_changed=1):
+    """Ten types in ten controls and ten treated specimens, in which the first types triple."""
+    masses = rng.dirichlet(np.full(10, 5)) * np.exp(variation * rng.normal(size=(20, 10)))
+    masses[10:, :n_changed] *= 3
+    specimens = AnnData(rng.multinomial(n_cells, masses / masses.sum(axis=1, keepdims=True)))
+    specimens.obs["arm"] = np.repeat(["control", "treated"], 10)
+    return specimens
+
+
+def visits(rng, sizes, effect=0.0):
+    """Patients who differ, with `sizes` visits each that hardly do. Every second patient has the `effect`."""
+    patients = np.repeat(np.arange(len(sizes)), sizes)
+    logs = 0.5 * rng.normal(size=(len(sizes), 6))[patients] + 0.1 * rng.normal(size=(len(patients), 6))
+    logs[:, 0] += effect * (patients % 2)
+    specimens = AnnData(rng.multinomial(500, np.exp(logs) / np.exp(logs).sum(axis=1, keepdims=True)))
+    specimens.obs = specimens.obs.assign(patient=patients, arm=np.array(["a", "b"])[patients % 2])
+    return specimens

@@ -180,3 +180,12 @@ def test_a_true_type_with_no_estimate_counts_as_zero(truth):
 def test_accuracy_refuses(truth, change, error, message):
     with pytest.raises(error, match=message):
         ph.get.accuracy(ad.AnnData(truth), change(truth))
+
+
+def test_pseudobulk_by_specimen_and_subtype(cells):
+    cells.obs["specimen"] = np.repeat(["x", "y"], [59, 1])
+    bulk = ph.pp.pseudobulk(cells, ["specimen", "type"])
+    expected = cells.to_df().groupby([cells.obs["specimen"], cells.obs["type"]], observed=True).sum()
+    np.testing.assert_array_equal(bulk.X, expected)
+    assert bulk.obs_names.tolist() == ["x_B", "x_CD4+/CD25", "x_mean", "y_mean"]
+    assert bulk.obs[["lineage", "n_cells"]].to_numpy().tolist() == [["b", 20], ["t", 20], ["t", 19], ["t", 1]]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 
@@ -21,6 +22,21 @@ class Contrast:
     treated: np.ndarray
     controls: np.ndarray
     test: TermTest
+
+
+def _is_flat(ground: np.ndarray) -> bool:
+    return np.array_equal(ground, ground.max() * (1 - np.eye(len(ground))))
+
+
+def _emd_between(first: np.ndarray, second: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    return (
+        cdist(first, second, "cityblock") * ground.max() / 2 if _is_flat(ground) else cross_emd(first, second, ground)
+    )
+
+
+def emd_within(shares: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """Return the EMDs between rows that sum to 1, which need no solver if all moves cost the same."""
+    return _emd_between(shares, shares, ground) if _is_flat(ground) else pairwise_emd(shares, ground)
 
 
 def stragglers(n_cells: np.ndarray, groups: np.ndarray, is_control: np.ndarray) -> np.ndarray:
@@ -55,10 +71,10 @@ def rarefied_outcomes(
     outcomes = {}
     for (depth, _), positions in sharing.items():
         controls = cells.draw(contrasts[positions[0]].controls, depth, rng)
-        among_controls = pairwise_emd(controls, cells.ground)
+        among_controls = emd_within(controls, cells.ground)
         for position in positions:
             treated = cells.draw(contrasts[position].treated, depth, rng)
-            to_all = cross_emd(treated, np.vstack([treated, controls]), cells.ground)
+            to_all = _emd_between(treated, np.vstack([treated, controls]), cells.ground)
             distances = np.vstack([to_all, np.hstack([to_all[:, len(treated) :].T, among_controls])])
             outcomes[position] = contrasts[position].test.location(gower(distances))
     return [outcomes[position] for position in range(len(contrasts))]

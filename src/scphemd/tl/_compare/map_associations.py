@@ -12,10 +12,10 @@ from scphemd._core.stats.permanova import ModelTest
 from scphemd._core.stats.ranks import stratified_pvalue, with_groups, with_numbers
 from scphemd._data.columns import column, text_array
 from scphemd._data.design import as_list, is_known, is_number
-from scphemd._results import companion, map_coordinates
+from scphemd._results import Map, companion, map_coordinates
 from scphemd._utils import check_count, listed, warn
 
-from .study import Names, Study, derived_columns, read_study
+from .study import Names, Study, derived_columns, read_study, refuse_circular
 from .yields import similar_yields, varies_within
 
 _MIN_SPECIMENS = 4
@@ -48,7 +48,7 @@ def map_associations(
         Columns of `obs`. By default, all but the groups, pseudotimes and others that come from the compositions.
         Columns that are constant, or give each specimen its own label, are left out.
     covariates, strata, unit
-        The design, as in :func:`permanova`. It changes the p-values only.
+        The design, as in :func:`permanova`. It changes the p-values only, and includes what the map has had removed.
     n_components
         How many of the leading axes to describe, if the map has that many.
     {n_permutations, rng}
@@ -81,13 +81,17 @@ def map_associations(
     coordinates = (coordinates / (np.abs(coordinates).max() or 1.0)).round(10)
     features = [(name, "subtype", share) for name, share in zip(specimens.var_names, shares.round(12).T, strict=True)]
     names = _own_columns(specimens) if key is None else list(dict.fromkeys(as_list(key)))
+    refuse_circular(specimens, names)
     features += [(name, *_numbers(column(specimens, name, "key"))) for name in names]
 
-    asked = [] if key is None else [name for name in names if name not in as_list(covariates or [])]
-    study = read_study(specimens, asked, covariates, strata, unit)
-    if study.units is None and unit == "auto":  # the unit may be among the columns asked for
-        study = read_study(specimens, [], covariates, strata, unit)
-    has_design = covariates is not None or strata is not None or study.units is not None
+    # What was taken out of the map has made its specimens dependent, so the test must allow for it too.
+    removed = Map.load(specimens).remove if Map.is_in(specimens) else None
+    adjusted = [name for given in (covariates, removed) if given is not None for name in as_list(given)]
+    adjusted = [name for name in dict.fromkeys(adjusted) if name != strata]
+    study = read_study(specimens, [], adjusted, strata, unit)
+    if key is not None and study.units is None:  # refuses a column that looks like a unit of those asked for
+        read_study(specimens, [name for name in names if name not in adjusted], adjusted, strata, unit)
+    has_design = bool(adjusted) or strata is not None or study.units is not None
     yields, generator = similar_yields(specimens), np.random.default_rng(rng)
     rows, confounded = [], []
     for name, kind, values in features:

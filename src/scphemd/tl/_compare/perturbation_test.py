@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.stats.contrasts import (
     Contrast,
     common_depth,
+    emd_within,
     pooled_pvalues,
     rarefied_outcomes,
     stored_outcomes,
@@ -25,7 +26,6 @@ from scphemd._data.columns import column
 from scphemd._data.design import Trend, as_list, is_known, is_number, matches
 from scphemd._results import Distances, companion, read_distances
 from scphemd._utils import check_choice, check_count, listed, warn
-from scphemd.tl._maps.emd import emd
 
 from .study import Names, Study, read_study, refuse_circular
 from .yields import cells_to_rarefy
@@ -102,7 +102,9 @@ def perturbation_test(
     check_choice("trend", trend, Trend)
     companion.require_two(specimens)
     if not Distances.matrix.is_in(specimens) and not companion.GROUND_DISTANCE.is_in(specimens):
-        emd(specimens := specimens.copy(), ground_distance=1 - np.eye(specimens.n_vars))
+        specimens, ground = specimens.copy(), 1 - np.eye(specimens.n_vars)
+        companion.GROUND_DISTANCE.write(specimens, ground)
+        Distances.matrix.write(specimens, emd_within(companion.shares(specimens), ground))
     distances = read_distances(specimens)
     groups = design.grouping(specimens, perturbation_key, "perturbation_key")
     plates = design.grouping(specimens, plate_key, "plate_key")

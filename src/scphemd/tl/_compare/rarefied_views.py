@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 from anndata import AnnData
-from scipy.spatial.distance import pdist, squareform
 
+from scphemd._core.stats.contrasts import emd_within
 from scphemd._core.stats.views import Makeup, Part
 from scphemd._core.stats.yields import Cells, rarefied, whole_counts
-from scphemd._core.transport.emd import pairwise_emd
 from scphemd._results import Distances, Reference, companion
 from scphemd._utils import warn
 from scphemd.get._distances import read_makeup, view_distances
@@ -57,14 +56,7 @@ def drawn_views(
             errors = np.einsum("skd,kde->ske", rng.normal(size=makeup.means.shape), scatter)
             drawn = replace(drawn, means=makeup.means + np.sqrt(extra)[..., None] * errors)
         views = drawn.distances() if set(parts) - {"emd"} else {}
-        yield {part: _emd(shares, cells.ground) if part == "emd" else views[part] for part in parts}
-
-
-def _emd(shares: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    """Return the EMDs, which need no solver if all moves cost the same."""
-    if np.array_equal(ground, ground.max() * (1 - np.eye(len(ground)))):
-        return squareform(pdist(shares, "cityblock")) * ground.max() / 2
-    return pairwise_emd(shares, ground)
+        yield {part: emd_within(shares, cells.ground) if part == "emd" else views[part] for part in parts}
 
 
 def _cell_scatter(specimens: AnnData, makeup: Makeup, depths: np.ndarray) -> np.ndarray:

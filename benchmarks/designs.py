@@ -1,0 +1,153 @@
+"""Negative and positive controls of the tests on real designs. Name sections to run only those."""
+
+import sys
+import time
+import tracemalloc
+import warnings
+from functools import cache
+from itertools import product
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from common import markdown
+from scipy import sparse
+from scores import DATA
+
+import scphemd as ph
+
+PAIRED = ("cohorts/bcrxl", "studies/interferon", "studies/radiation")
+
+
+@cache
+def fitted(name):
+    cells = ad.read_h5ad(DATA / f"{name}.h5ad")
+    ph.tl.phemd(cells, "specimen")
+    return cells
+
+
+def swaps(obs):
+    """Yield every way to swap the labels within donors, but for mirror images. The first swaps none."""
+    donors, labels = pd.factorize(obs["donor"])[0], pd.factorize(obs["label"])[0]
+    for flips in product([0, 1], repeat=donors.max()):
+        yield np.where(labels ^ np.r_[0, flips][donors], "x", "y")
+
+
+def units(n_runs=200):
+    """A coin gives each donor its label. The rates are of p ≤ 0.05, and for abundance also of any q ≤ 0.05."""
+    rng, rows = np.random.default_rng(0), {}
+    for name in ("damond", "gong"):
+        specimens = ad.read_h5ad(DATA / "compositions" / f"{name}.h5ad")
+        donors = pd.factorize(specimens.obs["donor"])[0]
+        ph.tl.specimen_map(specimens, view="abundance")
+
+        def calls(key, unit, specimens=specimens):
+            few, control = {"unit": unit, "n_permutations": 199}, specimens.obs[key].iloc[0]
+            changes = ph.tl.differential_abundance(specimens, key, unit=unit)
+            axes = ph.tl.map_associations(specimens, key=key, **few)
+            pvalues = {
+                "permanova": ph.tl.permanova(specimens, key, n_draws=1, **few)["pvalue"],
+                "perturbation_test": ph.tl.perturbation_test(specimens, key, control=control, n_draws=1, **few)[
+                    "pvalue"
+                ],
+                "map_associations": axes["pvalue"].dropna(),
+                "differential_abundance": changes["pvalue"].dropna(),
+                "any subtype called": changes["qvalue"].min(),
+            }
+            return {test: np.mean(values <= 0.05) for test, values in pvalues.items()}
+
+        for unit, n_tosses in (("auto", n_runs), (None, n_runs // 20)):
+            runs = []
+            while len(runs) < n_tosses:
+                if np.bincount(coins := rng.integers(2, size=donors.max() + 1), minlength=2).min() > 1:
+                    specimens.obs["coin"] = coins[donors].astype(str)
+                    runs.append(calls("coin", unit))
+            rows[f"{name}, coin, `unit={unit!r}`"] = pd.DataFrame(runs).mean()
+        rows[f"{name}, true labels"] = pd.Series(calls("label", "auto"))
+    return pd.DataFrame(rows).T
+
+
+def views(n_runs=200):
+    """Labels are shuffled, or given to five specimens at random that are then cut to a tenth of their cells."""
+    rng, rows = np.random.default_rng(0), {}
+
+    def pvalues(specimens, key):
+        return ph.tl.permanova(specimens, key, view="all", n_draws=1, n_permutations=199).set_index("view")["pvalue"]
+
+    for name in ("cohorts/covid", "studies/hvtn", "studies/response"):
+        specimens, runs = ph.get.specimens(fitted(name)), []
+        donors = pd.factorize(specimens.obs.get("donor", specimens.obs_names))[0]
+        for _ in range(n_runs):
+            specimens.obs["coin"] = rng.permutation(donors.max() + 1)[donors] % 2
+            runs.append(pvalues(specimens, "coin") <= 0.05)
+        rows[f"{name}, shuffled: rejected"] = pd.DataFrame(runs).mean()
+        rows[f"{name}, true labels: p"] = pvalues(specimens, "label")
+    cells, runs = ad.read_h5ad(DATA / "cohorts" / "covid.h5ad"), []
+    cells.obs = cells.obs[["cell_type"]]
+    for _ in range(n_runs // 5):
+        sizes = np.repeat([400, 40], [15, 5])
+        dealt = cells[rng.permutation(cells.n_obs)[: sizes.sum()]].copy()
+        dealt.obs["specimen"], dealt.obs["small"] = np.arange(20).repeat(sizes).astype(str), sizes.repeat(sizes) < 99
+        ph.tl.phemd(dealt, "specimen", subtype_key="cell_type", n_draw=600)
+        runs.append(pvalues(ph.get.specimens(dealt), "small") <= 0.05)
+    rows["covid's cells dealt to 15 × 400 and 5 × 40: rejected"] = pd.DataFrame(runs).mean()
+    return pd.DataFrame(rows).T
+
+
+def states():
+    rows = {}
+    for name in PAIRED:
+        cells, hits, sizes = fitted(name), [], []
+        for labels in swaps(cells.obs):
+            cells.obs["swapped"] = labels
+            table = ph.tl.differential_state(cells, "swapped").dropna(subset="pvalue")
+            hits.append(table.query("qvalue <= 0.05")["feature"].unique())
+            sizes.append((table["pvalue"] <= 0.05).mean())
+        found = np.mean([len(each) > 0 for each in hits])
+        rows[name] = [len(hits), found, np.mean(sizes), len(hits[0]), ", ".join(hits[0][:4])]
+    return pd.DataFrame(rows, ["swaps", "with any hit", "tests with p ≤ 0.05", "true labels: features", "first"]).T
+
+
+def speed():
+    cells, seconds = ph.datasets.branching(5667, n_specimens=300, n_features=31), {}
+    number = cells.obs["specimen"].cat.codes
+    cells.obs["donor"], cells.obs["arm"] = number // 2, number % 2 == 1
+    cells = cells[np.random.default_rng(0).random(cells.n_obs) > (number % 7) / 1000].copy()  # so that yields differ
+
+    def timed(name, function, *arguments, **options):
+        start = time.process_time()
+        function(*arguments, **options)
+        seconds[name] = time.process_time() - start
+
+    timed("tl.phemd", ph.tl.phemd, cells, "specimen")
+    specimens = ph.get.specimens(cells)
+    timed("tl.permanova", ph.tl.permanova, specimens, "arm")
+    timed("tl.permanova, all views", ph.tl.permanova, specimens, "arm", view="all")
+    timed("tl.differential_abundance", ph.tl.differential_abundance, specimens, "arm")
+    timed("tl.differential_state", ph.tl.differential_state, cells, "arm")
+    timed("tl.map_associations", ph.tl.map_associations, specimens)
+    timed("get.markers", ph.get.markers, cells, "phemd_subtype")
+    return pd.Series(seconds).to_frame("CPU seconds, 300 specimens and 1.7 million cells")
+
+
+def memory():
+    rng, few = np.random.default_rng(0), ph.datasets.branching(2500, n_features=10)
+    counts = sparse.random_array((few.n_obs, 20_000), density=0.02, format="csr", dtype=np.float32, rng=rng)
+    cells = ad.AnnData(counts.ceil(), few.obs, obsm={"X_pca": few.X})
+    cells.obs["arm"] = cells.obs["specimen"].cat.codes % 2 == 1
+    ph.tl.phemd(cells, "specimen", use_rep="X_pca", subtype_key="true_subtype", n_draw=1000)
+    tracemalloc.start()
+    ph.tl.differential_state(cells, "arm")
+    sizes = {
+        "tl.differential_state, peak": tracemalloc.get_traced_memory()[1],
+        "a dense copy": 4 * np.prod(cells.shape),
+    }
+    tracemalloc.stop()
+    return (pd.Series(sizes) / 1e9).to_frame("GB, 50,000 cells × 20,000 sparse genes")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for section in (units, views, states, speed, memory):
+        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print(markdown(section(), 3), end="\n\n", flush=True)
