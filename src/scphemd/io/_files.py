@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import logging
 import os
 import shutil
 import uuid
@@ -11,12 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
-
 from scphemd._utils import available_bytes
 
 type PathLike = str | os.PathLike[str]
 _BLOCK_VALUES = 2**21
+
+# What a reader left out for certain. It shows by default, but is no cause for a warning.
+note = logging.getLogger("scphemd").warning
 
 
 def existing(path: PathLike, argument: str) -> Path:
@@ -39,7 +41,7 @@ def is_gzip(path: Path) -> bool:
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open UTF-8 text, gzipped or not."""
     try:
-        with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig") as file:
+        with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
             yield file
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error.reason}). Save it again as text in UTF-8.") from error
@@ -74,13 +76,7 @@ def block_rows(width: int) -> int:
     return max(1, _BLOCK_VALUES // max(width, 1))
 
 
-def allocate(path: Path, shape: tuple[int, int], remedy: str) -> np.ndarray:
-    """Return an empty float32 matrix, or refuse. Linux would grant it, and kill the process as it fills."""
-    needed, available = 4 * shape[0] * shape[1], available_bytes()
-    problem = f"{path}: {shape[0]:,} samples × {shape[1]:,} genes need {needed / 1e9:.3g} GB of memory"
-    if needed > available:
-        raise ValueError(f"{problem}, and {available / 1e9:.3g} GB are available. {remedy}")
-    try:
-        return np.empty(shape, dtype=np.float32)
-    except MemoryError as error:
-        raise ValueError(f"{problem}, which the system refused. {remedy}") from error
+def require_room(what: str, needed: float, remedy: str) -> None:
+    """Refuse what would not fit in memory. Linux would grant it, and kill the process as it fills."""
+    if needed > (free := available_bytes()):
+        raise ValueError(f"{what} need {needed / 1e9:.3g} GB of memory, and {free / 1e9:.3g} GB are free. {remedy}")

@@ -83,7 +83,7 @@ def test_unmatched_metadata_is_reported(folder):
 
 
 @pytest.mark.parametrize(
-    ("files", "cause"), [(["x", "y"], "names none of the files.*'x'.*'007.csv'"), (["007", "007.csv"], "that differ")]
+    ("files", "cause"), [(["x", "y"], "shares no name.*'007.csv'.*'x'"), (["007", "007.csv"], "disagree")]
 )
 def test_unusable_metadata(folder, files, cause):
     with pytest.raises(ValueError, match=cause):

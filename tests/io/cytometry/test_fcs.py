@@ -1,4 +1,3 @@
-import re
 import struct
 import tracemalloc
 
@@ -219,8 +218,9 @@ def test_instruments_that_flowio_misreads(real_data):
     expected = np.c_[stored[:, 0] / 1000, stored[:, 1:3], 10 ** (stored[:, 3:] / 256)]
     np.testing.assert_allclose(ph.io.read_fcs(path).X, expected, rtol=1e-6)
 
-    with pytest.raises(ValueError, match=re.escape("v2.9.fcs cannot be read: the keyword $DATATYPE")):
-        ph.io.read_fcs(folder / "cytoflow__Partec_CyFlow_v2.9.fcs")
+    path = folder / "cytoflow__Partec_CyFlow_v2.9.fcs"  # It has spaces before a keyword.
+    stored = np.frombuffer(path.read_bytes()[3022:], "<u2").reshape(-1, 4) % 32768
+    np.testing.assert_allclose(ph.io.read_fcs(path).X[:, 2], 0.1 * 10 ** (stored[:, 2] / 8192), rtol=1e-6)
 
 
 def test_second_data_set_with_flag_bits(real_data):

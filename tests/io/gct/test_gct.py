@@ -1,5 +1,7 @@
 import gzip
 import json
+import subprocess
+import sys
 import tracemalloc
 
 import anndata as ad
@@ -64,7 +66,7 @@ def test_text_as_people_save_it(tmp_path, content):
         (GCT.replace("3\t2\t1", "3000000000\t2000000\t1"), "more than it can hold"),
         (GCT.replace("3\t2\t1\t3\n", ""), "counts"),
         (GCT.replace("1.5", "1,5"), "line 7.*1,5.*decimal point"),
-        (GCT.replace("007", "NA"), "repeats the sample ids 'NA'"),
+        (GCT.replace("007", "NA"), "repeats the sample names 'NA'"),
         (gzip.compress(GCT.encode(), mtime=0)[:-12], "truncated"),
         (gzip.compress(b"\x89HDF\r\n", mtime=0), "gunzip"),
         (GCT.encode("utf-16"), "UTF-8"),
@@ -175,3 +177,28 @@ def test_files_of_the_cmap_tools(real_data):
         np.testing.assert_allclose(bulk.X.T[:2, :3], np.array(expected["top_left"], float), atol=1e-4, err_msg=name)
         assert np.nansum(bulk.X, dtype=float) == pytest.approx(expected["nansum"], rel=1e-6), name
         assert np.isnan(bulk.X).sum() == expected["n_nan"], name
+
+
+def test_written_text_is_ascii_as_cmappy_needs(tmp_path):
+    bulk = ad.AnnData(np.ones((3, 1)), pd.DataFrame({"unit": ["µM", "<U+00B5>", "🧪"]}, ["α", "b", "c"]))
+    ph.io.write_gctx(bulk, tmp_path / "file.gctx")
+    with h5py.File(tmp_path / "file.gctx") as file:
+        assert [field[...].astype("str")[0] for field in file["0/META/COL"].values()] == ["<U+03B1>", "<U+00B5>M"]
+    assert ph.io.read_gct(tmp_path / "file.gctx").obs.to_dict() == bulk.obs.to_dict()
+
+
+def test_a_write_past_the_size_limit_is_an_error(tmp_path):
+    pytest.importorskip("resource")
+    program = """
+import resource, sys, anndata, numpy, scphemd
+for limit in (0, 1000, 5000, 20_000, 300_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+    try:
+        scphemd.io.write_gctx(anndata.AnnData(numpy.ones((300, 300))), sys.argv[1])
+    except OSError:
+        print("refused")
+"""
+    path = saved(tmp_path, "precious")
+    result = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    assert (result.returncode, result.stdout.split()) == (0, ["refused"] * 5), result.stderr
+    assert path.read_text() == "precious" and list(tmp_path.iterdir()) == [path]

@@ -87,10 +87,10 @@ def test_tables_as_people_save_them(path, tmp_path, form):
     ("content", "cause"),
     [
         (TSV[:-12], "line 7.*truncated"),
-        (TSV.replace("0.1", "0,1"), "'0,1'.*decimal point"),
+        (TSV.replace("0.1", "0,1"), "'0,1'.*one decimal mark"),
         (TSV + TSV.splitlines()[1].replace("taxol", "other"), "disagree for '007'"),
-        (GENES.to_csv(), "no header with.*inst_id"),
-        ("sig_id\tdistil_id\nCPC:10\t007\n", "matrix has '007'.*table has 'CPC:10'.*release and level"),
+        (GENES.to_csv(), "shares no name"),
+        ("sig_id\tdistil_id\nCPC:10\t007\n", "data has '007'.*table has 'CPC:10'.*release and level"),
     ],
     ids=["truncated", "comma", "conflict", "genes", "level 5"],
 )
@@ -118,7 +118,7 @@ def test_impossible_selections_name_the_remedy(path):
         ph.io.read_lincs(path, cell_line="MCF7")
     with pytest.raises(ValueError, match="gene_info="):
         ph.io.read_lincs(path, landmarks=True)
-    with pytest.raises(ValueError, match="matrix has '1'.*table has '13'"):
+    with pytest.raises(ValueError, match="data has '1'.*table has '13'"):
         ph.io.read_lincs(path, gene_info=GENES.assign(pr_gene_id=[13, 12, 11]))
 
 
@@ -193,3 +193,23 @@ def test_real_embedded_metadata(real_data, name, scale):
     bulk = ph.io.read_lincs(real_data / "gct" / name, landmarks=True)
     assert bulk.uns["scale"] == scale and list(bulk.obs)[:10] == STANDARD and bulk.obs["cell_line"].notna().all()
     assert bulk.var_names.is_unique and bulk.var["gene_id"].dropna().str.fullmatch(r"\d+").all()
+
+
+def test_wells_that_failed_quality_control(path):
+    wells = WELLS.assign(qc_pass=[1, 0, 1, -666, 0, 1])
+    with pytest.warns(UserWarning, match="2 of the 6 profiles have `qc_pass` 0"):
+        bulk = ph.io.read_lincs(path, inst_info=wells)
+    assert list(bulk.obs_names) == ["007", "c", "d", "f"] and bulk.X.tolist() == VALUES[[0, 2, 3, 5]].tolist()
+    assert ph.io.read_lincs(path, inst_info=wells, qc=False).n_obs == 6
+
+
+def test_doses_with_their_units_and_older_plates(path):
+    wells = WELLS.drop(columns=["pert_dose", "pert_dose_unit", "pert_time", "pert_time_unit"]).assign(
+        pert_idose=["1.11 um", "-666", "10 <b5>M", "-666", "-666", "500 nM"],
+        pert_itime="24 h",
+        pert_type=WELLS["pert_type"].str.upper(),
+    )
+    obs = ph.io.read_lincs(path, inst_info=wells.rename(columns={"pert_iname": "pert_desc"})).obs
+    assert list(obs.loc["007", STANDARD]) == ["MCF7", "taxol", "BRD-1", "trt_cp", 1.11, "um", 24, "h", "01", "A01"]
+    assert obs[["dose", "dose_unit"]].dropna(how="all").to_numpy().tolist() == [[1.11, "um"], [10, "µM"], [500, "nM"]]
+    assert obs.loc["NA", "perturbation_type"] == "ctl_vehicle"

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import scphemd as ph
-from scphemd.io._tables.numeric import read_numbers
 
 CLEAN = "gene,007,NA,c\nESR1,1.5,20,3\nNA,0.25,5,6\n007,7,8,9.125\n"
 EXPECTED = pd.DataFrame([[1.5, 0.25, 7], [20, 5, 8], [3, 6, 9.125]], ["007", "NA", "c"], ["ESR1", "NA", "007"], "f4")
@@ -80,11 +79,11 @@ def test_one_sample(saved, top):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated"),
         (CLEAN + "X,1,2,3,4\n", "line 5: 5 fields"),
         ("g;a;b\nA;1,5;2\nB;1.234;3\n", "line 3, column 'a': '1.234'.*one decimal mark"),
-        ("g;a;b\nA;15;2\nB;1.234;3\n", "line 3: '1.234'.*decimal="),
+        ("g;a;b\nA;15;2\nB;1.234;3\n", "line 3, column 'a': '1.234'.*decimal="),
         ('g,a,b\nA,15,2\nB,"1,234",3\n', "line 3, column 'a': '1,234'.*decimal="),
         ("g,a,b\nA,1,2\n\nB,1 234,3\n", "line 4.*'1 234'.*thousands"),
         (",a,b\nA,n.d.,2\nB,4,3\nC,5,6\n", "line 2, column 'a': 'n.d.' is not a number"),
-        ("g\ta\nA\t15\nB\t1.234\n", "line 3: '1.234'.*decimal="),
+        ("g\ta\nA\t15\nB\t1.234\n", "line 3, column 'a': '1.234'.*decimal="),
         ("a,b\n1.5,2\n2.5,3\n", "'1.5', '2.5' for genes"),
         ("g,a,a\nA,1,2\n", "repeats the sample names 'a'"),
         ("g,a,,c\nA,1,2,3\n", "column 3 has no name"),
@@ -108,11 +107,6 @@ def test_the_decimal_mark_can_be_given(saved, decimal, value):
 def test_decimal_commas_far_down_and_missing_values(saved):
     text = "g;a;b\n" + "".join(f"G{i};0;1\n" for i in range(200)) + "X;2,5;\nY;NA;#N/A\n"
     np.testing.assert_array_equal(ph.io.read_bulk(saved(text)).X[:, -2:], [[2.5, np.nan], [np.nan, np.nan]])
-
-
-def test_cells_without_row_names(saved):
-    table = read_numbers(saved('"CD3","CD3"\n"1",1.5,2\n"2",3,4\n'), row_names=False)
-    assert (list(table.columns), table.to_numpy().tolist()) == (["CD3", "CD3"], [[1.5, 2], [3, 4]])
 
 
 def test_annotations_are_not_samples(saved, tmp_path):
@@ -174,10 +168,10 @@ def test_metadata_is_matched_by_name(saved, text):
 
 
 def test_metadata_that_does_not_fit(saved):
-    with pytest.warns(UserWarning, match="no row for the samples '007', 'NA'"):
+    with pytest.warns(UserWarning, match="no row for '007', 'NA'"):
         bulk = ph.io.read_bulk(saved(CLEAN), metadata=pd.DataFrame({"dose": [2]}, ["c"]))
     np.testing.assert_array_equal(bulk.obs["dose"], [np.nan, np.nan, 2])
-    with pytest.raises(ValueError, match="names no sample.*'007'.*'7'"):
+    with pytest.raises(ValueError, match="shares no name.*'007'.*'7'"):
         ph.io.read_bulk(saved(CLEAN), metadata=pd.DataFrame({"sample": [7]}))
     with pytest.raises(ValueError, match="disagree for 'c'"):
         ph.io.read_bulk(saved(CLEAN), metadata=pd.DataFrame({"dose": [1, 2]}, ["c", "c"]))

@@ -11,28 +11,28 @@ from scphemd._utils import listed, warn
 
 from .channel_names import Channel, bare_name, panel
 
-type Columns = tuple[tuple[str, str], ...]
+type Columns = tuple[tuple[str, str, str], ...]
 type Key = tuple[str, str, int]
 
 
 def align(files: Mapping[str, Columns], rename: Mapping[str, str] | None) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """Return `var` for the channels that all files share, and the position of each in every file."""
-    rename = rename or {}
-    users = defaultdict(list)
-    for name, columns in files.items():
-        users[columns].append(name)
-    _check_rename(rename, list(users))
+    rename, users = rename or {}, dict.fromkeys(files.values())
+    if rename:
+        known = {name for columns in users for column in columns for name in column[:2]}
+        known |= {one.marker for columns in users for one in panel(columns, {})}
+        if unknown := [name for name in rename if name not in known]:
+            raise KeyError(f"`rename` names {listed(unknown)}, but the files have {listed(sorted(known - {''}), 40)}.")
     panels = _with_borrowed_markers([panel(columns, rename) for columns in users])
     keyed = _keys(panels)
+    layouts = dict(zip(users, keyed, strict=True))
     shared = [key for key in keyed[0] if all(key in keys for keys in keyed)]
     versions = [[one[keys[key]] for one, keys in zip(panels, keyed, strict=True)] for key in shared]
 
     lacking: dict[Key, str] = {}
     for channels, keys in zip(panels, keyed, strict=True):
         for key in (key for key in keys if key not in shared and key not in lacking):
-            absent = [
-                name for names, other in zip(users.values(), keyed, strict=True) if key not in other for name in names
-            ]
+            absent = [name for name, columns in files.items() if key not in layouts[columns]]
             one = channels[keys[key]]
             lacking[key] = f"{one.name!r}{f' on {one.channel}' if one.marker else ''} (not in {listed(absent, 2)})"
     if lacking:
@@ -41,31 +41,15 @@ def align(files: Mapping[str, Columns], rename: Mapping[str, str] | None) -> tup
         if not any(same[0].kind == "marker" for same in versions):
             raise ValueError(f"The files share no marker: {report}. {remedy}")
         warn(f"Left out {len(lacking)} channels that not every file has: {report}. {remedy}")
-    if moved := [
-        s[0].name for s in versions if len({one.mass or bare_name(one.channel) for one in s}) > 1 and s[0].marker
-    ]:
+    detectors = [{one.mass or bare_name(one.channel) for one in same} for same in versions]
+    if moved := [s[0].name for s, used in zip(versions, detectors, strict=True) if len(used) > 1 and s[0].marker]:
         warn(f"{listed(moved)} are on different channels in different files. Their intensities may not be comparable.")
 
     first = [same[0] for same in versions]
-    var = pd.DataFrame(
-        {
-            "channel": [", ".join({bare_name(one.channel): one.channel for one in same}.values()) for same in versions],
-            "kind": pd.Categorical([one.kind for one in first]),
-            "analysed": [one.kind == "marker" for one in first],
-        },
-        index=pd.Index(_unique_names(first), dtype=str),
-    )
-    positions = {columns: np.array([keys[key] for key in shared]) for columns, keys in zip(users, keyed, strict=True)}
-    return var, [positions[columns] for columns in files.values()]
-
-
-def _check_rename(rename: Mapping[str, str], layouts: list[Columns]) -> None:
-    if not rename:
-        return
-    known = {name for columns in layouts for pair in columns for name in pair}
-    known |= {one.marker for columns in layouts for one in panel(columns, {})}
-    if unknown := [name for name in rename if name not in known]:
-        raise KeyError(f"`rename` names {listed(unknown)}, but the files have {listed(sorted(known - {''}), 40)}.")
+    var = pd.DataFrame(index=pd.Index(_unique_names(first), dtype=str))
+    var["channel"] = [", ".join({bare_name(one.channel): one.channel for one in same}.values()) for same in versions]
+    var["kind"], var["analysed"] = pd.Categorical([one.kind for one in first]), [one.kind == "marker" for one in first]
+    return var, [np.array([layouts[columns][key] for key in shared]) for columns in files.values()]
 
 
 def _with_borrowed_markers(panels: list[list[Channel]]) -> list[list[Channel]]:
@@ -81,10 +65,8 @@ def _with_borrowed_markers(panels: list[list[Channel]]) -> list[list[Channel]]:
                 if one.kind in ("marker", other.kind):
                     channels[i] = borrowed[one.channel] = other
     if borrowed:
-        warn(
-            f"The channels {listed(borrowed)} have no marker name in some files, and are taken to be "
-            f"{listed(one.marker for one in borrowed.values())} as in the others."
-        )
+        markers = listed(one.marker for one in borrowed.values())
+        warn(f"{listed(borrowed)} have no marker name in some files, and are taken to be {markers} as in the others.")
     # A file with no labels at all cannot say which of its masses are unused, but the others can.
     unused = {one.channel: one.kind for channels in panels for one in channels if one.mass and one.kind != "marker"}
     return [

@@ -1,4 +1,4 @@
-"""What a cytometry channel measures, going by its name and its label."""
+"""What a cytometry channel measures, going by its declared type, its name and its label."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,30 +7,50 @@ from dataclasses import dataclass, replace
 
 COMPENSATED = re.compile(r"(FJ)?Comp-|<(?=.+>$)")
 
-_ELEMENT = "Y|Rh|Pd|Ag|Cd|In|Sn|Te|I|Xe|Cs|Ba|La|Ce|Pr|Nd|Pm|Sm|Eu|Gd|Tb|Dy|Ho|Er|Tm|Yb|Lu|Os|Ir|Pt|Au|Tl|Pb|Bi|BCKG"
-_MASS = r"89|1\d\d|20\d"
-# Cd163 is a mouse marker, and Cd110 is cadmium.
+_ELEMENT = (
+    "ArAr|Se|Br|Kr|Rb|Sr|Y|Zr|Nb|Mo|Ru|Rh|Pd|Ag|Cd|In|Sn|Sb|Te|I|Xe|Cs|Ba|La|Ce|Pr|Nd|Pm|Sm|Eu|Gd|Tb|Dy|Ho|Er|Tm|Yb|Lu"
+    "|Hf|Ta|W|Re|Os|Ir|Pt|Au|Hg|Tl|Pb|Bi|BCKG"
+)
+_MASS = r"7[5-9]|[89]\d|1\d\d|20\d"
+# Cd163 is a mouse marker and Y118 a tyrosine, but Cd110 is cadmium and Y89 yttrium.
 _ISOTOPE = (
     rf"(?i:(?:{_MASS})(?:{_ELEMENT})|(?:{_ELEMENT})(?:{_MASS})(?=\)?D[id]))"
-    rf"|(?!Cd(?!106|108|11[0-46]))(?:{_ELEMENT})(?:{_MASS})"
+    rf"|(?!Cd(?!106|108|11[0-46])|Y(?!89|b)|W)(?:{_ELEMENT})(?:{_MASS})"
 )
-_TAG = re.compile(rf"(?<![A-Za-z\d])\(?({_ISOTOPE})\)?(?i:D[id])?\)?(?![A-Za-z\d])|\(\d+:\d+\)D[id]$")
-_NOT_STAINS = {
-    "time": r"(hdr)?time(lsw|msw|stamp|\d+(sec|s)?|s|sec|ms)?|computedtime|hdrt",
+_TAG = re.compile(rf"\(?(?<![A-Za-z\d])({_ISOTOPE})\)?(?i:D[id])?\)?(?![A-Za-z\d])|\(\d+:\d+\)D[id]$")
+_BACKGROUND = re.compile("ArAr|Kr|Sr|Xe|Cs|Ba|Pb|BCKG")
+_ANTIGEN = re.compile(r"(?i)\b(CD\d|HLA|Ig[ADEGM]\b|C[CX]+R\d|TCR|IL-?\d)")
+_DETECTOR = re.compile(r"(UV|V|B|YG|R|ImgB)\d+( ?\(\d+\))?-[AHWT]")  # of a spectral cytometer
+_DECLARED = {"time": "time", "scatter|volume": "scatter", "index|classification|feature|deriv": "annotation"}
+# These patterns are for a bare name without its -A, -H or -W. The first hold for a label too.
+_NEVER_STAINS = {
+    "time": r"(hdr|computed)?time(lsw|msw|stamp|\d+(sec|s)?|s|sec|ms)?|hdrt|t[lm]sw",
     "event length": r"(event|cell)length",
-    "scatter": r"[vb]?(fsc|ssc)\d*([bv]|violet|blue|imaging)?([ahw]|area|height|width|lin|log)?"
-    r"|(fs|ss)(int|peak|tof)?([ahw]|area|lin|log)?|(forward|side)scatter.*",
-    "instrument": r"center|offset|width|residual|amplitude|pulsewidth|fscwidth|hdr(ce|se|v)|beaddist"
-    r"|bcseparationdist|mahalanobisdist",
-    "annotation": r"|unnamed\d*|event(count|number|num|no|id|index)?|(cell|file|sample)(id|index|number|num|no|name)?"
-    r"|id|index|batch|label|population|(meta)?cluster(id|s)?|(flowsom|phenograph|csplr).*"
-    r"|(opt|fi)?(t?sne|umap|phate)[xy\d].*",
+    "scatter": r"[vbr]?[fsb]sc\d*([bvr]|violet|blue|red|imaging)?\d*([ahwt]|area|height|width|lin|log)?"
+    r"|(forward|side|back)scatter.*|(axial)?lightloss.*",
+    "annotation": r"(flowsom|fsom|phenograph|csplr|leiden|louvain|kmeans|omiq|peacoqc|downsample).*"
+    r"|(meta)?cluster(id|s|ing)?\d*|(opt|fi|vi|h)?(t?sne|umap|phate|trimap|pacmap|embedsom)[xy\d].*",
+}
+_NOT_STAINS = {
+    "scatter": r"(fs|ss)(int|peak|tof)?(area|lin|log)?",
+    "instrument": r"center|offset|width|residual|amplitude|pulsewidth|hdr(ce|se|v)|beaddist|bcseparationdist"
+    r"|mahalanobisdist|saturated|sorted|waveformpresent|drop(id|phase)|platelocation[xy]",
+    "annotation": r"|unnamed\d*|(event|cell|file|sample|image|object|roi|row)(id|index|count|number|num|no|name)?"
+    r"|id|index|batch|label|population|density|orig(inal)?(id|row.*)|good(cells|vsbad)|removefrom.*"
+    # What imaging cytometers and CellProfiler measure of a cell, other than the amount of a stain.
+    r"|[xyz](pos(ition)?|centroid)?|pos[xyz]|area(m\d.*|mc)?|size|perimeter|solidity|extent|orientation|eulernumber"
+    r"|(areashape|location|metadata|parent|children|neighbors|numberobject|texture|granularity|radial|correlation"
+    r"|centroid|centerofmass|deltacom|eccentricity|diffusivity|(max|total)intensity|(long|short|major|minor)axis"
+    r"|axism(aj|in)or|aspectratio|gradientrms|size(fsc|ssc|light|img)).*"
+    r"|intensity((integrated|m(in|ax|ad|edian)|std|(low|upp)erquartile)intensity|meanintensityedge|massdisp).*",
 }
 _STAINS = {
-    "DNA": r"dna\d*|(ir|dna)?intercalator\d*|iridium\d*|ir|(dapi|hoechst\d*|draq5)[ahw]?",
+    "DNA": r"dna\d*|(ir|dna)?intercalator\d*|iridium\d*|dapi|hoechst\d*|draq5",
     "bead": r"(eq\d*)?beads?\d*|eq\d*",
     "barcode": r"(bc|mcb)\d*|(cd45)?barcod(e|ing)\d*",
-    "viability": r"(cisplatin|viability|livedead|zombie|fixableviability|fvd|fvs\d).*|(ld|dead|live|7aad|cispt)[ahw]?",
+    "viability": r"(cisplatin|viability|livedead|zombie|ghostdye|fixableviability|fvd|fvs\d).*|ld|dead|live|7aad|cispt",
+    "unlabelled": r"empty|blank|unused|background|bckg|environ(ment)?",
+    "autofluorescence": r"af\d?|autofluor.*",
 }
 _UNLABELLED_MASSES = {
     "DNA": {191, 193},
@@ -60,13 +80,19 @@ def bare_name(name: str) -> str:
     return re.sub(r"[^\w+]|_", "", name.casefold())
 
 
-def panel(columns: Sequence[tuple[str, str]], rename: Mapping[str, str]) -> list[Channel]:
-    """Name and classify the (channel, label) pairs of one file."""
-    channels = [_channel(channel, label, rename) for channel, label in columns]
-    names = {one.channel for one in channels}
+def panel(columns: Sequence[tuple[str, str, str]], rename: Mapping[str, str]) -> list[Channel]:
+    """Name and classify the (channel, label, declared type) triples of one file."""
+    channels = [_channel(*column, rename) for column in columns]
     has_antibodies = any(one.mass and one.marker and one.kind == "marker" for one in channels)
-    compensated = {COMPENSATED.sub("", name).removesuffix(">") for name in names if COMPENSATED.match(name)}
+    compensated = {COMPENSATED.sub("", name).removesuffix(">") for name, *_ in columns if COMPENSATED.match(name)}
     second_measures = _second_measures([one for one in channels if one.kind == "marker"])
+    # A spectral cytometer may store its detectors beside the fluorochromes that it unmixed from them.
+    stains = {one.channel: columns[i][2].casefold() for i, one in enumerate(channels) if one.kind == "marker"}
+    raw = {one.channel for one in channels if _DETECTOR.fullmatch(one.channel) and not one.marker}
+    if any("unmixed" in declared for declared in stains.values()):
+        compensated |= {name for name, declared in stains.items() if "raw" in declared}
+    elif len(raw) > 30 and set(stains) - raw:
+        compensated |= raw
     for i, one in enumerate(channels):
         if one.kind != "marker":
             continue
@@ -87,33 +113,42 @@ def _second_measures(channels: list[Channel]) -> set[str]:
         if one.channel.endswith(("-A", "-H", "-W")):
             detectors[one.channel[:-2]].append(one)
     uses = Counter(one.channel[-1] for measures in detectors.values() for one in measures)
-
-    def preference(one: Channel) -> tuple[bool, bool, int, str]:
-        return one.channel[-1] == "W", not one.marker, -uses[one.channel[-1]], one.channel
-
-    ranked = [sorted(measures, key=preference) for measures in detectors.values()]
+    order = {c: (c.channel[-1:] == "W", not c.marker, -uses[c.channel[-1:]], c.channel) for c in channels}
+    ranked = [sorted(measures, key=order.__getitem__) for measures in detectors.values()]
     return {one.channel for first, *rest in ranked for one in rest if one.channel != first.channel}
 
 
-def _channel(channel: str, label: str, rename: Mapping[str, str]) -> Channel:
+def _channel(channel: str, label: str, declared: str, rename: Mapping[str, str]) -> Channel:
     tag = _TAG.search(channel) or _TAG.search(label)
     mass = int(re.findall(r"\d+", tag[0])[0]) if tag else None
     marker = _without_tag(label) or (_without_tag(channel) if tag else "")
-    if marker == channel:
-        marker = ""
+    marker = "" if marker == channel else marker
     given = next((rename[name] for name in (channel, label, marker) if name in rename), None)
-    for other, pattern in _NOT_STAINS.items():
-        if not tag and re.fullmatch(pattern, bare_name(channel)):
-            return Channel(channel, given or "", other, None)
-    marker = given or marker
+    is_stain = tag or re.search("fluor|mass", declared.casefold())
     kind = next(
-        (kind for kind, pattern in _STAINS.items() if re.fullmatch(pattern, bare_name(marker or channel))), None
+        (kind for pattern, kind in _DECLARED.items() if declared and re.search(pattern, declared.casefold())), None
     )
-    if kind is None and mass in _UNLABELLED_MASSES["DNA"] and not marker:
-        kind = "DNA"
-    elif kind is None and tag and "pd" in tag[0].casefold() and bare_name(marker) in ("", "cd45"):
-        kind = "barcode"
+    if not is_stain and not _ANTIGEN.search(marker):
+        kind = kind or _kind(_NEVER_STAINS, channel) or _kind(_NOT_STAINS, channel)
+        if not kind and marker and (kind := _kind(_NEVER_STAINS, marker)):
+            given = given or marker
+    if kind:
+        return Channel(channel, given or "", kind, None)
+    marker = given or marker
+    kind = _kind(_STAINS, (marker or channel).removeprefix("Intensity_MeanIntensity_"))
+    if kind is None and tag:
+        if mass in _UNLABELLED_MASSES["DNA"] and bare_name(marker) in ("", "ir"):
+            kind = "DNA"
+        elif "pd" in tag[0].casefold() and bare_name(marker) in ("", "cd45"):
+            kind = "barcode"
+        elif not marker and _BACKGROUND.search(tag[0]):
+            kind = "unlabelled"
     return Channel(channel, marker, kind or "marker", mass)
+
+
+def _kind(patterns: dict[str, str], name: str) -> str | None:
+    bare = bare_name(re.sub(r"[-_. ][AHW]$", "", name))
+    return next((kind for kind, pattern in patterns.items() if re.fullmatch(pattern, bare)), None)
 
 
 def _without_tag(label: str) -> str:

@@ -1,6 +1,7 @@
 """Flow and mass cytometry files."""
 
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 import pandas as pd
 from anndata import AnnData
@@ -9,8 +10,9 @@ from scphemd._utils import check_count, listed, warn
 from scphemd.io._files import PathLike
 
 from .channel_alignment import align
+from .channel_values import judged
 from .fcs import describe, events
-from .specimen_files import cell_matrix, cell_table, describe_files, list_files, with_cells
+from .specimen_files import cell_matrix, cell_table, describe_files, list_files
 from .spillover import compensations
 
 
@@ -21,11 +23,9 @@ def read_fcs(
     compensate: bool | pd.DataFrame | None = None,
     rename: Mapping[str, str] | None = None,
     dataset: int | None = None,
+    decimal: Literal[".", ","] | None = None,
 ) -> AnnData:
     """Read FCS files, one a specimen, into one AnnData of cells × channels.
-
-    Every file is checked before memory is allocated. The result takes 4 bytes a value, and is refused if that is more
-    than the available memory.
 
     Parameters
     ----------
@@ -42,6 +42,8 @@ def read_fcs(
         New marker names, by channel or by marker. Applied before the files are aligned.
     dataset
         Which data set of each file to read, from 0. None reads the first, and warns if there are more.
+    decimal
+        The decimal mark of `metadata`, where its numbers leave it open.
 
     Returns
     -------
@@ -62,10 +64,13 @@ def read_fcs(
     files = {name: describe(path, dataset or 0) for name, path in list_files(paths, (".fcs", ".lmd"), metadata).items()}
     if dataset is None and (several := [name for name, data in files.items() if data.has_next]):
         warn(f"Read only the first of several data sets in {listed(several)}. Choose one with `dataset`.")
-    rows = describe_files(list(files), metadata)
+    rows = describe_files(list(files), metadata, decimal)
     counts = {name: data.n_events for name, data in files.items()}
-    files = {name: files[name] for name in with_cells(counts)}
-    columns = {name: tuple((one.channel, one.label) for one in data.parameters) for name, data in files.items()}
+    if not (files := {name: data for name, data in files.items() if data.n_events}):
+        raise ValueError(f"There are no cells in {listed(counts)}. Export them again.")
+    if empty := [name for name in counts if name not in files]:
+        warn(f"Left out {listed(empty)}, with no cells.")
+    columns = {name: tuple((p.channel, p.label, p.declared) for p in data.parameters) for name, data in files.items()}
     var, positions = align(columns, rename)
     corrections = compensations(list(files.values()), compensate)
 
@@ -80,4 +85,4 @@ def read_fcs(
             values[start : start + len(block)] = block[:, kept]
             start += len(block)
     var["compensated"] = [i in compensated for i in range(len(var))]
-    return AnnData(values, obs=cell_table(rows, counts), var=var)
+    return AnnData(values, obs=cell_table(rows, counts), var=judged(var, values, [counts[name] for name in files]))

@@ -11,9 +11,12 @@ from anndata import AnnData
 from scphemd._utils import check_choice, listed, warn
 from scphemd.io._files import PathLike
 from scphemd.io._tables.metadata import frame
-from scphemd.io._tables.numeric import read_numbers
+from scphemd.io._tables.numbers import read_numbers
+from scphemd.io._tables.spelling import NUMBER_LIKE, unescaped
+from scphemd.io._tables.table import Table
 
 from .channel_alignment import Columns, align
+from .channel_values import judged
 from .specimen_files import cell_matrix, cell_table, describe_files, list_files
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".xlsx")
@@ -28,19 +31,15 @@ def read_tables(
 ) -> AnnData:
     r"""Read tables of cells × channels, one a specimen, as Cytobank and FlowJo export them.
 
-    The result takes 4 bytes a value, and reading takes up to twice that. Values are kept as they were exported, with
-    no compensation or transform.
+    Values are kept as they were exported, with no compensation or transform.
 
     Parameters
     ----------
     paths
         A file, a list of files, or a folder, whose `.csv`, `.tsv`, `.txt` (gzipped or not) and `.xlsx` files are
         read, apart from the metadata table.
-    metadata
-        A table with a row for each file, named in a column `file` with or without its extension. A column `specimen`
-        names the specimens, which otherwise take their files' names.
-    rename
-        New marker names, by channel or by marker. Applied before the files are aligned.
+    metadata, rename
+        As in :func:`read_fcs`.
     decimal
         The decimal mark, `"."` or `","`, for tables whose numbers leave it in doubt.
 
@@ -60,43 +59,34 @@ def read_tables(
     """
     check_choice("decimal", decimal, (".", ","), optional=True)
     files = list_files(paths, _SUFFIXES, metadata)
-    rows = describe_files(list(files), metadata)
-    columns, blocks, texts = {}, {}, []
-    for name, path in files.items():
-        columns[name], blocks[name], text = _read(path, decimal)
-        texts.append(text)
-    var, positions = align(columns, rename)
-
-    counts = {name: len(block) for name, block in blocks.items()}
+    rows = describe_files(list(files), metadata, decimal)
+    layouts, numbers, texts = zip(*(_read(path, decimal) for path in files.values()), strict=True)
+    var, positions = align(dict(zip(files, layouts, strict=True)), rename)
+    counts = dict(zip(files, map(len, numbers), strict=True))
     values = cell_matrix(sum(counts.values()), len(var))
-    start, gaps = 0, {}
-    for name, kept in zip(files, positions, strict=True):
-        block = blocks.pop(name)[:, kept]
-        if (bad := ~np.isfinite(block).all(axis=0) & var["analysed"].to_numpy()).any():
-            gaps[name] = var.index[bad]
-        values[start : start + len(block)] = block
-        start += len(block)
-    if gaps:
-        markers = dict.fromkeys(marker for names in gaps.values() for marker in names)
-        warn(f"{listed(gaps)} have empty or infinite values of {listed(markers)}. Drop those cells or markers.")
-
-    obs = cell_table(rows, counts)
-    if any(len(text.columns) for text in texts):
-        labels = frame(pd.concat(texts, ignore_index=True).items(), obs.index, np.arange(len(obs)))
-        for column in labels:
-            obs[f"{column}_in_table" if column in obs else column] = labels[column]
+    for out, block, kept in zip(np.split(values, np.cumsum([*counts.values()])), numbers, positions, strict=False):
+        out[:] = block[:, kept]
+    var, obs = judged(var, values, list(counts.values())), cell_table(rows, counts)
+    if (gaps := ~np.isfinite(values) & var["analysed"].to_numpy()).any():
+        names, markers = obs["file"][gaps.any(axis=1)].unique(), var.index[gaps.any(axis=0)]
+        warn(f"{listed(names)} have empty or infinite values of {listed(markers)}. Drop those cells or markers.")
+    for column, labels in frame(pd.concat(texts, ignore_index=True).items(), obs.index).items():
+        obs[f"{column}_in_table" if column in obs else column] = labels
     return AnnData(values, obs=obs, var=var)
 
 
 def _read(path: Path, decimal: str | None) -> tuple[Columns, np.ndarray, pd.DataFrame]:
-    """Return a table's (channel, label) pairs, its numbers and its text."""
-    table = read_numbers(path, row_names=False, decimal=decimal)
-    numeric = np.array([dtype.kind == "f" for dtype in table.dtypes])
+    """Return a table's channels, its numbers and its text."""
+    source = Table(path, lambda name: False, NUMBER_LIKE.fullmatch)
+    row_names = [] if source.names[source.first] else [source.first]  # as R and pandas write them
+    table = read_numbers(source, row_names, decimal)
+    if row_names and table.iloc[:, 0].duplicated().any():
+        raise ValueError(f"{source.where()}: the first column has no name, and does not name the rows. Name it.")
+    table = table.drop(columns=row_names).rename(columns=lambda i: unescaped(source.names[i]))
+    numeric = np.array([dtype.kind in "iuf" for dtype in table.dtypes], dtype=bool)
     if not numeric.any():
         raise ValueError(f"{path} has no column of numbers. If it is the metadata table, pass it as `metadata`.")
     # FlowJo writes `channel :: marker`.
     parts = (name.partition("::") for name in table.columns[numeric])
-    columns = tuple((channel.strip(), label.strip()) for channel, _, label in parts)
-    values = cell_matrix(len(table), len(columns))
-    values[:] = table.loc[:, numeric].to_numpy()
-    return columns, values, table.loc[:, ~numeric & ~table.columns.duplicated()]
+    columns = tuple((channel.strip(), label.strip(), "") for channel, _, label in parts)
+    return columns, table.loc[:, numeric].to_numpy(np.float32), table.loc[:, ~numeric & ~table.columns.duplicated()]

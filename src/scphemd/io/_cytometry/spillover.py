@@ -1,46 +1,53 @@
 """Compensation of fluorescence spillover, by channel name."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from scphemd._utils import listed, warn
+from scphemd.io._files import note
 
 from .channel_names import COMPENSATED, bare_name
-from .fcs import DataSet
+from .fcs import DataSet, events
 
 _REMEDY = "Pass a matrix as `compensate`, or `compensate=False` for the stored values."
+_SAMPLE = 5_000  # events that show whether a matrix fits
 
 
 @dataclass(frozen=True)
 class Compensation:
-    """Columns of a file, and the matrix to multiply them by."""
+    """Columns of a file, the matrix to multiply them by, and whether it removes spillover that is not there."""
 
     columns: list[int]
     inverse: np.ndarray
+    overshoots: bool
+    scale: str  # what the matrix was taken to be for, if the channels' gains differ
 
 
 def compensations(files: list[DataSet], compensate: bool | pd.DataFrame | None) -> list[Compensation | None]:
     """Work out what to apply to each file."""
-    if isinstance(compensate, pd.DataFrame):
-        return [_by_name(data, _square(compensate)) for data in files]
-    if not isinstance(compensate, bool | None):
+    if not isinstance(compensate, bool | pd.DataFrame | None):
         raise TypeError(f"`compensate` must be None, True, False or a DataFrame, not a {type(compensate).__name__}.")
     if compensate is False:
         return [None] * len(files)
-    matrices = [_stored(data) for data in files]
-    if compensate and all(matrix is None for matrix in matrices):
+    matrices = [_square(compensate) if isinstance(compensate, pd.DataFrame) else _stored(data) for data in files]
+    if compensate is True and all(matrix is None for matrix in matrices):
         raise ValueError(f"No file has a spillover matrix that applies to its channels. {_REMEDY}")
-    if compensate is None:
-        # flowCore marks values that it has transformed, and keeps the matrix of the raw ones.
-        altered = [data.keywords.get("transformation") == "custom" for data in files]
-        if names := [d.path.name for d, a, m in zip(files, altered, matrices, strict=True) if a and m is not None]:
-            raise ValueError(
-                f"{listed(names)} carry a spillover matrix, but were processed in R and may be compensated already. "
-                "Pass `compensate=False` if they are, and `compensate=True` if not."
-            )
     found = [None if matrix is None else _by_name(data, matrix) for data, matrix in zip(files, matrices, strict=True)]
+    pairs = [(data, one) for data, one in zip(files, found, strict=True) if one]
+    # flowCore marks values that it has transformed, and keeps the matrix of the raw ones.
+    if doubtful := [d.path.name for d, one in pairs if one.overshoots or d.keywords.get("transformation") == "custom"]:
+        problem = f"{listed(doubtful)} may be compensated already: they lack the matrix's spillover, or R changed them"
+        if compensate is None:
+            raise ValueError(f"{problem}. Pass `compensate=False` if they are, and `compensate=True` if not.")
+        if compensate is not True and any(one.overshoots for _, one in pairs):
+            warn(f"{problem}. The matrix is applied as asked.")
+    if len(scales := {one.scale for _, one in pairs} - {""}) > 1:
+        warn("The channels' gains differ, and the files disagree on whether the matrix allows for them. Check it.")
+    elif scales:
+        note(f"The channels' gains differ. The spillover matrix is taken to be for the values {scales.pop()}.")
     raw = [data.path.name for data, one in zip(files, found, strict=True) if not one and not _is_compensated(data)]
     if raw and any(found):
         problem = f"{listed(raw)} have no spillover matrix, and the other files have one"
@@ -56,13 +63,22 @@ def _is_compensated(data: DataSet) -> bool:
 
 def _stored(data: DataSet) -> pd.DataFrame | None:
     """Return the file's own matrix, if it would change anything."""
-    text = data.keywords.get("spillover") or data.keywords.get("spill")
+    text = next(filter(None, map(data.keywords.get, ("$spillover", "spillover", "spill", "$spill"))), None)
     if not text or _is_compensated(data):
         return None
     count, *fields = (field.strip() for field in text.rstrip(",").split(","))
     try:
         n = int(count)
-        names, values = fields[:n], np.array(fields[n:], dtype=float).reshape(n, n)
+        names, numbers = fields[:n], ",".join(fields[n:])
+        if not numbers:  # A MACSQuant names the channels even when it has no matrix.
+            return None
+        if len(fields) > n + n * n and "." not in numbers:
+            # Decimal commas: in every number, or else wherever digits cannot start a number of their own.
+            pattern = r"(\d+),(\d+)" if len(fields) == n + 2 * n * n else r"\b(\d),(\d{2,}|[2-9])"
+            numbers = re.sub(pattern, r"\1.\2", numbers)
+        values = np.array(numbers.split(","), dtype=float).reshape(n, n)
+        if len(fields) > n + n * n and not np.allclose(np.diag(values), values[0, 0]):
+            raise ValueError("its decimal commas cannot be told from its separators")
     except ValueError as error:
         raise ValueError(f"{data.path} has a malformed spillover matrix ({error}). {_REMEDY}") from error
     if np.array_equal(values, np.eye(n)):
@@ -75,15 +91,12 @@ def _stored(data: DataSet) -> pd.DataFrame | None:
 
 
 def _square(matrix: pd.DataFrame) -> pd.DataFrame:
-    if matrix.columns.is_unique and len(matrix) == matrix.shape[1]:
-        if isinstance(matrix.index, pd.RangeIndex):
-            return matrix
-        if set(matrix.index) == set(matrix.columns):
-            return matrix.loc[matrix.columns]
-    raise ValueError(
-        f"`compensate` must name the same channels once in its rows ({listed(matrix.index)}) and its columns "
-        f"({listed(matrix.columns)}). Read it with `index_col=0`."
-    )
+    rows = matrix.columns if isinstance(matrix.index, pd.RangeIndex) else matrix.index
+    if matrix.columns.has_duplicates or len(matrix) != matrix.shape[1] or set(rows) != set(matrix.columns):
+        raise ValueError(
+            "`compensate` must name the same channels in its rows and columns. Read it with `index_col=0`."
+        )
+    return matrix.set_axis(rows).loc[matrix.columns]
 
 
 def _by_name(data: DataSet, matrix: pd.DataFrame) -> Compensation:
@@ -91,18 +104,33 @@ def _by_name(data: DataSet, matrix: pd.DataFrame) -> Compensation:
     columns = []
     for name in map(str, matrix.columns):
         # FlowJo writes `FITC-A :: CD4` in its matrices, and `_` for a slash.
-        found = [i for i, channel in enumerate(channels) if channel == name] or [
-            i for i, channel in enumerate(channels) if bare_name(channel) == bare_name(name.partition("::")[0])
-        ]
+        found = [i for i, channel in enumerate(channels) if channel == name]
+        found = found or [i for i, one in enumerate(channels) if bare_name(one) == bare_name(name.partition("::")[0])]
         if len(found) != 1 or found[0] in columns:
-            raise ValueError(
-                f"{data.path}: {name!r} in the spillover matrix is not exactly one of the channels "
-                f"{listed(channels, 20)}. {_REMEDY}"
-            )
+            raise ValueError(f"{data.path}: {name!r} in the matrix is not one of {listed(channels, 20)}. {_REMEDY}")
         columns += found
     values = matrix.to_numpy(float)
     if not np.isfinite(values).all() or np.linalg.matrix_rank(values) < len(values):
         raise ValueError(f"{data.path}: the spillover matrix cannot be inverted. {_REMEDY}")
     if np.allclose(np.diag(values), 100):
         values = values / 100
-    return Compensation(columns, np.linalg.inv(values))
+    inverse, sample = np.linalg.inv(values), next(events(data, _SAMPLE))[:, columns]
+    sample = sample[np.isfinite(sample).all(axis=1)]
+    factors = np.array([1 if data.parameters[i].decades else data.parameters[i].factor for i in columns])
+    # FlowJo and flowCore fit a matrix to the stored values, and the standard to those divided by their gains.
+    options = {"as stored": inverse / factors[:, None] * factors, "divided by their gains": inverse}
+    options = options if np.ptp(factors) else {"": inverse}
+    share, scale = min((_overshoot(sample, option) if len(sample) else 0, name) for name, option in options.items())
+    return Compensation(columns, options[scale], share > 1 / 3, scale)
+
+
+def _overshoot(sample: np.ndarray, inverse: np.ndarray) -> float:
+    """Return the share of detectors that hold far less light than is said to spill into them.
+
+    A raw detector holds at least its spillover, whatever else the cell expresses. One that is compensated does not.
+    """
+    spilled = sample - sample @ inverse
+    most = np.argpartition(spilled, -(count := 1 + len(sample) // 50), axis=0)[-count:]
+    expected, held = (np.median(np.take_along_axis(values, most, axis=0), axis=0) for values in (spilled, sample))
+    telling = expected > 3 * np.maximum(-np.quantile(sample, 0.1, axis=0), 0)  # above the noise around 0
+    return float((held < expected / 2)[telling].mean()) if telling.any() else 0

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import pandas as pd
 
 from scphemd.io._files import block_rows
 from scphemd.io._tables import metadata as _metadata
@@ -16,26 +15,18 @@ MATRIX, SAMPLES, GENES = "0/DATA/0/matrix", "0/META/COL", "0/META/ROW"
 
 
 class Gctx:
-    """A GCTX file. Opening it checks its shape and reads only the ids."""
+    """A GCTX file. Opening it checks its shape and reads only the ids; the fields can be iterated over once."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._open() as file:
             matrix, samples, genes = (self._dataset(file, name) for name in (MATRIX, f"{SAMPLES}/id", f"{GENES}/id"))
             if matrix.shape != (samples.size, genes.size) or not matrix.size or matrix.dtype.kind not in "iuf":
-                raise ValueError(
-                    f"{path} has {samples.size:,} sample ids and {genes.size:,} gene ids, but a matrix of shape "
-                    f"{matrix.shape} and type {matrix.dtype}. Export it again, as numbers, samples × genes."
-                )
+                found = f"{samples.size:,} × {genes.size:,} ids, but a matrix of {matrix.dtype} in shape {matrix.shape}"
+                raise ValueError(f"{path} has {found}. Export it again, as numbers, samples × genes.")
             self.sample_ids, self.gene_ids = _metadata.ids(samples[...].ravel()), _metadata.ids(genes[...].ravel())
-
-    def obs(self, rows: np.ndarray) -> pd.DataFrame:
-        """Return the metadata of some samples."""
-        return _metadata.frame(self._fields(SAMPLES, len(self.sample_ids)), self.sample_ids, rows)
-
-    def var(self, columns: np.ndarray) -> pd.DataFrame:
-        """Return the metadata of some genes."""
-        return _metadata.frame(self._fields(GENES, len(self.gene_ids)), self.gene_ids, columns)
+        self.sample_fields = self._fields(SAMPLES, len(self.sample_ids))
+        self.gene_fields = self._fields(GENES, len(self.gene_ids))
 
     def fill(self, out: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
         """Read the values of some samples and genes into `out`."""
@@ -50,10 +41,8 @@ class Gctx:
             for targets in np.split(order, np.flatnonzero(np.diff(rows[order] // step)) + 1):
                 wanted = rows[targets]
                 first, stop = wanted[0], wanted[-1] + 1
-                if stop - first == len(wanted):
-                    block = matrix[first:stop, span]
-                elif stop - first <= 4 * len(wanted):
-                    block = matrix[first:stop, span][wanted - first]
+                if stop - first <= 4 * len(wanted):
+                    block = matrix[first:stop, span][wanted - first if stop - first > len(wanted) else slice(None)]
                 else:
                     block = matrix[wanted, span]
                 out[targets] = block[:, picked]
@@ -79,10 +68,7 @@ class Gctx:
         else:
             complete = dataset.id.get_storage_size() >= dataset.nbytes
         if not complete:
-            raise ValueError(
-                f"{self.path} declares /{name} with shape {dataset.shape}, more than it holds: "
-                "it was not written to the end. Export or download it again."
-            )
+            raise ValueError(f"{self.path} declares /{name} as {dataset.shape}, more than it holds. Export it again.")
         return dataset
 
     def _fields(self, group: str, length: int) -> Iterator[tuple[str, np.ndarray]]:
@@ -92,10 +78,7 @@ class Gctx:
                 for key in [name] if isinstance(item, h5py.Dataset) else (f"{name}/{part}" for part in item):
                     if key == "id":
                         continue
-                    dataset = self._dataset(file, f"{group}/{key}")
-                    if dataset.size != length:
-                        raise ValueError(
-                            f"{self.path} has {dataset.size:,} values of {key!r} for {length:,} ids. Export it again."
-                        )
+                    if (dataset := self._dataset(file, f"{group}/{key}")).size != length:
+                        raise ValueError(f"{self.path} has {key!r} of the wrong length. Export it again.")
                     values = dataset[...].ravel()
                     yield key, values.astype(values.dtype.newbyteorder("="), copy=False)

@@ -1,6 +1,7 @@
 """Reading a matrix of either format, or a part of it by name."""
 
 import gzip
+import warnings
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,10 +11,11 @@ import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.utils import make_index_unique
 
 from scphemd._utils import listed, warn
-from scphemd.io._files import PathLike, allocate, existing, is_gzip
-from scphemd.io._tables.metadata import ids
+from scphemd.io._files import PathLike, existing, is_gzip, require_room
+from scphemd.io._tables.metadata import check_samples, frame, ids
 
 from .hdf5 import Gctx
 from .text import Gct
@@ -31,11 +33,7 @@ def open_matrix(path: PathLike) -> Source:
             if packed.read(4) == b"\x89HDF":
                 raise ValueError(f"{file} is a gzipped GCTX, which cannot be read in parts. Unpack it with gunzip.")
     source = Gctx(file) if h5py.is_hdf5(file) else Gct(file)
-    if "" in source.sample_ids:
-        raise ValueError(f"{file} has a sample without an id. Name it, or correct the number of samples.")
-    if source.sample_ids.has_duplicates:
-        repeated = source.sample_ids[source.sample_ids.duplicated()].unique()
-        raise ValueError(f"{file} repeats the sample ids {listed(repeated)}. Give each sample an id of its own.")
+    check_samples(file, source.sample_ids)
     return source
 
 
@@ -49,17 +47,15 @@ def requested(argument: str, names: Names) -> pd.Index:
 
 def made_unique(names: Iterable[str]) -> pd.Index:
     """Let the first of a name keep it, and number the others."""
-    result = list(names)
-    taken = set(result)
-    last: dict[str, int] = {}
-    for position, name in enumerate(result):
-        if name in last:
-            while result[position] in taken:
-                last[name] += 1
-                result[position] = f"{name}-{last[name]}"
-            taken.add(result[position])
-        last.setdefault(name, 0)
-    return pd.Index(result, dtype=str)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that it passes over numbers in use
+        return make_index_unique(pd.Index(list(names), dtype=str))
+
+
+def read_values(source: Source, rows: np.ndarray, columns: np.ndarray, remedy: str) -> np.ndarray:
+    """Read some samples and genes, if they fit in memory."""
+    require_room(f"{source.path}: {len(rows):,} samples × {len(columns):,} genes", 4 * len(rows) * len(columns), remedy)
+    source.fill(values := np.empty((len(rows), len(columns)), dtype=np.float32), rows, columns)
+    return values
 
 
 def read_gct(path: PathLike, *, samples: Names | None = None, genes: Names | None = None) -> AnnData:
@@ -91,9 +87,8 @@ def read_gct(path: PathLike, *, samples: Names | None = None, genes: Names | Non
     source = open_matrix(path)
     rows = _positions(source.path, "samples", samples, source.sample_ids)
     columns = _positions(source.path, "genes", genes, source.gene_ids)
-    obs, var = source.obs(rows), source.var(columns)
-    values = allocate(source.path, (len(rows), len(columns)), "Read a part with `samples=` or `genes=`.")
-    source.fill(values, rows, columns)
+    obs, var = frame(source.sample_fields, source.sample_ids, rows), frame(source.gene_fields, source.gene_ids, columns)
+    values = read_values(source, rows, columns, "Read a part with `samples=` or `genes=`.")
     if var.index.has_duplicates:
         repeated = var.index[var.index.duplicated()].unique()
         warn(f"{source.path} repeats the gene ids {listed(repeated)}. All are kept; repeats end in -1, -2 and so on.")

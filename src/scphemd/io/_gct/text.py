@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
-import pandas as pd
 
 from scphemd.io._files import block_rows, open_text
 from scphemd.io._tables import metadata as _metadata
+from scphemd.io._tables.spelling import NOT_A_NUMBER
 
 type Lines = Iterator[tuple[int, str]]
 
@@ -35,16 +35,8 @@ class Gct:
             raise self._fault(f"declares {n_genes:,} genes but holds {len(genes):,}")
         self.sample_ids = _metadata.ids(top[0][self._lead :])
         self.gene_ids = _metadata.ids(gene[0] for gene in genes)
-        self._sample_fields = [(row[0], np.array(row[self._lead :], dtype=object)) for row in top[1:]]
-        self._gene_fields = list(zip(top[0][1 : self._lead], np.array(genes, dtype=object).T[1:], strict=True))
-
-    def obs(self, rows: np.ndarray) -> pd.DataFrame:
-        """Return the metadata of some samples."""
-        return _metadata.frame(self._sample_fields, self.sample_ids, rows)
-
-    def var(self, columns: np.ndarray) -> pd.DataFrame:
-        """Return the metadata of some genes."""
-        return _metadata.frame(self._gene_fields, self.gene_ids, columns)
+        self.sample_fields = [(row[0], np.array(row[self._lead :], dtype=object)) for row in top[1:]]
+        self.gene_fields = list(zip(top[0][1 : self._lead], np.array(genes, dtype=object).T[1:], strict=True))
 
     def fill(self, out: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
         """Read the values of some samples and genes into `out`."""
@@ -62,24 +54,16 @@ class Gct:
                 out[:, targets] = block.T
 
     def _fault(self, problem: str) -> ValueError:
-        return ValueError(
-            f"{self.path} {problem}. If it is truncated, download it again; "
-            "if it was edited, make the counts on its second line agree with the table."
-        )
+        return ValueError(f"{self.path} {problem}. Download it again, or correct the counts on its second line.")
 
     def _dimensions(self, lines: Lines) -> list[int]:
         version, counts = (next(lines, (0, ""))[1].replace('"', "").split() for _ in range(2))
         if version not in (["#1.2"], ["#1.3"]):
-            raise ValueError(
-                f"{self.path} is neither GCT nor GCTX: it starts with {' '.join(version)[:40]!r}. "
-                "A GCT file is separated by tabs, and its first line is #1.2 or #1.3."
-            )
+            start = " ".join(version)[:40]
+            raise ValueError(f"{self.path} is neither GCT nor GCTX: it starts with {start!r}, not with #1.2 or #1.3.")
         lengths = (2,) if version == ["#1.2"] else (2, 4)
         if len(counts) not in lengths or not all(count.isdecimal() and len(count) < 19 for count in counts):
-            raise ValueError(
-                f"{self.path} has {' '.join(counts)[:40]!r} on its second line, where GCT {version[0]} has "
-                f"{lengths[-1]} counts. Restore them, and save the file with tabs between the fields."
-            )
+            raise self._fault(f"has {' '.join(counts)[:40]!r} where GCT has {lengths[-1]} counts between tabs")
         sizes = [int(count) for count in counts]
         if 0 in sizes[:2]:
             raise self._fault("declares an empty matrix")
@@ -100,15 +84,13 @@ class Gct:
         try:
             return np.array(cells, dtype=np.float32)
         except ValueError:
-            cells = ["nan" if cell.strip().casefold() in _metadata.NOT_A_NUMBER else cell for cell in cells]
+            cells = ["nan" if cell.strip().casefold() in NOT_A_NUMBER else cell for cell in cells]
         try:
             return np.array(cells, dtype=np.float32)
         except ValueError as error:
-            raise ValueError(
-                f"{self.path}, line {number:,}: {error}. "
-                "Write numbers with a decimal point and no thousands separator, and missing values as NA."
-            ) from error
+            remedy = "Write numbers with a decimal point and no thousands separator, and missing values as NA"
+            raise ValueError(f"{self.path}, line {number:,}: {error}. {remedy}.") from error
 
 
 def _lines(file: TextIO) -> Lines:
-    return ((number, line.rstrip("\n")) for number, line in enumerate(file, 1) if line.strip('\t\n "'))
+    return ((number, line.rstrip("\r\n")) for number, line in enumerate(file, 1) if line.strip('\t\r\n "'))

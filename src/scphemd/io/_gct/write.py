@@ -1,5 +1,7 @@
 """Writing GCTX."""
 
+import re
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -44,7 +46,8 @@ def write_gctx(adata: AnnData, path: PathLike) -> None:
     if adata.obs_names.has_duplicates:
         raise ValueError("`adata.obs_names` repeats names. Call `adata.obs_names_make_unique()` first.")
     fields = _fields(adata.obs, "obs", SAMPLES) | _fields(adata.var, "var", GENES)
-    with replacing(path) as temporary, h5py.File(temporary, "x", track_order=True) as file:
+    # Through a file of Python's, since HDF5's own driver crashes the interpreter when a write fails.
+    with replacing(path) as temporary, temporary.open("x+b") as raw, h5py.File(raw, "w", track_order=True) as file:
         file.attrs["version"] = np.bytes_("GCTX1.0")
         for group in (SAMPLES, GENES):
             file.create_group(group, track_order=True)
@@ -59,12 +62,8 @@ def write_gctx(adata: AnnData, path: PathLike) -> None:
 
 def _fields(table: pd.DataFrame, slot: str, group: str) -> dict[str, np.ndarray]:
     names = [str(name) for name in table.columns]
-    unfit = [name for name in names if name in ("id", "", ".") or "/" in name or names.count(name) > 1]
-    if unfit:
-        raise ValueError(
-            f"GCTX cannot hold the columns {listed(unfit)} of `adata.{slot}`. "
-            "Rename them: names must be distinct, have no slash, and not be 'id'."
-        )
+    if unfit := [name for name in names if name in ("id", "", ".") or "/" in name or names.count(name) > 1]:
+        raise ValueError(f"`adata.{slot}` has {listed(unfit)}. Rename them: GCTX allows no repeat, slash or 'id'.")
     fields = {f"{group}/{name}": _encoded(column) for name, column in table.items()}
     return {f"{group}/id": _encoded(table.index.to_series()), **fields}
 
@@ -76,4 +75,6 @@ def _encoded(column: pd.Series) -> np.ndarray:
         numbers = column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
         return np.where(np.isnan(numbers), MISSING, numbers)
     codes, distinct = pd.factorize(column)
-    return np.array([str(value).encode() for value in (*distinct, MISSING)])[codes]
+    # cmapPy reads only ASCII, so other characters are spelt as R spells them, which `read_gct` undoes.
+    texts = (re.sub(r"[^\0-\x7f]|<(?=U\+)", lambda c: f"<U+{ord(c[0]):04X}>", str(v)) for v in (*distinct, MISSING))
+    return np.array([text.encode() for text in texts])[codes]

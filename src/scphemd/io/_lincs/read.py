@@ -1,21 +1,21 @@
 """Reading LINCS L1000 profiles."""
 
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from anndata import AnnData
 
+from scphemd._data.bulk import looks_logged
 from scphemd._utils import warn
-from scphemd.io._files import PathLike, allocate, block_rows
-from scphemd.io._gct.read import Names, open_matrix
+from scphemd.io._files import PathLike, block_rows
+from scphemd.io._gct.read import Names, open_matrix, read_values
+from scphemd.io._tables.join import Info
 from scphemd.io._tables.metadata import MISSING
 
-from .select import Info, choose_genes, choose_wells
+from .select import choose_genes, choose_wells
 
 # About half of all z-scores are negative, and next to no log2 intensities are.
 _NEGATIVE_SHARE = 0.2
-# Level 3 ends at 15; the linear intensities of Level 2 run to thousands.
-_LARGEST_LOG2 = 100
 
 
 def read_lincs(
@@ -26,6 +26,8 @@ def read_lincs(
     cell_line: Names | None = None,
     drugs: Names | None = None,
     landmarks: bool = False,
+    qc: bool = True,
+    decimal: Literal[".", ","] | None = None,
 ) -> AnnData:
     """Read L1000 profiles with their metadata, under the same names for GSE92742, GSE70138 and the 2020 release.
 
@@ -41,6 +43,10 @@ def read_lincs(
         Names or ids of perturbations, in any letter case. The control wells (`ctl_*`) on their plates are kept too.
     landmarks
         Keep only the measured genes.
+    qc
+        Leave out the profiles whose `qc_pass` is 0, and count them in a warning.
+    decimal
+        The decimal mark of the tables, where their numbers leave it open.
 
     Returns
     -------
@@ -69,25 +75,15 @@ def read_lincs(
     if not isinstance(landmarks, bool | np.bool_):
         raise TypeError(f"`landmarks` must be True or False, not a {type(landmarks).__name__}.")
     source = open_matrix(path)
-    rows, obs = choose_wells(source, inst_info, cell_line, drugs)
-    columns, var = choose_genes(source, gene_info, landmarks)
-    remedy = "Read a part with `cell_line=`, `drugs=` or `landmarks=True`."
-    values = allocate(source.path, (len(rows), len(columns)), remedy)
-    source.fill(values, rows, columns)
-    step = block_rows(len(columns))
-    blocks = [values[start : start + step] for start in range(0, len(rows), step)]
-    for block in blocks:
+    rows, obs = choose_wells(source, inst_info, cell_line, drugs, qc, decimal)
+    columns, var = choose_genes(source, gene_info, landmarks, decimal)
+    values = read_values(source, rows, columns, "Read a part with `cell_line=`, `drugs=` or `landmarks=True`.")
+    step, n_negative, n_known = block_rows(len(columns)), 0, 0
+    for block in (values[start : start + step] for start in range(0, len(rows), step)):
         block[block == MISSING] = np.nan
-    return AnnData(values, obs=obs, var=var, uns={"scale": _scale(source.path, blocks)})
-
-
-def _scale(path: Path, blocks: list[np.ndarray]) -> str:
-    negative = sum(np.count_nonzero(block < 0) for block in blocks)
-    if negative > _NEGATIVE_SHARE * sum(np.count_nonzero(~np.isnan(block)) for block in blocks):
-        return "z-score"
-    if any((block > _LARGEST_LOG2).any() for block in blocks):
-        warn(
-            f"{path} has values above {_LARGEST_LOG2}, too large for log2. "
-            'Use Level 3, or if the values are linear (Level 2), set `uns["scale"] = "linear"`.'
-        )
-    return "log2"
+        n_negative, n_known = n_negative + int((block < 0).sum()), n_known + int((~np.isnan(block)).sum())
+    scale = "z-score" if n_negative > _NEGATIVE_SHARE * n_known else "log2"
+    sample = values[:: -(-len(values) // 100)]
+    if scale == "log2" and 2 * looks_logged(sample).sum() < (sample > 1).any(axis=1).sum():
+        warn(f'{source.path} has values too large for log2. Use Level 3, or set `uns["scale"] = "linear"` for Level 2.')
+    return AnnData(values, obs=obs, var=var, uns={"scale": scale})

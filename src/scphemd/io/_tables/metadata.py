@@ -1,28 +1,30 @@
 """Turning metadata fields into columns that AnnData can store."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .text import plain
+from scphemd._utils import listed
+
+from .spelling import NOT_A_NUMBER, plain
 
 MISSING = -666
-# Missing among numbers only: among labels, NA is a name like any other.
-NOT_A_NUMBER = frozenset({"", "na", "nan", "n/a", "#n/a", "null", "none"})
 
 _MISSING_TEXT = re.compile(r"(-666(\.0*)?)?")
 # No leading zeros, and no more digits than a float holds: 007 and barcodes are labels.
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
-_LABEL_COLUMN = re.compile(r"(.*_)?(id|i?name|symbol|plate|well)|cell_line|perturbation")
+LABEL_COLUMN = re.compile(r"(.*_)?(id|i?name|symbol|plate|well)|cell_line|perturbation|specimen")
 
 
 def text(value: object) -> str:
     """Spell a cell. Whole numbers lose their `.0`, since MATLAB and R store ids as floats."""
     if isinstance(value, bytes):
         value = value.decode("utf-8", errors="replace")
+        if "<U+" in value:  # R's spelling, in GCTX, of what is not ASCII
+            value = re.sub(r"<U\+((?:0*|10|0*[0-9A-F])[0-9A-F]{4})>", lambda code: chr(int(code[1], 16)), value)
     elif isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
     return str(value).strip()
@@ -33,9 +35,17 @@ def ids(values: Iterable[object]) -> pd.Index:
     return pd.Index([text(value) for value in values], dtype=str)
 
 
-def without_point(names: pd.Series) -> pd.Series:
-    """Turn 5720.0 back into 5720, in ids that were saved as floats."""
-    return names.replace(r"^(\d+)\.0+$", r"\1", regex=True)
+def check_samples(where: object, names: pd.Index, remedy: str = "") -> None:
+    """Require a name of its own for each sample."""
+    if "" in names:
+        raise ValueError(f"{where} has a sample without a name. Name or remove it.")
+    if len(repeated := names[names.duplicated()].unique()):
+        raise ValueError(f"{where} repeats the sample names {listed(repeated)}. Give each its own{remedy}.")
+
+
+def without_point(name: str) -> str:
+    """Turn 5720.0 back into 5720, in an id that was saved as a float."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", name) if name.endswith("0") else name
 
 
 def labels(values: np.ndarray | pd.Series) -> "pd.Categorical[Any]":
@@ -49,7 +59,7 @@ def labels(values: np.ndarray | pd.Series) -> "pd.Categorical[Any]":
 
 def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categorical:
     """Read a field as numbers if it holds nothing else and its name is not that of a label."""
-    if _LABEL_COLUMN.fullmatch(plain(name)):
+    if LABEL_COLUMN.fullmatch(plain(name)):
         return labels(values)
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         numbers = np.asarray(values)
@@ -62,15 +72,24 @@ def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categor
     known = [name for name in field.categories if name.casefold() not in NOT_A_NUMBER]
     if not known or not all(map(_NUMBER.fullmatch, known)):
         return field
-    numbers = np.append(pd.to_numeric(pd.Series(field.categories), errors="coerce").to_numpy(float), np.nan)[
-        field.codes
-    ]
+    # Visits 1.9 and 1.10 count on, and 1.1 and 1.10 are two.
+    spellings, parts = set(map(without_point, known)), {number.partition(".")[2] for number in known}
+    counts_on = "10" in parts and all(part[:1] > "0" for part in parts) and any(len(part) == 1 for part in parts)
+    if (counts_on or len(set(map(float, spellings))) < len(spellings)) and not re.search("dose|conc", plain(name)):
+        return field
+    numbers = np.array([np.nan if c.casefold() in NOT_A_NUMBER else float(c) for c in (*field.categories, "")])
+    numbers = numbers[field.codes]
     whole = all(name.lstrip("+-").isdigit() for name in known) and not np.isnan(numbers).any()
     return numbers.astype(np.int64) if whole else numbers
 
 
-def frame(fields: Iterable[tuple[object, np.ndarray | pd.Series]], index: pd.Index, rows: np.ndarray) -> pd.DataFrame:
-    """Keep `rows` of each field. A field's type is that of all its rows, so a selection does not change it."""
+def frame(
+    fields: Iterable[tuple[object, np.ndarray | pd.Series]],
+    index: pd.Index,
+    rows: np.ndarray | slice = slice(None),
+    texts: Collection[object] = (),
+) -> pd.DataFrame:
+    """Keep `rows` of each field. A field's type is that of all its rows, and those in `texts` stay text."""
     columns: dict[str, np.ndarray | pd.Categorical] = {}
     for given, values in fields:
         # HDF5 and zarr take a slash for a subgroup, and anndata reserves `_index`.
@@ -78,6 +97,6 @@ def frame(fields: Iterable[tuple[object, np.ndarray | pd.Series]], index: pd.Ind
         name = name if name.strip(".") else "unnamed"
         while name in columns or name == "_index":
             name += "_"
-        kept = column(name, values)[rows]
+        kept = (labels(values) if given in texts else column(name, values))[rows]
         columns[name] = kept.remove_unused_categories() if isinstance(kept, pd.Categorical) else kept
     return pd.DataFrame(columns, index=index[rows])

@@ -9,24 +9,34 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._utils import check_choice, listed, warn
-from scphemd.io._files import PathLike, existing
+from scphemd.io._files import PathLike, existing, note
 from scphemd.io._gct.read import made_unique
-from scphemd.io._lincs.select import aligned, origin
 
 from . import metadata as _metadata
-from .numeric import read_numbers
-from .text import plain, read_table
-from .workbook import report_dates, unescaped
+from .join import described, keyed
+from .numbers import read_numbers
+from .spelling import NUMBER_LIKE, plain, report_dates, unescaped
+from .table import Table
 
 _SAMPLE_IDS = ("sample", "sample_id", "sample_name", "specimen", "specimen_id", "mixture")
+_CORNER = re.compile(r"(\D*[\W_])?(gene|symbol|name|sample|specimen|mixture|probe|feature|ensembl|entrez|id)\D*", re.I)
+_UNNAMED = ("", "X", "...1", "Unnamed: 0")  # what R and pandas call a column that had no name
 # Columns that describe the rows even where they hold numbers.
-_ANNOTATION = re.compile(
+_ANNOTATION = (
     r"((gene|transcript|probe|probeset|sample|entrez|entrezgene|ensembl|ncbi|hgnc|mgi)_?)+(id|name|symbol)?s?"
     r"|id|name|symbol|description|chr|chrom|chromosome(_name)?|seqnames?|strand"
     r"|((gene|transcript|exon|effective|eff)_?)?length|gc_?content"
+    r"|base_?mean|log_?2?_?(fold_?change|fc|cpm)|fold_?change|lfcse|aveexpr|[pq]_?val(ue)?|p_?adj|adj_p_val|fdr"
+    r"|(row_?)?(mean|average|median)|stdev|variance"
 )
-# Only beside a chromosome: otherwise Start and End may be samples.
-_POSITION = re.compile(r"(gene_?)?(start|end|stop)(_position)?|width")
+# Columns that do so only beside another. By themselves, Start, B and SD may be samples.
+_BESIDE = {
+    r"chr(om.*)?|seqnames?": r"(gene_?)?(start|end|stop)(_position)?|width",
+    r"adj_p_val": r"t|b|f",
+    r"p_?value": r"stat|lr|correlation|rmse",
+    r"logcpm": r"f",
+    r"mean|average": r"sd|sem?|cv",
+}
 # Rows that a spreadsheet, HTSeq or STAR adds.
 _SUMMARY = (
     r"(?i:(?:grand )?total|sum)"
@@ -42,6 +52,7 @@ def read_bulk(
     samples: Literal["columns", "rows"] = "columns",
     sheet: str | None = None,
     decimal: Literal[".", ","] | None = None,
+    label_key: str | None = None,
 ) -> AnnData:
     r"""Read a table of genes × samples, such as CIBERSORTx's mixture and signature files or featureCounts' output.
 
@@ -57,11 +68,14 @@ def read_bulk(
         The sheet to read, if the workbook has several.
     decimal
         The decimal mark, where the values leave it open (`1.234`). The other mark may then separate thousands.
+    label_key
+        For a reference with a column for each cell, headed by its type: the column of `obs` that takes those labels.
+        They may then repeat, and the cells are numbered.
 
     Returns
     -------
     Samples × genes, with a dense float32 `X` in which empty cells and NA are NaN. Columns of text and annotations such
-    as Entrez ids and gene lengths are in `var` (in `obs` if samples are rows). Repeated genes are all numbered, and
+    as ids, lengths and p-values are in `var` (in `obs` if samples are rows). Repeated genes are all numbered, and
     `var["gene"]` then has the names as written. For a signature, `.to_df().T` is the genes × types table that
     :func:`scphemd.tl.deconvolve` takes.
 
@@ -79,99 +93,71 @@ def read_bulk(
     check_choice("samples", samples, ("columns", "rows"))
     check_choice("decimal", decimal, (".", ","), optional=True)
     file = existing(path, "path")
-    table = read_numbers(file, row_names=True, decimal=decimal, sheet=sheet, text_columns=_annotations)
-    table = table.loc[~table.index.str.fullmatch(_SUMMARY)]
-    is_number = (table.dtypes == np.float64).to_numpy()
-    if not is_number.any():
-        raise ValueError(f"{file} has no column of expression values, only {listed(table.columns)}. Check the file.")
-    numbers, fields = table.loc[:, is_number], table.loc[:, ~is_number]
-    if _numbers_the_rows(table.index) and not is_number[0]:
-        fields = fields.iloc[:, 1:].set_axis(pd.Index(fields.iloc[:, 0]))
-    if samples == "columns" and (fractions := fields.index.str.fullmatch(r"\d+[.,]\d*[1-9]\d*")).mean() > 0.5:
-        raise ValueError(f"{file} has {listed(fields.index[fractions], 3)} for genes. Put their names in column 1.")
-    row_names, column_names = (_metadata.ids(map(unescaped, names)) for names in (fields.index, numbers.columns))
-    row_names = _metadata.ids(_metadata.without_point(row_names.to_series())) if samples == "columns" else row_names
-    rows = _metadata.frame(fields.items(), row_names, np.arange(len(fields)))
-    columns, values = pd.DataFrame(index=column_names), numbers.to_numpy(np.float32)
+    table = Table(file, _CORNER.fullmatch, NUMBER_LIKE.fullmatch, sheet)
+    numbers, fields = _numbers_and_fields(table, decimal)
+    if samples == "columns":
+        if (fractions := fields.index.str.fullmatch(r"\d+[.,]\d*[1-9]\d*")).mean() > 0.5:
+            raise ValueError(f"{file} has {listed(fields.index[fractions], 3)} for genes. Put their names in column 1.")
+        fields.index = fields.index.map(_metadata.without_point)
+    rows = _metadata.frame(fields.items(), _metadata.ids(map(unescaped, fields.index)))
+    columns, values = pd.DataFrame(index=_metadata.ids(map(unescaped, numbers.columns))), numbers.to_numpy(np.float32)
     obs, var, values = (columns, rows, values.T) if samples == "columns" else (rows, columns, values)
-    _check_samples(file, obs.index, samples)
+    if label_key is not None:
+        obs = obs.assign(**{label_key: _metadata.labels(obs.index.to_numpy())}).set_axis(_metadata.ids(range(len(obs))))
+    _metadata.check_samples(file, obs.index, ", or pass `label_key` if these are cell types, or `samples` if genes")
     if metadata is not None:
-        obs = _with_metadata(obs, metadata, file)
+        info = keyed(metadata, "metadata", obs.index, _SAMPLE_IDS, decimal)
+        info = described(info.loc[:, info.columns != info.index.name], obs.index, note)
+        obs = obs.drop(columns=obs.columns.intersection(info.columns)).join(info)
     return AnnData(np.array(values, order="C"), obs=obs, var=_named_genes(file, var))
 
 
-def _annotations(names: list[str]) -> list[str]:
-    located = any(re.match(r"chr|seqname", plain(name)) and _ANNOTATION.fullmatch(plain(name)) for name in names)
-    return [n for n in names if _ANNOTATION.fullmatch(plain(n)) or (located and _POSITION.fullmatch(plain(n)))]
-
-
-def _numbers_the_rows(index: pd.Index) -> bool:
-    """Recognise what R and pandas write before the first real column, also after rows were filtered."""
-    if index.name is not None or not index.str.isdigit().all():
-        return False
-    return index.astype(float).max() <= len(index) or "0" in index
-
-
-def _check_samples(file: Path, names: pd.Index, samples: str) -> None:
-    if "" in names:
-        raise ValueError(f"{file} has a sample without a name. Name or remove it.")
-    if names.has_duplicates:
-        other = "rows" if samples == "columns" else "columns"
-        raise ValueError(
-            f"{file} repeats the sample names {listed(names[names.duplicated()].unique())}. "
-            f"Give each sample its own name or, if these are genes, pass `samples={other!r}`."
-        )
+def _numbers_and_fields(table: Table, decimal: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Split a table into its values and the columns that describe its rows, both under the rows' names."""
+    names, folded = table.names, list(map(plain, table.names))
+    beside = [own for other, own in _BESIDE.items() if any(map(re.compile(other).fullmatch, folded))]
+    annotations = {i for i, name in enumerate(folded) if re.fullmatch("|".join([_ANNOTATION, *beside]), name)}
+    key = first = table.first
+    starts_with_numbers = all(NUMBER_LIKE.fullmatch(row[first]) for row in table.top if any(row[first : first + 1]))
+    if starts_with_numbers and names[first] not in _UNNAMED and not _CORNER.fullmatch(names[first]):
+        key = next((i for i in sorted(annotations) if _CORNER.fullmatch(names[i])), first)
+    values = read_numbers(table, annotations | {key}, decimal)
+    texts = [i for i, dtype in zip(values.columns.to_numpy(), values.dtypes, strict=True) if dtype.kind not in "iuf"]
+    if key != first and len(values) > 2 and values[first].tolist() == list(range(1, len(values) + 1)):
+        texts.append(first)
+    elif names[key] in _UNNAMED and key + 1 in texts and values[key].str.isdigit().all():
+        # Row numbers, as R and pandas write them, also after rows were filtered.
+        counts_rows = values[key].astype(float).max() <= len(values) or values[key].eq("0").any()
+        if counts_rows or (_CORNER.fullmatch(names[key + 1]) and not values[key + 1].isin(["", "NA"]).any()):
+            note(f"{table.path}: the first column numbers the rows, so their names are those in {names[key + 1]!r}.")
+            values, key = values.drop(columns=key) if counts_rows else values, key + 1
+    if (summary := values[key].str.fullmatch(_SUMMARY).astype(bool)).any():
+        note(f"{table.path}: left out the rows {listed(values[key][summary])}, which are totals.")
+        values = values[~summary]
+    samples = [i for i in values.columns.to_numpy() if i not in texts]
+    for i in [i for i in samples if re.fullmatch(r"(grand_|row_?)?(total|sum)s?", folded[i])]:
+        # Total may also be a sample, beside fractions such as polysomes.
+        if np.allclose(values[i], values[[j for j in samples if j != i]].sum(axis=1), rtol=0.01, atol=0.01):
+            samples.remove(i)
+    if not samples or values.empty:
+        raise ValueError(f"{table.path} has no rows of expression values under {listed(names)}. Check the file.")
+    if others := [i for i in values.columns.to_numpy() if i != key and i not in samples]:
+        note(f"{table.path}: the columns {listed(names[i] for i in others)} are kept as annotations, not as values.")
+    values.index = pd.Index(values[key], dtype=str)
+    return values[samples].rename(columns=names.__getitem__), values[others].rename(columns=names.__getitem__)
 
 
 def _named_genes(file: Path, var: pd.DataFrame) -> pd.DataFrame:
-    names = var.index
     symbols = [var[key].dropna().astype(str) for key in var if re.search("symbol|name|^gene$", plain(key))]
-    for column in (names, *symbols):
+    for column in (names := var.index, *symbols):
         report_dates(column.tolist(), str(file))
-    unclear = names.duplicated(keep=False) | (names == "")
-    if not unclear.any():
+    if not (unclear := names.duplicated(keep=False) | (names == "")).any():
         return var
-    key = "gene"
-    while key in var:
-        key += "_"
-    warn(
-        f"{file} has repeated or empty gene names: {listed(names[unclear].unique(), 3)}. They are numbered; "
-        f"`var[{key!r}]` has them as written, and `tl.deconvolve` sums the repeats."
-    )
+    key = next(key for key in ("gene" + "_" * n for n in range(len(var.columns) + 1)) if key not in var)
+    outcome = f"They are numbered; `var[{key!r}]` has them as written, and `tl.deconvolve` sums the repeats"
+    warn(f"{file} has repeated or empty gene names: {listed(names[unclear].unique(), 3)}. {outcome}.")
     # No repeat keeps the bare name, or matching by the index would take that one row for the whole gene.
     names = names.where(names != "", "unnamed")
     reserved = names[unclear].unique()
     unique = made_unique([*reserved, *names])[len(reserved) :]
     return var.assign(**{key: _metadata.labels(var.index.to_numpy())}).set_axis(unique)
-
-
-def _with_metadata(obs: pd.DataFrame, metadata: PathLike | pd.DataFrame, file: Path) -> pd.DataFrame:
-    names, where = obs.index, origin(metadata, "metadata")
-    if isinstance(metadata, pd.DataFrame):
-        table = metadata
-    else:
-        table = read_table(existing(metadata, "metadata"), _SAMPLE_IDS, ids=set(names))
-    candidates = {i: column for i, (_, column) in enumerate(table.items())}
-    if table.index.name is not None or table.index.dtype.kind not in "iu" or not candidates:
-        candidates = {-1: table.index.to_series()} | candidates
-    spelled = {i: _metadata.ids(map(unescaped, _metadata.ids(values))) for i, values in candidates.items()}
-    # Where samples are called 1, 2, 3, a column of replicates matches too, so a column named for samples comes first.
-    named = [i for i in spelled if plain(table.columns[i] if i >= 0 else table.index.name) in _SAMPLE_IDS]
-    matches = {i: names.isin(ids).sum() for i, ids in spelled.items()}
-    key = max(spelled, key=lambda i: (i in named and matches[i] > 0, matches[i], i in named))
-    ids = spelled[key]
-    if not matches[key]:
-        raise ValueError(
-            f"{where} names no sample of {file}. That has {listed(names, 3)}; the metadata has {listed(ids, 3)}. "
-            "Write the names alike in both."
-        )
-    fields = [field for i, field in enumerate(table.items()) if i != key]
-    table = _metadata.frame(fields, ids, np.flatnonzero(ids.isin(names)))
-    table = table[~table.reset_index(allow_duplicates=True).duplicated().to_numpy()]
-    if table.index.has_duplicates:
-        conflicts = table.index[table.index.duplicated()].unique()
-        raise ValueError(f"{where} has rows that disagree for {listed(conflicts)}. Keep one each.")
-    if len(absent := names.difference(ids, sort=False)):
-        warn(f"{where} has no row for the samples {listed(absent)}; their metadata is missing.")
-    table = aligned(table, names)
-    return obs.drop(columns=obs.columns.intersection(table.columns)).join(table)

@@ -1,8 +1,8 @@
 """Writing results for spreadsheets and programs, and fractions as CIBERSORTx does."""
 
-import csv
 import gzip
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from itertools import chain
 from numbers import Real
 from pathlib import Path
@@ -13,9 +13,10 @@ from anndata import AnnData
 
 from scphemd._data.matrix import dense, expression
 from scphemd._utils import listed
-from scphemd.io._files import PathLike, replacing
+from scphemd.io._files import PathLike, note, replacing
 
-from .workbook import check_sheet_size, escaped, write_sheet
+from .spelling import escaped, quoted
+from .workbook import write_sheet
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 # Each column, and the columns of `obs` that fill it, best first.
@@ -35,8 +36,8 @@ def write_table(table: pd.DataFrame, path: PathLike, *, escape: bool = True) -> 
         A name that ends in `.xlsx`, or in `.csv`, `.tsv` or `.txt` (tabs), which `.gz` may follow. In xlsx every label
         is a text cell, exactly as given.
     escape
-        Text files have no cell types, so a label that a spreadsheet would run or change (`=cmd`, `+1`, `007`, `SEPT2`,
-        `1E5`) gets an apostrophe in front. False writes every label as it is, for programs.
+        Text files have no cell types, so a label that a spreadsheet would run (`=cmd`, `+IL2`) gets an apostrophe in
+        front. In CSV, so does one that it would change (`007`, `SEPT2`, `1E5`). False adds none.
 
     Examples
     --------
@@ -50,34 +51,22 @@ def write_table(table: pd.DataFrame, path: PathLike, *, escape: bool = True) -> 
     'SEPT2,-1.0
     """
     if not isinstance(table, pd.DataFrame):
-        raise TypeError(
-            f"`table` must be a DataFrame, not a {type(table).__name__}. "
-            "Convert an AnnData with `.to_df()`, and a Series with `.to_frame()`."
-        )
+        raise TypeError(f"`table` must be a DataFrame, not a {type(table).__name__}. Use `.to_df()` or `.to_frame()`.")
     name = Path(path).name.lower()
     separator = _SEPARATORS.get(Path(name.removesuffix(".gz")).suffix)
     if separator is None and not name.endswith(".xlsx"):
         raise ValueError(f"Cannot tell the format of {path}. End the name in .csv, .tsv, .txt or .xlsx.")
-    header, columns = _laid_out(table)
+    header, columns = [_text(name, " ") for name in table.columns], [column.array for _, column in table.items()]
+    if (index := table.index).name is not None or not index.equals(pd.RangeIndex(len(index))):
+        header = [*map(_text, index.names), *header]
+        columns = [index.get_level_values(level).array for level in range(index.nlevels)] + columns
     rows = chain([header], zip(*(map(_cell, column) for column in columns), strict=True))
     with replacing(path) as temporary:
         if separator is None:
-            check_sheet_size(len(table) + 1, len(header))
-            write_sheet(temporary, rows)
-            return
+            return write_sheet(temporary, rows, (len(table) + 1, len(header)))
         with (gzip.open if name.endswith(".gz") else open)(temporary, "wt", encoding="utf-8", newline="") as file:
-            csv.writer(file, delimiter=separator, lineterminator="\n").writerows(_escaped(rows) if escape else rows)
-
-
-def _laid_out(table: pd.DataFrame) -> tuple[list[object], list[Iterable[object]]]:
-    """Return the header and the columns, the levels of the index first."""
-    header: list[object] = [_text(name, " ") for name in table.columns]
-    columns = [column.array for _, column in table.items()]
-    index = table.index
-    if index.name is None and index.equals(pd.RangeIndex(len(index))):
-        return header, columns
-    levels = [index.get_level_values(level).array for level in range(index.nlevels)]
-    return [*map(_text, index.names), *header], levels + columns
+            for row in rows:
+                file.write((separator.join(_field(cell, separator, escape) for cell in row) or '""') + "\n")
 
 
 def _cell(value: object) -> object:
@@ -99,8 +88,10 @@ def _text(value: object, joint: str = "; ") -> str:
     return "" if pd.isna(value) else str(value)
 
 
-def _escaped(rows: Iterable[Iterable[object]]) -> Iterator[list[object]]:
-    return ([escaped(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+def _field(cell: object, separator: str, escape: bool) -> str:
+    if not isinstance(cell, str):
+        return "" if cell is None else str(cell)
+    return quoted(escaped(cell, separator) if escape else cell, separator, is_label=escape)
 
 
 def write_fractions(specimens: AnnData, path: PathLike, *, escape: bool = True) -> None:
@@ -109,6 +100,9 @@ def write_fractions(specimens: AnnData, path: PathLike, *, escape: bool = True) 
     After ν-SVR the last three are `nusvr_pvalue`, `nusvr_r` and `nusvr_rmse`. After another method there is no p-value,
     and the others are `fit_r` and `fit_rmse`, which are of logs and so not comparable with CIBERSORTx's. What
     `specimens` lacks is left empty.
+
+    That layout has no place for doubt, and programs take all other columns for types. So the intervals, `unknown` and
+    `poor_fit` go to a second table beside it: `fractions.uncertainty.csv` for `fractions.csv`.
 
     Parameters
     ----------
@@ -134,13 +128,17 @@ def write_fractions(specimens: AnnData, path: PathLike, *, escape: bool = True) 
     values = expression(specimens).read(slice(0, specimens.n_obs))
     values = dense(values, np.float32 if values.dtype == np.float32 else np.float64)
     if (values < 0).any() or (values.sum(axis=1) > 1.001).any():
-        raise ValueError(
-            "`specimens.X` does not hold fractions. Pass the result of `tl.deconvolve` or `get.specimens`, "
-            "or write other values with `io.write_table`."
-        )
+        raise ValueError("`specimens.X` does not hold fractions, as from `tl.deconvolve`. Use `io.write_table`.")
     table = pd.DataFrame(values, pd.Index(specimens.obs_names, name="Mixture"), specimens.var_names)
     quality = {
         name: next((np.asarray(specimens.obs[key]) for key in keys if key in specimens.obs), np.nan)
         for name, keys in _QUALITY.items()
     }
     write_table(table.assign(**quality), path, escape=escape)
+    doubts = {key: specimens.obs[key].array for key in ("unknown", "poor_fit") if key in specimens.obs}
+    ends = {end: specimens.to_df(end) for end in ("lower", "upper") if end in specimens.layers}
+    doubts |= {f"{name} {end}": ends[end][name].array for name in specimens.var_names for end in ends}
+    beside = Path(path).expanduser().with_name(re.sub(r"(?i)\.\w+(\.gz)?$", r".uncertainty\g<0>", Path(path).name))
+    if doubts or beside.exists():  # One from an earlier result must not pass for this one's.
+        write_table(pd.DataFrame(doubts, table.index), beside, escape=escape)
+        note(f"The uncertainty of the fractions is in {beside}.")
