@@ -7,19 +7,21 @@ from anndata import AnnData
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_sums
-from scphemd._core.stats.ranks import orders_within, separation_test
-from scphemd._core.stats.yields import median_pvalue
-from scphemd._core.transport.emd import pairwise_emd
+from scphemd._core.stats.ranks import orders_of_units, replicate_codes, separation_test
+from scphemd._core.stats.views import combined, shares_of
+from scphemd._core.stats.yields import median_pvalue, rarefied, whole_counts
 from scphemd._data.design import complete_column, is_number
 from scphemd._data.mudata import CellData
-from scphemd._results import Cohort, as_cells, cohort, companion, read_distances, specimen_table
-from scphemd._utils import check_count
+from scphemd._results import Cohort, as_cells, cohort, companion, specimen_table
+from scphemd._utils import check_count, require_room_for_pairs
+from scphemd.get._distances import CELLS_IF_UNKNOWN, parts_of
 from scphemd.tl._phemd.representation import fitted_representation
 
-from .yields import cells_to_rarefy, lowest_yields, seen_cells
+from .rarefied_views import common_depths, drawn_views
+from .study import read_study
+from .yields import seen_cells
 
 PSEUDOCOUNT = 0.5
-CELLS_IF_UNKNOWN = 500  # for bulk, so that 0.1% is added to each share
 
 
 def compare_methods(
@@ -27,31 +29,36 @@ def compare_methods(
     label_key: str,
     *,
     strata: str | None = None,
+    unit: str | None = "auto",
     n_permutations: int = 999,
     rarefy: bool = True,
     n_draws: int = 11,
     key: str = "phemd",
     rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
-    """Score how well PhEMD, pseudobulk and the centred log-ratio separate specimens by a known label.
+    """Score how well PhEMD, the other views, pseudobulk and the centred log-ratio separate specimens by a known label.
 
     For categories the score is ANOSIM's R. For numbers it is Spearman's correlation between the distances and the
     differences of the labels' dense ranks. Either way 0 is chance, and 1 the most.
 
-    Pseudobulk is the Euclidean distance between mean cells, in the space that PhEMD started from and after the same
-    batch correction. The centred log-ratio is that between the centred logs of the subtypes' counts plus 0.5; without
-    cell counts, of the shares plus 0.001.
+    The views are those of :func:`~scphemd.get.distances`, as far as the specimens have them. Pseudobulk is the
+    Euclidean distance between mean cells, in the space that PhEMD started from and after the same batch correction.
+    The centred log-ratio is that between the centred logs of the subtypes' counts plus 0.5; without cell counts, of
+    the shares plus 0.001.
 
     Parameters
     ----------
     adata
-        Cells on which :func:`phemd` has run, or a companion. A companion has no cells to average, so its pseudobulk is
-        mixed from `varm["mean_expression"]`, if it has that, and is blind to shifts inside subtypes. Cells may be a
-        MuData.
+        Cells (AnnData or MuData) on which :func:`phemd` has run, a companion, or a table of counts. A companion has no
+        cells to average, so its pseudobulk is mixed from `varm["mean_expression"]`, if it has that, and is blind to
+        shifts inside subtypes.
     label_key
         A column of `obs` with one value for each specimen. Make it categorical if its numbers are only names.
     strata
         A column, such as the donor, within which labels are permuted.
+    unit
+        The column that names the patient or animal, whose specimens are permuted together. By default, a column that
+        is called so; None if the specimens are independent.
     n_permutations
         Random permutations of the specimens' labels, the same for all methods.
     rarefy
@@ -71,7 +78,7 @@ def compare_methods(
     >>> specimens.obs["treated"] = [False, False, False, True, True, True]
     >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
     >>> ph.tl.compare_methods(specimens, "treated")["separation"].round(2).to_dict()
-    {'PhEMD': 1.0, 'centred log-ratio': 1.0}
+    {'PhEMD': 1.0, 'centred log-ratio': 1.0, 'abundance view': 1.0, 'combined view': 1.0}
     """
     from scipy.spatial.distance import pdist, squareform
 
@@ -79,27 +86,22 @@ def compare_methods(
     check_count("n_draws", n_draws)
     holds_cells = companion.holds_cells(adata := as_cells(adata, key))
     specimens = specimen_table(adata, key) if holds_cells else adata
-    distances = read_distances(specimens)
+    companion.require_two(specimens)
+    require_room_for_pairs(specimens.n_obs)
     labels, ordered = _labels(complete_column(specimens, label_key, "label_key"))
-    blocks = np.zeros(len(labels), np.intp)
-    if strata is not None:
-        blocks = pd.factorize(complete_column(specimens, strata, "strata"))[0]
-        if pd.Series(labels).groupby(blocks).nunique().max() < 2:
-            raise ValueError(
-                f"`obs[{label_key!r}]` is confounded with `obs[{strata!r}]`: no stratum holds two labels, so there is "
-                "nothing to permute. Leave out `strata`."
-            )
+    study = read_study(specimens, [label_key], None, strata, unit)
+    if pd.Series(labels).groupby(study.strata).nunique().max() < 2:
+        raise ValueError(
+            f"`obs[{label_key!r}]` is confounded with `obs[{strata!r}]`: no stratum holds two labels, so there is "
+            "nothing to permute. Leave out `strata`."
+        )
 
     generator = np.random.default_rng(rng)
-    orders = orders_within(blocks, n_permutations, generator)
-    cells, n_cells = cells_to_rarefy(specimens, rarefy, blocks), companion.cell_counts(specimens)
-    if cells is None or n_cells is None:
-        depths, emds, shares = None, [distances], [companion.shares(specimens)]
-    else:
-        membership = np.eye(specimens.n_vars)[seen_cells(specimens, n_cells)[1]]
-        depths = n_cells = lowest_yields(cells.totals, blocks, specimens.obs_names)
-        draws = [cells.draw(slice(None), depths, generator) for _ in range(n_draws)]
-        emds, shares = [pairwise_emd(draw, cells.ground) for draw in draws], [draw @ membership for draw in draws]
+    units = np.arange(len(labels)) if study.units is None else study.units
+    orders = orders_of_units(replicate_codes(labels, units), units, study.strata, n_permutations, generator)
+    parts, depths = parts_of(specimens), common_depths(specimens, rarefy, study.strata)
+    draws = list(drawn_views(specimens, parts, depths, n_draws, generator))
+    shares = [_subtype_shares(specimens, depths, generator) for _ in draws]
 
     profiles = {}
     if holds_cells:
@@ -107,17 +109,23 @@ def compare_methods(
     elif companion.MEAN_EXPRESSION.is_in(specimens):
         means = np.asarray(companion.MEAN_EXPRESSION.read(specimens))
         profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]
+    n_cells = companion.cell_counts(specimens) if depths is None else depths
     profiles["centred log-ratio"] = [_centred_log_ratios(draw, n_cells) for draw in shares]
-    matrices = [*emds, *(squareform(pdist(draw)) for method in profiles.values() for draw in method)]
+    methods = {"PhEMD": [draw["emd"] for draw in draws]} if "emd" in parts else {}
+    methods |= {name: [squareform(pdist(draw)) for draw in own] for name, own in profiles.items()}
+    methods |= {f"{part} view": [draw[part] for draw in draws] for part in parts if part != "emd"}
+    if len(parts) > 1:
+        methods["combined view"] = [combined(draw) for draw in draws]
+    matrices = [matrix for own in methods.values() for matrix in own]
     scores, pvalues = (
-        part.reshape(-1, len(emds)) for part in separation_test(matrices, labels, orders, ordered=ordered)
+        part.reshape(-1, len(draws)) for part in separation_test(matrices, labels, orders, ordered=ordered)
     )
     columns = {
         "separation": np.median(scores, axis=1),
         "pvalue": [median_pvalue(row) for row in pvalues],
         "rarefied_to": np.nan if depths is None else float(depths.min()),
     }
-    return pd.DataFrame(columns, index=pd.Index(["PhEMD", *profiles], name="method"))
+    return pd.DataFrame(columns, index=pd.Index(list(methods), name="method"))
 
 
 def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
@@ -133,6 +141,17 @@ def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
             f"No two specimens share a label in `obs[{values.name!r}]`. Name a label with replicates, or a numeric one."
         )
     return codes, ordered
+
+
+def _subtype_shares(specimens: AnnData, depths: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Return the shares of the subtypes in a draw of `depths` cells, or in all."""
+    shares, n_cells = companion.shares(specimens), companion.cell_counts(specimens)
+    if depths is None or n_cells is None:
+        return shares
+    if not companion.missing_subtype(specimens).any():
+        return shares_of(rarefied(whole_counts(shares, n_cells), depths, rng))
+    cells, subtypes = seen_cells(specimens, n_cells)
+    return cells.draw(slice(None), depths, rng) @ np.eye(specimens.n_vars)[subtypes]
 
 
 def _centred_log_ratios(shares: np.ndarray, n_cells: np.ndarray | None) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Predicting what happens to a patient from the cells of a specimen."""

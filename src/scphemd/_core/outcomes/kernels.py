@@ -1,0 +1,53 @@
+"""The ways in which specimens may be alike, each as squared distances from all specimens to the training ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from scphemd._core.stats.views import (
+    Makeup,
+    common_depth,
+    expected_logs,
+    log_ratios,
+    mean_shifts,
+    shares_of,
+    standardised,
+)
+
+SHALLOW = 8  # at this part of the depth, a log weighs rare and common states much as a root would
+
+
+def view_kernels(makeup: Makeup, emd: np.ndarray | None, train: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield a kernel for each description of the specimens, and a curved one for all of them together."""
+    total = np.zeros((len(makeup.counts), len(train)))
+    kernels = (linear_kernel(points, train) for points in _descriptions(makeup, train))
+    for kernel in (*kernels, *([] if emd is None else [_unit(emd[:, train], train)])):
+        total += kernel
+        yield kernel
+    yield _unit(-np.expm1(-total / (2 * np.median(total[train]) or 1.0)), train)
+
+
+def linear_kernel(points: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Return the kernel of ridge regression on these coordinates."""
+    from sklearn.metrics.pairwise import euclidean_distances
+
+    centred = (points - points[train[0]]).reshape(len(points), -1)
+    return _unit(euclidean_distances(centred, centred[train], squared=True), train)
+
+
+def _descriptions(makeup: Makeup, train: np.ndarray) -> Iterator[np.ndarray]:
+    depth = common_depth(makeup.counts[train])
+    yield log_ratios(makeup.counts, train)
+    yield (logs := expected_logs(makeup.counts, min(depth, max(depth // SHALLOW, 10))))
+    yield standardised(logs, train)
+    if makeup.means is not None:
+        counts = makeup.subtype_counts
+        shifts, roots = mean_shifts(makeup.means, counts, train), np.sqrt(shares_of(counts))[..., None]
+        yield standardised(shifts, train) * roots[train].mean(axis=0)
+        yield shifts * roots
+        yield standardised(makeup.mean_cells, train)
+
+
+def _unit(squares: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Scale squared distances so that the training specimens have a variance of 1."""
+    return 2 * squares / (squares[train].mean() or 1.0)

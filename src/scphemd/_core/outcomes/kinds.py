@@ -1,0 +1,102 @@
+"""Classes, numbers and survival: how each becomes the target of a regression, is predicted, and is scored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri, softmax
+
+type Outcome = Classes | Numbers | Survival
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Each specimen's class, from 0."""
+
+    measure = "2 AUC - 1"
+    values: np.ndarray
+    n_classes: int
+
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        """Return an indicator for each class; of two, for the second only."""
+        return np.eye(self.n_classes)[self.values[rows], int(self.n_classes == 2) :]
+
+    def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Return the probabilities of discriminant analysis, had all classes been equally common in training."""
+        shares = self.targets(train).mean(axis=0).clip(1e-6, 1 - 1e-6)
+        variance = variance.clip(1e-6)
+        midpoints = (1 - variance / (shares * (1 - shares))).clip(0) * (0.5 - shares)
+        log_ratios = np.where((shares > 1e-6) & (shares < 1 - 1e-6), (mean - midpoints) / variance, 0)
+        scores = np.hstack([0 * log_ratios, log_ratios]) if self.n_classes == 2 else (1 - shares) * log_ratios
+        return softmax(scores, axis=1)
+
+    def scores(self, predictions: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """Return 2 AUC - 1, averaged over the classes, with the outcomes in each order."""
+        ranks, scores = _centred_ranks(predictions), []
+        for code in range(self.n_classes):
+            members = self.values[orders] == code
+            scores.append(2 * (members @ ranks[:, code]) / (members.sum(axis=1) * (~members).sum(axis=1)))
+        return np.mean(scores, axis=0)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Each specimen's amount."""
+
+    measure = "Spearman's correlation"
+    values: np.ndarray
+
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        """Return normal scores, so that neither the scale nor an outlier matters."""
+        return ndtri(0.5 + _centred_ranks(self.values[rows]) / len(rows))[:, None]
+
+    def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Return the expected amount, which stays within the range of the training set."""
+        levels, counts = np.unique(self.values[train], return_counts=True)
+        steps = ndtri(np.cumsum(counts)[:-1] / len(train))
+        spread = np.sqrt(variance + max(1 - self.targets(train).var(), 1e-6))  # ties hide some of the scores' spread
+        return levels[0] + ndtr((mean - steps) / spread) @ np.diff(levels)[:, None]
+
+    def scores(self, predictions: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """Return Spearman's correlation, with the outcomes in each order."""
+        return correlations(_centred_ranks(predictions), _centred_ranks(self.values[orders.T]))
+
+
+@dataclass(frozen=True)
+class Survival:
+    """How long each specimen's patient was followed, and whether that ended in the event."""
+
+    measure = "2 C - 1"
+    values: np.ndarray
+    events: np.ndarray
+
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        """Return the events less those expected by then (Nelson and Aalen), on which Cox's score test regresses."""
+        _, steps, counts = np.unique(self.values[rows], return_inverse=True, return_counts=True)
+        hazards = np.bincount(steps, self.events[rows]) / np.cumsum(counts[::-1])[::-1]
+        return (self.events[rows] - np.cumsum(hazards)[steps])[:, None]
+
+    def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Return the risk: to first order, the log hazard ratio to the average training specimen."""
+        return mean / (self.events[train].mean() or 1.0)
+
+    def scores(self, predictions: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """Return 2 C - 1 for Harrell's concordance C, with the outcomes in each order."""
+        higher, scores = np.sign(predictions - predictions.T), []
+        for times, events in zip(self.values[orders], self.events[orders], strict=True):
+            ended = times[events, None]
+            earlier = (ended < times) | ((ended == times) & ~events)
+            scores.append(higher[events][earlier].sum() / max(earlier.sum(), 1))
+        return np.array(scores)
+
+
+def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return Pearson's correlation along the first axis, or 0 where either is constant."""
+    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return (first * second).sum(axis=0) / np.where(lengths > 1e-12, lengths, np.inf)
+
+
+def _centred_ranks(values: np.ndarray) -> np.ndarray:
+    from scipy.stats import rankdata
+
+    return rankdata(values, axis=0) - (len(values) + 1) / 2

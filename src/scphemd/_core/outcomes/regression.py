@@ -1,0 +1,78 @@
+"""Kernel ridge regression, averaged over kernels and penalties by their marginal likelihood.
+
+That needs no inner cross-validation, and one eigendecomposition serves every permutation of the outcome.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from scphemd._core.stats.views import residuals
+
+SIGNAL_TO_NOISE = np.geomspace(0.1, 1000, 9)[:, None]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Predictions for held-out specimens, as departures from the training mean."""
+
+    of_covariates: np.ndarray  # specimens × versions × targets
+    of_cells: np.ndarray  # what the kernels add to that
+    variance: np.ndarray  # of the error in the first version: specimens × targets
+
+
+def regress(kernels: Iterable[np.ndarray], covariates: np.ndarray, targets: np.ndarray) -> Fit:
+    """Fit each version of `targets`, training rows × versions × targets. Covariates are not penalised.
+
+    The `covariates` and each kernel have the training rows first, and then those to predict. A kernel holds squared
+    distances to the training rows. Without kernels this is least squares.
+    """
+    n_train = len(targets)
+    train, test = slice(n_train), slice(n_train, None)
+    centred = covariates - covariates[train].mean(axis=0)
+    weights = centred[test] @ np.linalg.pinv(centred[train], rtol=1e-9)
+    left, n_free = (
+        residuals(targets, centred[train]),
+        n_train - 1 - int(np.linalg.matrix_rank(centred[train], rtol=1e-9)),
+    )
+    of_covariates = np.tensordot(weights, targets, 1)
+    weights += 1 / n_train
+    noise = 1 + (weights**2).sum(axis=1)
+
+    fits = []
+    for kernel in kernels:
+        within, across = kernel[train] / -2, kernel[test] / -2
+        explained = weights @ within
+        own = ((explained - 2 * across) * weights).sum(axis=1)
+        within = residuals(residuals(within, centred[train]).T, centred[train])
+        fits.append(_average_over_penalties(within, across - explained, own, noise, left, n_free))
+    if not fits:
+        variance = np.outer(noise, (left[:, 0] ** 2).sum(axis=0)) / n_free
+        return Fit(of_covariates, np.zeros_like(of_covariates), variance)
+    evidence, means, variances = map(np.array, zip(*fits, strict=True))
+    belief = softmax(evidence, axis=0)
+    return Fit(of_covariates, np.einsum("kv,ksvt->svt", belief, means), np.tensordot(belief[:, 0], variances, 1))
+
+
+def _average_over_penalties(
+    within: np.ndarray, across: np.ndarray, own: np.ndarray, noise: np.ndarray, targets: np.ndarray, n_free: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return one kernel's log evidence in each version, its predictions, and their variance in the first."""
+    values, vectors = np.linalg.eigh(within)
+    kept = values > 1e-9 * len(values)
+    values, vectors = values[kept], vectors[:, kept]
+    scores, across = np.tensordot(vectors.T, targets, 1), across @ vectors
+    gains = SIGNAL_TO_NOISE / (1 + SIGNAL_TO_NOISE * values)  # penalties × directions
+    totals = (targets**2).sum(axis=0)
+    left = (totals - np.tensordot(gains * values, scores**2, 1)).clip(1e-12)
+    complexity = np.log1p(SIGNAL_TO_NOISE * values).sum(axis=1)[:, None, None]
+    # Three classes have only two free indicators. A class that the training set lacks says nothing.
+    varies = totals > 1e-12
+    evidence = -0.5 * ((complexity + n_free * np.log(left)) * varies).sum(axis=2)
+    evidence *= max(targets.shape[2] - 1, 1) / targets.shape[2]
+    belief = softmax(evidence, axis=0)
+    means = np.tensordot(across, scores * (gains.T @ belief)[..., None], 1)
+    doubt = (SIGNAL_TO_NOISE * (own - gains @ across.T**2)).clip(0)
+    return logsumexp(evidence, axis=0), means, (noise + doubt).T @ (belief[:, :1] * left[:, 0]) / n_free

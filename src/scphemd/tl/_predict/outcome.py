@@ -1,0 +1,188 @@
+"""Predict a class, a number or survival from the cells of a specimen."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.draw import seed_from
+from scphemd._core.outcomes.kernels import linear_kernel, view_kernels
+from scphemd._core.outcomes.kinds import Classes, Survival
+from scphemd._core.outcomes.validation import Kernels, Problem, Split, score_interval
+from scphemd._core.stats.ranks import orders_of_units, replicate_codes
+from scphemd._core.stats.views import Makeup, shares_of, standardised
+from scphemd._data.design import as_list
+from scphemd._results import companion
+from scphemd._utils import check_count, check_level, listed
+from scphemd.tl._compare.study import read_study
+
+from .outcome_carriers import carriers
+from .outcome_input import aligned, read_covariates, read_outcome, read_specimens, warn_if_seen
+
+MIN_UNITS, MAX_SPECIMENS = 4, 5000
+CARRIER_LEVEL = 0.05
+
+
+def predict_outcome(
+    specimens: AnnData,
+    key: str,
+    *,
+    unit: str | None = "auto",
+    covariates: str | Sequence[str] | None = None,
+    event_key: str | None = None,
+    new: AnnData | None = None,
+    n_folds: int = 10,
+    n_permutations: int = 999,
+    confidence: float = 0.95,
+    rng: int | np.random.Generator = 0,
+) -> pd.DataFrame:
+    """Predict a class, a number or survival from the specimens' cells, and say how well that works on new patients.
+
+    The model is kernel ridge regression on the abundance of states, the markers inside subtypes, the mean cell and
+    the EMD, averaged by marginal likelihood, so there is nothing to tune. It uses those that the specimens have.
+
+    Parameters
+    ----------
+    specimens
+        A companion, or any table of specimens × cell types, with at most 5,000 rows.
+    key
+        The column of `obs` to predict: labels, numbers, or with `event_key` the time of follow-up. A column with only
+        two numbers holds classes; make any other categorical if its numbers are only names.
+    unit
+        The column that names the patient or animal, whose specimens are held out and permuted together. By default,
+        a column that is called so; None if the specimens are independent.
+    covariates
+        Columns, such as age and sex, that the model uses beside the cells. The test is then of what the cells add.
+    event_key
+        For survival, a column that is true or 1 if the event was seen, and false or 0 if follow-up was censored.
+    new
+        Specimens to predict from all of `specimens`: others of the same companion, or the result of :func:`project`.
+        None of them affects another's prediction.
+    n_folds
+        Into how many parts the units are dealt, without regard to the outcome.
+    n_permutations
+        How often the whole cross-validation is repeated with shuffled outcomes.
+    confidence
+        The level of the intervals.
+    {rng}
+
+    Returns
+    -------
+    A row for each specimen, out of fold, or for each of `new`. `predicted` is the class, the number or the risk
+    (about the log hazard ratio to the average specimen). Classes also have `p_<level>`, which takes all classes as
+    equally likely beforehand. `observed`, `event` and `fold` are there if known.
+
+    The other columns describe the cross-validation of `specimens`, and are the same in all rows. `score` is 0 for
+    chance and 1 at best, in the named `measure`, between `score_lower` and `score_upper`. `pseudobulk_score` and
+    `covariates_score` are those of the simpler models, with their intervals. `pvalue` tests the cells against chance.
+    If it is at most 0.05, `states` and `markers` list what goes most closely with the prediction.
+
+    Examples
+    --------
+    >>> import anndata as ad, numpy as np, scphemd as ph
+    >>> shares = np.repeat([[0.5, 0.49, 0.01], [0.5, 0.45, 0.05]], 8, axis=0)
+    >>> specimens = ad.AnnData(np.random.default_rng(0).multinomial(1000, shares))
+    >>> specimens.obs["response"] = ["no"] * 8 + ["yes"] * 8
+    >>> table = ph.tl.predict_outcome(specimens, "response")
+    >>> float(table["score"].iloc[0]), bool(table["pvalue"].iloc[0] < 0.01)
+    (1.0, True)
+    >>> ph.tl.predict_outcome(specimens[1:-1], "response", new=specimens[[0, -1]])["predicted"].tolist()
+    ['no', 'yes']
+    """
+    check_count("n_folds", n_folds, 2)
+    check_count("n_permutations", n_permutations, 19)
+    check_level("confidence", confidence)
+    companion.require_two(specimens)
+    if specimens.n_obs > MAX_SPECIMENS:
+        raise ValueError(
+            f"Training takes at most {MAX_SPECIMENS:,} specimens, not {specimens.n_obs:,}. Train on a sample of them, "
+            "and pass the rest as `new`."
+        )
+    study = read_study(specimens, [key, *([] if event_key is None else [event_key])], covariates, None, unit)
+    outcome, levels = read_outcome(specimens, key, event_key)
+    units = np.arange(specimens.n_obs) if study.units is None else study.units
+    if new is not None:
+        new = aligned(new, specimens)
+        warn_if_seen(new, specimens, key, unit)
+    elif isinstance(outcome, Classes) and (lone := pd.Series(units).groupby(outcome.values).nunique() < 2).any():
+        raise ValueError(
+            f"The classes {listed(levels[lone])} of `obs[{key!r}]` come from one patient or specimen each, so they "
+            "cannot be predicted out of fold. Merge or remove them."
+        )
+    names = [] if covariates is None else as_list(covariates)
+    labels = np.column_stack([outcome.values, *([outcome.events] if isinstance(outcome, Survival) else [])])
+    problem = Problem(outcome, read_covariates(specimens, new, names), replicate_codes(labels, study.units))
+    generator = np.random.default_rng(rng)
+    splits = _splits(problem, units, n_folds, generator)
+    orders = orders_of_units(problem.replicates, units, np.zeros_like(units), n_permutations, generator)
+    orders = np.vstack([np.arange(specimens.n_obs), orders])
+    makeup, emd = read_specimens(specimens, new)
+    known, kernels = makeup.of(slice(specimens.n_obs)), partial(view_kernels, makeup, emd)
+
+    with threadpool_limits(1):
+        held_out, pvalue = problem.test(kernels, splits, orders)
+        rivals = _rivals(specimens, known, has_covariates=bool(names))
+        scored = {"": held_out.predictions} | {name: problem.predict(own, splits).predictions for name, own in rivals}
+        predictions = held_out.predictions
+        if new is not None:
+            rows = np.split(np.arange(len(makeup.counts)), [specimens.n_obs])
+            predictions = problem.predict(kernels, [(rows[0], rows[1])]).predictions
+
+    table = _table(specimens if new is None else new, predictions, levels, key, event_key)
+    if new is None:
+        table["fold"] = np.sum([fold * np.isin(orders[0], test) for fold, (_, test) in enumerate(splits)], axis=0)
+    table["measure"] = outcome.measure
+    for model, values in scored.items():
+        interval = score_interval(outcome, values, orders, confidence)
+        table[[f"{model}score", f"{model}score_lower", f"{model}score_upper"]] = interval
+    table["pvalue"] = pvalue
+    found = carriers(specimens, known, problem, held_out.of_cells[:, 0], levels) if pvalue <= CARRIER_LEVEL else {}
+    return table.assign(states=found.get("states", ""), markers=found.get("markers", ""))
+
+
+def _splits(problem: Problem, units: np.ndarray, n_folds: int, rng: np.random.Generator) -> list[Split]:
+    """Deal the units into folds. Stratified folds would let held-out outcomes shape the training sets."""
+    from sklearn.model_selection import GroupKFold
+
+    if (n_units := int(units.max()) + 1) < MIN_UNITS:
+        raise ValueError(f"Prediction needs at least {MIN_UNITS} patients or independent specimens, not {n_units}.")
+    splits = list(
+        GroupKFold(min(n_folds, n_units), shuffle=True, random_state=seed_from(rng)).split(units, groups=units)
+    )
+    for train, _ in splits:
+        covariates = problem.covariates[train] - problem.covariates[train].mean(axis=0)
+        if (n_rows := len(set(problem.replicates[train]))) < (n_terms := np.linalg.matrix_rank(covariates)) + 3:
+            raise ValueError(
+                f"A fold trains on {n_rows} independent specimens, too few beside {n_terms} terms of `covariates`. "
+                "Use fewer covariates, or more folds."
+            )
+    return splits
+
+
+def _rivals(specimens: AnnData, makeup: Makeup, *, has_covariates: bool) -> list[tuple[str, Kernels]]:
+    """Return the simpler models that apply, by the prefix of their columns. All of them use the covariates."""
+    rivals: list[tuple[str, Kernels]] = [("covariates_", lambda _: [])] if has_covariates else []
+    if makeup.means is not None:
+        profiles = makeup.mean_cells
+    elif companion.MEAN_EXPRESSION.is_in(specimens):
+        profiles = shares_of(makeup.subtype_counts) @ np.nan_to_num(companion.MEAN_EXPRESSION.read(specimens))
+    else:
+        return rivals
+    return [("pseudobulk_", lambda train: [linear_kernel(standardised(profiles, train), train)]), *rivals]
+
+
+def _table(
+    specimens: AnnData, predictions: np.ndarray, levels: pd.Index, key: str, event_key: str | None
+) -> pd.DataFrame:
+    """Return the predictions, beside the outcomes where those are known."""
+    table = pd.DataFrame({"predicted": predictions[:, 0]}, index=specimens.obs_names.copy())
+    if len(levels):
+        table["predicted"] = pd.Categorical.from_codes(predictions.argmax(axis=1), levels)
+        table[[f"p_{level}" for level in levels]] = predictions
+    for name, source in {"observed": key, "event": event_key}.items():
+        if source in specimens.obs.columns:
+            table[name] = specimens.obs[source].array.copy()
+    return table
