@@ -1,12 +1,32 @@
-"""How often a kill is called among untreated wells: triplicates of real DMSO wells, taken out of the controls."""
+"""Calls on real MCF-7 data where there is nothing to find, and where a cluster was taken out. Prints Markdown."""
 
 import warnings
 
 import pandas as pd
 from common import markdown
-from shams import ROUTES, dmso_wells, sham_rates
+from real_screens import table
+from shams import (
+    EIGHT_CLUSTERS,
+    FIVE_LINES,
+    TEN_CLUSTERS,
+    dmso_wells,
+    fdi6_effects,
+    removal_statuses,
+    sham_rates,
+    shuffled_rate,
+)
+
+import scphemd as ph
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    rates = {", ".join(route): sham_rates(dmso_wells(*route), 1000) for route in ROUTES}
-    print(markdown(pd.DataFrame(rates).T.rename_axis("Signature, method"), 3))
+    rates = {name: sham_rates(dmso_wells(name), 200) for name in (TEN_CLUSTERS, EIGHT_CLUSTERS, FIVE_LINES)}
+    print(markdown(pd.DataFrame(rates).T.rename_axis("Sham triplicates"), 3))
+    statuses = removal_statuses("Cluster 6", 40)
+    print("\nCluster 6 removed from three DMSO wells:", statuses.pop("Cluster 6").value_counts().to_dict())
+    print("The other clusters:", statuses.stack().value_counts().to_dict())
+    print(f"\nFDI-6 gets a call with {shuffled_rate(100):.0%} of 100 shuffled signatures. With the true one:\n")
+    effects = fdi6_effects(table(TEN_CLUSTERS))
+    layers = {name: effects.to_df(name).iloc[0] for name in ("control", "treated", "log2_fold", "qvalue")}
+    print(markdown(ph.get.resistance(effects)[["status"]].assign(**layers).rename_axis("Cluster")))
+    print(f"\nPoor fit: {effects.obs['poor_fit'].item()}; misfit {effects.obs['misfit'].item():.2f}")

@@ -30,35 +30,37 @@ def deconvolve_file(bulk, cells):
         return ph.tl.deconvolve(ph.io.read_lincs(path), cells)
 
 
-def called_kills(effects, names):
-    rows, columns = effects.layers["killed"].nonzero()
-    conditions = effects.obs.iloc[rows]
-    return list(zip(conditions["perturbation"], conditions["dose"], effects.var_names[columns].map(names), strict=True))
+def true_folds(effects, bulk, names):
+    """Return conditions × subpopulations: the planted share as a multiple of the controls'."""
+    truth = pd.DataFrame(bulk.obsm["true_susceptibility"], bulk.obs_names, bulk.uns["true_groups"])
+    truth = truth.groupby([bulk.obs["perturbation"], bulk.obs["dose"]], observed=True).mean()
+    truth = truth.loc[list(zip(effects.obs["perturbation"], effects.obs["dose"], strict=True))]
+    return (
+        ((1 + truth) / (1 - truth))[effects.var_names.map(names)]
+        .set_axis(effects.obs_names)
+        .set_axis(effects.var_names, axis=1)
+    )
 
 
-def as_set(kills):
-    return set(kills[["perturbation", "dose", "subpopulation"]].itertuples(index=False, name=None))
-
-
-def score(effects, truth, names):
-    planted, called = as_set(truth["true_kills"]), called_kills(effects, names)
-    complete = as_set(truth["true_kills"].query("subpopulation == 'S5' and susceptibility <= -0.99"))
-    killable = {name for *_, name in planted}
+def score(effects, bulk, names):
+    folds = true_folds(effects, bulk, names)
+    gone, fold = folds.to_numpy() <= 1 / 19 + 1e-9, folds.to_numpy()
+    depleted, killed = effects.layers["depleted"], effects.layers["killed"]
     status = ph.get.resistance(effects)["status"]
     result = {
-        "planted": len(planted),
-        "called": len(called),
-        "recall": len(planted.intersection(called)) / len(planted),
-        "FDR": sum(call not in planted for call in called) / max(len(called), 1),
-        "5% recall": len(complete.intersection(called)) / len(complete),
+        "lost, depleted": depleted[gone].mean(),
+        "false depleted": (depleted & (fold > 0.999)).sum() / max(depleted.sum(), 1),
+        "lost, killed": killed[gone].mean(),
+        "killed, but over a third left": (killed & (fold > 1 / 3)).sum() / max(killed.sum(), 1),
+        "state-only called": depleted[effects.obs["perturbation"].isin(bulk.uns["true_state_only"])].any(axis=1).mean(),
         "covered": True,
     }
     for kind in ("resistant", "undetectable"):
-        result[kind] = {names[name] for name in status.index[status == kind]} == {truth[f"true_{kind}"]}
+        result[kind] = {names[name] for name in status.index[status == kind]} == {bulk.uns[f"true_{kind}"]}
     for method in ("greedy", "exact"):
         cocktail = ph.tl.cocktail(effects, method=method)
-        chosen = set(zip(cocktail["perturbation"], cocktail["dose"], strict=True))
-        claimed = {names[name] for name in cocktail.attrs["covered"]}
-        result["covered"] &= claimed == killable
-        result[method] = claimed == killable == {name for drug, dose, name in planted if (drug, dose) in chosen}
+        truly_halved = {
+            names[name] for row, own in cocktail["adds"].items() for name in own if folds.loc[row, name] < 0.5
+        }
+        result["covered"] &= truly_halved == set(bulk.uns["true_kills"]["subpopulation"])
     return result

@@ -1,34 +1,78 @@
-"""Triplicates of real DMSO wells, taken out of the controls and tested as drugs."""
-
-from itertools import product
+"""Negative controls on real MCF-7 data: DMSO wells tested as drugs, and a signature whose genes are shuffled."""
 
 import numpy as np
 import pandas as pd
+from real_screens import table
 from scores import DATA
 
 import scphemd as ph
 
-ROUTES = list(product(("signature_10clusters.tsv", "signature_8clusters.tsv.gz"), ("robust", "nusvr")))
+TEN_CLUSTERS, EIGHT_CLUSTERS, FIVE_LINES = (
+    "mcf7/signature_10clusters.tsv",
+    "mcf7/signature_8clusters.tsv.gz",
+    "l1000/reference.tsv",
+)
 
 
-def dmso_wells(signature, method, data=DATA):
+def level3(data=DATA):
     folder = data / "mcf7"
-    bulk = ph.io.read_lincs(
+    return ph.io.read_lincs(
         folder / "level3.gctx", inst_info=folder / "inst_info.txt", gene_info=folder / "gene_info.txt"
     )
-    table = pd.read_csv(folder / signature, sep="\t", index_col=0)
-    return ph.tl.deconvolve(bulk[bulk.obs["perturbation"] == "DMSO"], table, method=method, n_permutations=0)
+
+
+def dmso_wells(signature, data=DATA):
+    bulk = level3(data)
+    bulk = bulk[bulk.obs["perturbation"] == "DMSO"]
+    # Only six of the ten clusters' genes are landmarks.
+    landmarks = signature != TEN_CLUSTERS
+    return ph.tl.deconvolve(bulk, table(signature, data), landmarks=landmarks)
+
+
+def sham_triplicate(obs, rng):
+    """Return `perturbation_type`, with a well of each of three plates as a drug."""
+    plates = list(obs.groupby("plate", observed=True).indices.values())
+    chosen = [rng.choice(plates[plate]) for plate in rng.permutation(len(plates))[:3]]
+    return np.where(np.isin(np.arange(len(obs)), chosen), "trt_cp", "ctl_vehicle")
 
 
 def sham_rates(wells, n_triplicates):
-    """Return the share of triplicates with a kill. Each is a screen of its own, where a false call is easiest."""
-    rng, calls = np.random.default_rng(0), []
-    plates = list(wells.obs.groupby("plate", observed=True).indices.values())
-    wells = wells.copy()
+    """Return the share of triplicates with a call. Each is a screen of its own, where a false call is easiest."""
+    rng, calls, wells = np.random.default_rng(0), [], wells.copy()
     for _ in range(n_triplicates):
-        sham = np.isin(
-            np.arange(wells.n_obs), [rng.choice(plates[plate]) for plate in rng.permutation(len(plates))[:3]]
-        )
-        wells.obs["perturbation_type"] = np.where(sham, "trt_cp", "ctl_vehicle")
-        calls.append([ph.tl.susceptibility(wells, **rule).layers["killed"].any() for rule in ({}, {"fdr": None})])
-    return dict(zip(["default", "the paper's rule"], np.mean(calls, axis=0), strict=True))
+        wells.obs["perturbation_type"] = sham_triplicate(wells.obs, rng)
+        effects = ph.tl.susceptibility(wells, min_fit=-1)  # the eight clusters do not fit, and would be refused
+        calls.append([effects.layers["depleted"].any(), effects.layers["killed"].any(), (effects.X <= -0.9).any()])
+    return dict(zip(["depleted", "killed", "the paper's rule"], np.mean(calls, axis=0), strict=True))
+
+
+def removal_statuses(name, n_triplicates, data=DATA):
+    """Take one of the ten clusters out of three real DMSO wells at a time, and return tries × clusters of statuses."""
+    bulk, signature, rng = level3(data), table(TEN_CLUSTERS, data), np.random.default_rng(0)
+    bulk = bulk[bulk.obs["perturbation"] == "DMSO", bulk.var_names.isin(signature.index)].copy()
+    parts = signature.loc[bulk.var_names] * ph.tl.deconvolve(bulk, signature, landmarks=False).to_df().mean()
+    change, statuses = np.log2(1 - parts[name] / parts.sum(axis=1) + 1e-3).fillna(0).to_numpy(), []
+    for _ in range(n_triplicates):
+        trial = bulk.copy()
+        trial.obs["perturbation_type"] = kinds = sham_triplicate(trial.obs, rng)
+        trial.X = trial.X + np.outer(kinds == "trt_cp", change)
+        effects = ph.tl.susceptibility(ph.tl.deconvolve(trial, signature, landmarks=False))
+        statuses.append(ph.get.resistance(effects)["status"].astype(str))
+    return pd.DataFrame(statuses)
+
+
+def fdi6_effects(signature, data=DATA, **options):
+    wells = ph.tl.deconvolve(table("mcf7/fdi6.tsv.gz", data).T, signature, n_permutations=0, **options)
+    wells.obs = wells.obs.assign(perturbation=["none"] * 3 + ["FDI-6"] * 3, time=["0 h"] * 3 + ["3 h"] * 3)
+    return ph.tl.susceptibility(wells, control="none")
+
+
+def shuffled_rate(n_tries, data=DATA):
+    """Return how often FDI-6 gets a call when the signature's genes swap names within tenths of expression."""
+    signature, rng = table(TEN_CLUSTERS, data), np.random.default_rng(0)
+    signature = signature.iloc[np.argsort(signature.mean(axis=1).to_numpy())]
+    names = (
+        np.concatenate([rng.permutation(part) for part in np.array_split(signature.index.to_numpy(), 10)])
+        for _ in range(n_tries)
+    )
+    return np.mean([fdi6_effects(signature.set_axis(each), data).layers["depleted"].any() for each in names])

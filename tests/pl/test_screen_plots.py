@@ -149,3 +149,31 @@ def test_plots_draw_literal_labels_on_given_axes(effects, name):
     assert mpl.rcParams == before
     with pytest.raises(TypeError, match=r"ph\.tl\.susceptibility"):
         getattr(ph.pl, name)(effects.to_df(), *arguments)
+
+
+@pytest.fixture(scope="module")
+def graded():
+    """A drug that moves a third of the cells from the first subpopulation to the second, half of them at 2 µM."""
+    doses = np.r_[[0] * 6, np.repeat(2.0 ** np.arange(-3, 6), 2)]
+    moved = doses**2 / (doses**2 + 4) / 3 + np.random.default_rng(0).normal(0, 0.005, len(doses))
+    obs = pd.DataFrame({"perturbation": np.where(doses > 0, "x", "DMSO"), "dose": doses}).rename(index=str)
+    wells = ad.AnnData(np.c_[0.6 - moved, 0.4 + moved], obs, pd.DataFrame(index=["A", "B"]))
+    return ph.tl.susceptibility(wells, control="DMSO")
+
+
+@pytest.mark.parametrize("y", ["susceptibility", "share"])
+def test_dose_curves_pass_through_their_points_and_give_the_ec50(graded, y):
+    ax = ph.pl.dose_response(graded, "x", y=y)
+    (points,), (curve,) = lines(ax, "A"), [line for line in ax.lines if line.get_label().startswith("A: EC50")]
+    np.testing.assert_array_equal(points[:, 1], (graded.layers["treated"] if y == "share" else graded.X)[:, 0])
+    np.testing.assert_allclose(np.interp(points[:, 0], *curve.get_xydata().T), points[:, 1], atol=0.02)
+    assert float(curve.get_label().split()[2]) == pytest.approx(2, rel=0.05)
+    assert curve.get_label() in texts(ax.get_legend().get_texts())
+
+
+def test_depletions_have_their_own_mark(graded):
+    depleted = np.argwhere(graded.layers["depleted"])
+    np.testing.assert_array_equal(lines(ph.pl.susceptibility(graded), "depleted")[0][:, ::-1], depleted)
+    ax = ph.pl.cocktail(graded, ph.tl.cocktail(graded))
+    assert len(lines(ax, "depleted")[0]) == 1 and not lines(ax, "killed")
+    assert ax.get_title() == "1 of 2 subpopulations covered"

@@ -7,57 +7,44 @@ from planted_screens import LOW_NOISE, deconvolve_file, learn, planted_names, sc
 import scphemd as ph
 from scphemd.datasets._cell_line import subpopulation_profiles
 
-pytestmark = pytest.mark.filterwarnings("ignore:. of 576 samples fit poorly")
-NO_NOISE = dict.fromkeys(["composition_noise", "noise", "plate_effect", "platform_effect"], 0)
+pytestmark = pytest.mark.filterwarnings("ignore:.* of 576 samples")
+NO_NOISE = dict.fromkeys(["composition_noise", "noise", "plate_effect", "platform_effect", "response"], 0)
 
 
-@pytest.fixture(scope="module")
-def learned():
-    return [learn(seed) for seed in range(5)]
+@pytest.mark.parametrize("n_seeds", [1, pytest.param(5, marks=pytest.mark.slow)])
+def test_the_planted_screen_is_recovered(n_seeds):
+    rows = []
+    for seed in range(n_seeds):
+        cells, bulk = learn(seed), ph.datasets.screen(rng=seed)
+        rows.append(score(ph.tl.susceptibility(deconvolve_file(bulk, cells)), bulk, planted_names(cells)))
+    scores = pd.DataFrame(rows).mean()
+    assert scores["lost, depleted"] >= 0.8 and scores["lost, killed"] >= 0.4
+    assert scores[["false depleted", "killed, but over a third left", "state-only called"]].max() <= 0.05
+    assert scores[["resistant", "undetectable", "covered"]].min() >= 0.8
 
 
-def recovery(learned, **options):
-    """A row of scores for each seed."""
-    screens = [ph.datasets.screen(**options, rng=seed) for seed in range(len(learned))]
-    return pd.DataFrame(
-        score(ph.tl.susceptibility(deconvolve_file(bulk, cells)), bulk.uns, planted_names(cells))
-        for bulk, cells in zip(screens, learned, strict=True)
-    )
-
-
-def test_the_planted_screen_is_recovered(learned):
-    scores = recovery(learned)
-    assert scores["recall"].mean() >= 0.9 and scores["FDR"].mean() <= 0.1
-    assert scores[["resistant", "undetectable", "covered"]].all(axis=None)
-
-
-def test_cocktails_use_true_effects(learned):
-    true_effects = []
-    for seed, cells in enumerate(learned):
-        bulk, names = ph.datasets.screen(rng=seed), planted_names(cells)
-        truth = pd.DataFrame(bulk.obsm["true_susceptibility"], bulk.obs_names, bulk.uns["true_groups"])
-        truth = truth.groupby([bulk.obs["perturbation"], bulk.obs["dose"]], observed=True).mean()
-        effects = ph.tl.susceptibility(deconvolve_file(bulk, cells))
-        for method in ("greedy", "exact"):
-            for row in ph.tl.cocktail(effects, method=method).itertuples():
-                true_effects += list(truth.loc[(row.perturbation, row.dose), [names[name] for name in row.adds]])
-    # The lowest dose that passes is often on the edge, so its true effect may fall just short of -0.9.
-    assert np.mean(np.array(true_effects) <= -0.75) >= 0.9
-
-
-def test_planted_kills_are_found_at_low_noise(learned):
-    scores = recovery(learned, **LOW_NOISE)
-    assert scores["recall"].mean() >= 0.9 and scores["FDR"].mean() <= 0.1
-
-
-def test_complete_kills_of_a_small_subpopulation_are_found_with_the_planted_signature():
-    found = []
-    for seed in range(5):
+def test_kills_of_even_a_small_subpopulation_are_shown_at_low_noise():
+    for seed in range(3):
         signature = subpopulation_profiles(2000, np.random.default_rng(seed))
         bulk = ph.datasets.screen(**LOW_NOISE, rng=seed)
-        effects = ph.tl.susceptibility(ph.tl.deconvolve(bulk, signature))
-        found.append(score(effects, bulk.uns, {name: name for name in signature})["5% recall"])
-    assert np.mean(found) >= 0.9
+        scores = score(
+            ph.tl.susceptibility(ph.tl.deconvolve(bulk, signature)), bulk, {name: name for name in signature}
+        )
+        assert scores["lost, depleted"] == 1 and scores["lost, killed"] >= 0.9
+        assert scores["killed, but over a third left"] == 0 and scores["covered"]
+
+
+def test_the_simulated_platform_is_the_measured_one_and_some_drugs_only_change_expression():
+    clean, measured = (ph.datasets.screen(5, **NO_NOISE | change) for change in ({}, {"platform_effect": 1.2}))
+    before, after = (np.log(2) * bulk[bulk.obs["perturbation"] == "DMSO"].X[0] for bulk in (clean, measured))
+    slope, intercept = np.polyfit(before, after, 1)
+    assert slope == pytest.approx(0.65, abs=0.08) and np.std(after - slope * before - intercept) == pytest.approx(
+        1.2, abs=0.1
+    )
+    bulk = ph.datasets.screen(5, **NO_NOISE | {"response": 0.5})
+    assert list(bulk.uns["true_state_only"]) == ["drug_4"]
+    changed = np.abs(bulk.X - clean.X).max(axis=1) > 1e-4
+    assert set(bulk.obs["perturbation"][changed]) == {"drug_4"} and not bulk.obsm["true_susceptibility"][changed].any()
 
 
 def test_wells_are_mixes_of_the_cells_as_they_are():

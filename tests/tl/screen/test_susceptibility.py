@@ -4,11 +4,10 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-import shams
 from cohorts import saved_and_read
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
 
 import scphemd as ph
 from scphemd._core.screen.cover import exact_cover, greedy_cover
@@ -49,7 +48,7 @@ def test_qvalues_come_from_a_pooled_t_test():
     first = np.array([0.3, 0.25, 0.35, 0.28, 0.002, 0, 0.01])
     effects = ph.tl.susceptibility(wells_of(np.c_[first, 1 - first], perturbation=[0] * 4 + [1] * 3), control=0)
     pvalue = stats.ttest_ind(first[4:], first[:4], alternative="less").pvalue
-    np.testing.assert_allclose(effects.layers["qvalue"], [[2 * pvalue, 1]])
+    np.testing.assert_allclose(effects.layers["qvalue"], [[2 * pvalue, 1 - pvalue]])
 
 
 def test_consistency_is_the_median_over_higher_doses_and_longer_times():
@@ -70,7 +69,7 @@ def test_rare_subpopulations_are_undetectable_not_killed_or_resistant():
     wells = wells_of(counts, perturbation=["DMSO"] * 3 + ["x"] * 3)
     effects = ph.tl.susceptibility(wells, control="DMSO")
     status = ph.get.resistance(effects)["status"].to_dict()
-    assert status == {"b": "resistant", "a": "killable", "c": "undetectable", "d": "undetectable"}
+    assert status == {"b": "resistant", "a": "killed", "c": "undetectable", "d": "undetectable"}
     assert ph.tl.cocktail(effects).attrs["undetectable"] == ["c", "d"]
     assert ph.tl.susceptibility(wells, control="DMSO", fdr=None).layers["killed"].tolist() == [
         [True, False, True, False]
@@ -98,7 +97,7 @@ def test_whatever_is_left_out_or_kept_apart_is_named():
     notes = "no composition: 'w26'.*no matching control: 'bare'.*under 3 replicates: 'w, 1 µM', 'z, 1 µM'"
     notes += ".*'y' have no dose.*'x' have doses in units"
     with pytest.warns(UserWarning, match=notes):
-        effects = ph.tl.susceptibility(wells)
+        effects = ph.tl.susceptibility(wells, min_replicates=3)
     assert len(effects.uns["susceptibility"]["left_out"]) + effects.obs["n_replicates"].sum() + 12 == wells.n_obs
     with pytest.raises(ValueError, match="`control` names 'dmso'"):
         ph.tl.susceptibility(wells, control="dmso")
@@ -189,23 +188,6 @@ def test_exact_cover_matches_brute_force(seed, max_size):
     assert rank(greedy_cover(kills, drugs, max_size))[:2] >= best[:2]
 
 
-@pytest.mark.filterwarnings("ignore:.*(fit poorly|Between `bulk`|of the 12,328)")
-@pytest.mark.parametrize("route", shams.ROUTES)
-def test_untreated_wells_are_seldom_killed(real_data, route):
-    assert shams.sham_rates(shams.dmso_wells(*route, real_data), 60)["default"] <= 0.05
-
-
-@pytest.mark.filterwarnings("ignore:.*fit poorly")
-def test_fdi6_kills_cluster_6(real_data):
-    table, bulk = (
-        pd.read_csv(real_data / "mcf7" / name, sep="\t", index_col=0)
-        for name in ("signature_10clusters.tsv", "fdi6.tsv.gz")
-    )
-    wells = ph.tl.deconvolve(bulk.T, table, method="nusvr", n_permutations=0)
-    wells.obs = wells.obs.assign(perturbation=["none"] * 3 + ["FDI-6"] * 3, time=["0 h"] * 3 + ["3 h"] * 3)
-    assert ph.tl.susceptibility(wells, control="none").to_df("killed").loc["FDI-6, 3 h", "Cluster 6"]
-
-
 HEALTHY, WIPED = [[0.3, 0.7], [0.31, 0.69], [0.29, 0.71]], [[0, 1]] * 3
 
 
@@ -238,3 +220,114 @@ def test_controls_are_matched_by_time_and_kind():
         HEALTHY + WIPED + WIPED, perturbation=np.repeat(["DMSO", "EV", "g"], 3), perturbation_type=kinds, template=1
     )
     assert ph.tl.susceptibility(wells, control=["DMSO", "EV"]).layers["control"][0, 0] == 0
+
+
+def counted(sizes, rng, n_cells=2000, spread=0.1, **columns):
+    """Draw wells of cells from expected sizes, which vary from well to well."""
+    sizes = np.asarray(sizes) * rng.lognormal(0, spread, np.shape(sizes))
+    return wells_of(rng.multinomial(n_cells, sizes / sizes.sum(axis=1, keepdims=True)), **columns)
+
+
+@pytest.mark.parametrize("kind", [float, "category"])
+def test_control_0_names_the_wells_of_a_float_column(kind):
+    wells = wells_of(HEALTHY + WIPED, perturbation=pd.array([0.0] * 3 + [2.5] * 3).astype(kind))
+    assert ph.tl.susceptibility(wells, control=0).to_df("killed").loc["2.5"].tolist() == [True, False]
+
+
+def test_two_replicates_of_counted_cells_show_a_total_loss():
+    rng, sizes = np.random.default_rng(0), np.repeat([[5, 3, 2], [5, 0, 2]], 2, axis=0)
+    for _ in range(20):
+        effects = ph.tl.susceptibility(counted(sizes, rng, perturbation=list("ccxx")), control="c")
+        assert effects.layers["killed"].tolist() == [[False, True, False]]
+
+
+def test_a_halving_is_depleted_and_its_interval_covers_the_truth():
+    rng, culture, drugs = np.random.default_rng(0), np.array([4, 3, 2, 1]), np.repeat(np.arange(41), [12] + [3] * 40)
+    sizes = np.where((drugs > 20)[:, None], culture * [1, 0.5, 1, 1], culture)
+    screens = [ph.tl.susceptibility(counted(sizes, rng, perturbation=drugs), control=0) for _ in range(15)]
+    effects = ad.concat(screens, index_unique="-")
+    halved = effects.obs["perturbation"].astype(int).to_numpy() > 20
+    truth = np.log2(np.where(halved[:, None], np.array([1, 0.5, 1, 1]) / 0.85, 1))
+    depleted = effects.layers["depleted"]
+    assert depleted[halved, 1].mean() >= 0.95 and depleted[truth >= 0].sum() <= 0.05 * depleted.sum()
+    assert not effects.layers["killed"].any()
+    covered = (effects.layers["log2_fold_lower"] <= truth) & (truth <= effects.layers["log2_fold_upper"])
+    assert 0.86 <= covered.mean() <= 0.95
+    assert ph.get.resistance(screens[0])["status"].to_dict() == dict.fromkeys("acd", "resistant") | {"b": "depleted"}
+
+
+def test_noisy_wells_show_no_resistance():
+    wells = counted([[4, 3, 2]] * 4, np.random.default_rng(0), spread=0.8, perturbation=list("ccxx"))
+    assert set(ph.get.resistance(ph.tl.susceptibility(wells, control="c"))["status"]) == {"undetectable"}
+
+
+def dose_plate(survival, rng, doses, **options):
+    """Twelve controls, then one well a dose, in which the first type has each `survival`."""
+    sizes = np.tile([3.0, 4, 3], (12 + len(doses), 1))
+    sizes[12:, 0] *= survival
+    return counted(sizes, rng, perturbation=["c"] * 12 + ["x"] * len(doses), dose=np.r_[[0] * 12, doses], **options)
+
+
+def test_a_trend_over_single_wells_finds_what_they_miss_alone_and_spares_the_low_doses():
+    rng, doses, calls = np.random.default_rng(0), 2.0 ** np.arange(8), []
+    for _ in range(30):
+        wells = dose_plate([1, 1, 1] + [0.6] * 5, rng, doses)
+        series = ph.tl.susceptibility(wells, control="c").layers["depleted"][:, 0]
+        wells.obs["perturbation"] = ["c"] * 12 + list("stuvwxyz")
+        calls.append([series[-1], ph.tl.susceptibility(wells, control="c").layers["depleted"][-1, 0], series[:3].any()])
+    with_trend, alone, inactive = np.mean(calls, axis=0)
+    assert with_trend >= 0.8 and with_trend >= alone + 0.15 and inactive <= 0.1
+
+
+def test_lower_doses_never_stand_in_for_a_dose_that_does_nothing():
+    wells = dose_plate([0, 0, 0, 0, 1], np.random.default_rng(0), [1, 2, 3, 4, 5], spread=0.02)
+    effects = ph.tl.susceptibility(wells, control="c")
+    assert effects.layers["depleted"][:, 0].tolist() == [True] * 4 + [False]
+    assert np.isnan(effects.layers["trend_qvalue"][0, 0]) and effects.layers["trend_qvalue"][3, 0] < 1e-6
+
+
+def test_ec50_agrees_with_scipy_and_its_interval_covers_the_truth():
+    def curve(dose, height, ec50, slope):
+        return height / (1 + (ec50 / dose) ** slope)
+
+    rng, doses, covered = np.random.default_rng(0), np.geomspace(0.05, 100, 10), []
+    for _ in range(30):
+        first = 0.6 - np.r_[[0] * 40, curve(doses, 0.4, 2, 1.5)] + rng.normal(0, 0.015, 50)
+        wells = wells_of(np.c_[first, 1 - first], perturbation=["c"] * 40 + ["x"] * 10, dose=np.r_[[0] * 40, doses])
+        layers = ph.tl.susceptibility(wells, control="c").layers
+        height, ec50, _ = optimize.curve_fit(curve, doses, first[:40].mean() - first[40:], [0.4, 2, 1.5])[0]
+        np.testing.assert_allclose(layers["ec50"], ec50, rtol=0.1)
+        assert layers["plateau"][0, 0] == pytest.approx(first[:40].mean() - height, abs=0.015)
+        covered.append(layers["ec50_lower"][0, 0] <= 2 <= layers["ec50_upper"][0, 0])
+    assert np.mean(covered) >= 0.8
+
+
+@pytest.mark.parametrize("survival", [[1] * 6, [0.1] * 6, [1, 1, 1, 0.97, 0.85, 0.5]])
+def test_there_is_no_ec50_without_both_ends_of_a_curve(survival):
+    wells = dose_plate(survival, np.random.default_rng(0), 3.0 ** np.arange(6), spread=0.03)
+    assert np.isnan(ph.tl.susceptibility(wells, control="c").layers["ec50"]).all()
+
+
+@pytest.mark.parametrize("method", ["greedy", "exact"])
+def test_a_cocktail_falls_back_on_the_strongest_depletion_and_its_file_says_what_is_left(tmp_path, method):
+    wells = screen(("killer", 1, "a"), ("mild", 1, ""), ("strong", 1, ""))
+    for drug, column, survival in (("mild", 0, 0.5), ("mild", 1, 0.6), ("strong", 1, 0.25)):
+        wells.X[(wells.obs["perturbation"] == drug).to_numpy(), column] *= survival
+    wells.X[:, 3] = 0
+    effects = ph.tl.susceptibility(wells)
+    table = ph.tl.cocktail(effects, method=method)
+    assert table[["perturbation", "kills", "depletes"]].to_numpy().tolist() == [
+        ["killer", ["a"], []],
+        ["strong", [], ["b"]],
+    ]
+    ph.io.write_table(table, tmp_path / "cocktail.csv")
+    assert pd.read_csv(tmp_path / "cocktail.csv")[["resistant", "undetectable"]].iloc[-1].tolist() == ["c", "d"]
+    assert ph.tl.cocktail(effects, method=method, max_size=1)["unreached"].item() == ["b"]
+    assert ph.tl.cocktail(effects, method=method, spare="b")["perturbation"].tolist() == ["killer"]
+
+
+def test_a_cocktail_raises_the_dose_of_a_drug_rather_than_use_it_twice():
+    wells = screen(("x", 1, "a"), ("x", 10, "a"))
+    wells.X[(wells.obs["dose"] == 10).to_numpy(), 1] *= 0.3
+    table = ph.tl.cocktail(ph.tl.susceptibility(wells))
+    assert table[["dose", "kills", "depletes", "adds"]].to_numpy().tolist() == [[10, ["a"], ["b"], ["a", "b"]]]

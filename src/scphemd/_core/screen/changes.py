@@ -21,7 +21,8 @@ class Changes:
     share: np.ndarray
     treated: np.ndarray  # the variance from the treated wells, which more doses average away
     controls: np.ndarray  # from the controls, which doses share
-    state: np.ndarray  # from changes of expression, which doses share too
+    state: np.ndarray  # from changes of expression
+    trend_state: np.ndarray  # the same for the mean with the lower doses
     freedom: np.ndarray
     treated_at_fold: np.ndarray  # `treated` at the estimated share, not at the controls'
     share_variance: np.ndarray
@@ -38,16 +39,16 @@ class Changes:
 
     def if_lost(self) -> "Changes":
         """Return what a complete loss would have looked like, if the share is as small as it may be."""
-        return replace(self, change=-(self.share + special.ndtri(TAIL) * np.sqrt(self.share_variance)).clip(0))
+        return replace(self, change=-(self.share + special.ndtri(0.01) * np.sqrt(self.share_variance)).clip(0))
 
     def trend(self, weights: sparse.csr_array) -> "Changes":
-        """Add up conditions by positive `weights`."""
+        """Average each condition with its lower doses."""
         return replace(
             self,
             change=weights @ self.change,
             treated=weights.power(2) @ self.treated,
             controls=(weights @ np.sqrt(self.controls)) ** 2,
-            state=(weights @ np.sqrt(self.state)) ** 2,
+            state=self.trend_state,
         )
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
@@ -138,6 +139,7 @@ def share_changes(
         treated=variance * spread.treated_scale,
         controls=variance * spread.control_scale,
         state=np.zeros_like(share),
+        trend_state=np.zeros_like(share),
         freedom=freedom,
         treated_at_fold=at_fold * spread.treated_scale + 3 * one_cell**2,  # no cell seen allows for three
         share_variance=np.zeros_like(share),
@@ -154,13 +156,14 @@ def mean_change_pvalues(wells: Wells, treated: np.ndarray, controls: np.ndarray)
 
 
 def dose_weights(series: np.ndarray, doses: np.ndarray) -> sparse.csr_array:
-    """Weigh each condition and the lower doses of its series by their ranks, for a slope that starts at the controls."""
+    """Weigh each condition and the lower doses of its series by their ranks, for a slope from the controls."""
     order = np.lexsort((doses, series))
     ranks = np.arange(len(order)) - np.searchsorted(series[order], series[order]) + 1
     rows = np.repeat(np.arange(len(order)), ranks)
     steps_down = np.arange(len(rows)) - np.repeat(np.cumsum(ranks) - ranks, ranks)
     places = order[rows], order[rows - steps_down]
-    return sparse.csr_array((ranks[rows - steps_down].astype(float), places), shape=(len(order),) * 2)
+    totals = ranks * (ranks + 1) / 2
+    return sparse.csr_array((ranks[rows - steps_down] / totals[rows], places), shape=(len(order),) * 2)
 
 
 def fall_pvalues(changes: Changes, weights: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

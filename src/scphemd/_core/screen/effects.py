@@ -52,7 +52,7 @@ class Wells:
 
 
 def susceptibility(
-    wells: Wells, treated: np.ndarray, baseline: np.ndarray, minimum: int
+    wells: Wells, treated: np.ndarray, baseline: np.ndarray, minimum: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation of (T - C) / (T + C); NaN with under `minimum` wells that are not 0/0."""
     defined = treated + baseline > 0

@@ -24,9 +24,9 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
     """Draw what each drug of a cocktail does to each subpopulation, as in Figure 5A of the Premnas paper.
 
     Each drug has a row of bars, with their 90% intervals. Stars mark the kills that the cocktail counts on, dots its
-    other depletions, and bars are hollow where not even a complete loss could have been called. Subpopulations that remain
-    are shaded, under the reason that :func:`~scphemd.tl.cocktail` gives. An empty cocktail shows instead how close
-    any condition came: each subpopulation's lowest testable susceptibility.
+    other depletions, and bars are hollow where not even a complete loss could have been called. Subpopulations that
+    remain are shaded, under the reason that :func:`~scphemd.tl.cocktail` gives. An empty cocktail shows instead how
+    close any condition came: each subpopulation's lowest testable susceptibility.
 
     Parameters
     ----------
@@ -53,7 +53,10 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
     calls = read_calls(effects)
     values, untestable = calls.values, calls.untestable
     if len(rows):
-        names, title = list(cocktail.index), f"{(kills | falls).any(axis=0).sum()} of {effects.n_vars} subpopulations covered"
+        names, title = (
+            list(cocktail.index),
+            f"{(kills | falls).any(axis=0).sum()} of {effects.n_vars} subpopulations covered",
+        )
         values, untestable = values[rows], untestable[rows]
         ends = as_susceptibility(np.array([calls.lower[rows], calls.upper[rows]]))
     else:
@@ -117,7 +120,9 @@ def _read_cocktail(effects: AnnData, table: pd.DataFrame) -> tuple[np.ndarray, .
         raise TypeError(f"`cocktail` must be the result of `ph.tl.cocktail`, not a {type(table).__name__}.")
     remedy = "Run `ph.tl.cocktail` on these effects, and pass its result."
     if not {"kills", "depletes"} <= set(table.columns) or not all(fate in table.attrs for fate in _FATES):
-        raise ValueError(f"`cocktail` lacks its columns 'kills' and 'depletes', or its `attrs`, which a CSV file loses. {remedy}")
+        raise ValueError(
+            f"`cocktail` lacks its columns 'kills' and 'depletes', or its `attrs`, which a CSV file loses. {remedy}"
+        )
     names, rows = effects.var_names, effects.obs_names.get_indexer(table.index)
     if (rows < 0).any():
         raise KeyError(f"`cocktail` holds {listed(table.index[rows < 0])}, which `effects` lacks. {remedy}")

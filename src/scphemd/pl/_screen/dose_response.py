@@ -25,7 +25,14 @@ _CURVE = ["ec50", "ec50_lower", "ec50_upper", "hill_slope", "plateau"]
 _STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"), ("--", "v"), (":", "P")]
 
 
-def dose_response(effects: AnnData, perturbation: str, *, time: float | None = None, y: Literal["susceptibility", "share"] = "susceptibility", ax: Axes | None = None) -> Axes:
+def dose_response(
+    effects: AnnData,
+    perturbation: str,
+    *,
+    time: float | None = None,
+    y: Literal["susceptibility", "share"] = "susceptibility",
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the susceptibility of each subpopulation to one drug, over its doses on a logarithmic axis.
 
     Where the doses show an EC50, the line is the fitted Hill curve and the legend gives the EC50 with its 90% interval;

@@ -55,7 +55,10 @@ def gene_evidence(
             "`effects` was tested on shares alone, and holds no genes. For bulk profiles, run `ph.tl.deconvolve` and "
             "`ph.tl.susceptibility` again."
         )
-    row, column = _position(effects.obs_names, condition, "condition"), _position(effects.var_names, subpopulation, "subpopulation")
+    row, column = (
+        _position(effects.obs_names, condition, "condition"),
+        _position(effects.var_names, subpopulation, "subpopulation"),
+    )
     culture = int(Effects.culture.read(effects)[row, 0])
     supply, share = (np.asarray(slot.read(effects))[column, culture] for slot in (Effects.supply, Effects.signal_share))
     changes = np.asarray(Effects.gene_changes.read(effects)[row], dtype=float)

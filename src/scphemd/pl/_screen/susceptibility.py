@@ -56,7 +56,9 @@ def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | Non
     title = ""
     if effects.n_obs > max_conditions:
         rows = _strongest(effects, max_conditions)
-        title = _selection_title(calls.depleted.any(axis=1), rows, "kill" if calls.killed[calls.depleted].all() else "loss")
+        title = _selection_title(
+            calls.depleted.any(axis=1), rows, "kill" if calls.killed[calls.depleted].all() else "loss"
+        )
     else:
         rows = np.arange(effects.n_obs)
     values, killed, untestable = calls.values[rows], calls.killed[rows], calls.untestable[rows]

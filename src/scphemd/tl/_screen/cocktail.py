@@ -76,7 +76,9 @@ def cocktail(
     obs, names = effects.obs, effects.var_names
     spared, doses = _named(names, spare, "spare"), _comparable_doses(obs)
     allowed = ~_named(pd.Index(obs["perturbation"]), exclude, "exclude") & (obs["dose"] != 0).to_numpy()
-    allowed &= ~((calls.fold <= as_fold(threshold)) | (calls.values <= threshold + 1e-12) | calls.depleted)[:, spared].any(axis=1)
+    allowed &= ~((calls.fold <= as_fold(threshold)) | (calls.values <= threshold + 1e-12) | calls.depleted)[
+        :, spared
+    ].any(axis=1)
     if max_dose is not None:
         if not max_dose > 0 or np.isnan(doses).all():
             raise ValueError(f"`max_dose={max_dose!r}` needs a positive number, and a screen with doses.")
@@ -193,6 +195,6 @@ def _why_empty(groups: dict, any_consistent: bool) -> str:
     if groups["unreached"]:
         return f"The cocktail is empty: the losses of {listed(groups['unreached'])} do not hold at higher doses."
     return (
-        f"The cocktail is empty: no condition kills or depletes a subpopulation. Resistant: {listed(groups['resistant'])}. "
-        f"Too rare or too noisy to tell: {listed(groups['undetectable'])}."
+        f"The cocktail is empty: no condition kills or depletes a subpopulation. "
+        f"Resistant: {listed(groups['resistant'])}. Too rare or too noisy to tell: {listed(groups['undetectable'])}."
     )

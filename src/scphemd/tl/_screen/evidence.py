@@ -5,11 +5,14 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scphemd._core.common.blocks import distribute, row_blocks
-from scphemd._core.screen import genes as core
 from scphemd._core.screen.changes import Changes
+from scphemd._core.screen.culture import CultureModel
 from scphemd._core.screen.effects import Wells
+from scphemd._core.screen.gene_wells import GeneWells, choose_genes, well_logs
+from scphemd._core.screen.genes import MIN_SPARE_GENES, gene_changes
 from scphemd._data.bulk import Profiles
 from scphemd._data.genes import SharedGenes
 from scphemd._data.screen import Design, codes_of
@@ -25,11 +28,11 @@ def keep_genes(
 ) -> None:
     """Store the wells' values and the signature on the genes that the test uses."""
     means = genes.reference @ signature.statistics["mean"]
-    kept = core.choose_genes(means)
+    kept = choose_genes(means)
     logs = np.empty((specimens.n_obs, len(kept)), np.float16)
     blocks = row_blocks(len(logs), profiles.matrix.block_size)
     parts = distribute(
-        lambda part: core.well_logs(part.read(slice(None))[:, kept]),
+        lambda part: well_logs(part.read(slice(None))[:, kept]),
         lambda rows: (profiles.part(rows),),
         blocks,
         "genes",
@@ -64,7 +67,7 @@ def read_evidence(specimens: AnnData, failed: np.ndarray) -> Evidence | None:
     record, logs = GeneEvidence.load(specimens), np.asarray(GeneEvidence.logs.read(specimens))
     missing = np.isnan(logs)
     usable = missing.sum(axis=0, where=~failed[:, None]) <= _MAX_MISSING * (~failed).sum()
-    if usable.sum() < record.signature.shape[1] + core.MIN_SPARE_GENES:
+    if usable.sum() < record.signature.shape[1] + MIN_SPARE_GENES:
         warn(
             f"Only {usable.sum()} genes are in the reference and in nearly all wells, so the shares are tested as they "
             "are, and a change of expression may pass for a loss."
@@ -88,7 +91,7 @@ class GeneTest:
     control_fit: np.ndarray
 
 
-def read_changes(evidence: Evidence, design: Design, min_fit: float) -> GeneTest:
+def read_changes(evidence: Evidence, design: Design, trends: sparse.csr_array, min_fit: float) -> GeneTest:
     """Estimate the changes in each culture: a cell line with one kind of control."""
     codes = codes_of(pd.concat([design.treated, design.controls]), ["cell_line", "control"])
     of_treated, of_controls = np.split(codes, [len(design.treated)])
@@ -99,10 +102,10 @@ def read_changes(evidence: Evidence, design: Design, min_fit: float) -> GeneTest
         drugs = pd.factorize(treated["perturbation"])[0][first]
         pools, control_pools = np.unique(controls["pool"], return_inverse=True)
         wells = Wells(numbered, np.searchsorted(pools, treated["pool"]), control_pools)
-        screen = core.GeneScreen(wells, evidence.logs, treated.index.to_numpy(), controls.index.to_numpy(), drugs)
-        model = core.CultureModel(evidence.signature, screen.levels)
+        screen = GeneWells(wells, evidence.logs, treated.index.to_numpy(), controls.index.to_numpy())
+        model = CultureModel(evidence.signature, screen.levels)
         _require_fit(model, min_fit, treated["cell_line"].iloc[0])
-        results.append(core.gene_changes(screen, model, evidence.cells_per_signal))
+        results.append(gene_changes(screen, model, evidence.cells_per_signal, drugs, trends[own][:, own]))
         fits.append(model.correlation)
         conditions.append(own)
     order = np.argsort(np.concatenate(conditions))
@@ -125,7 +128,7 @@ def read_changes(evidence: Evidence, design: Design, min_fit: float) -> GeneTest
     )
 
 
-def _require_fit(model: core.CultureModel, min_fit: float, cell_line: str) -> None:
+def _require_fit(model: CultureModel, min_fit: float, cell_line: str) -> None:
     if model.correlation < min_fit:
         raise ValueError(
             f"The reference does not fit the controls{f' of {cell_line!r}' * bool(cell_line)}: over "

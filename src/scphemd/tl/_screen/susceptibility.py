@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scphemd._core.screen import effects as screen
 from scphemd._core.screen.changes import Changes, dose_weights, fall_pvalues, mean_change_pvalues, share_changes
@@ -20,6 +21,7 @@ from scphemd.tl._deconvolve.entropy import entropy_bits
 
 from .evidence import read_changes, read_evidence
 
+_PAPERS_REPLICATES = 3
 _MAX_COUNTED_TYPES = 500
 _MAX_REMNANT = 0.3  # of the way from the threshold back to no change
 
@@ -72,8 +74,8 @@ def susceptibility(
     threshold
         The highest susceptibility that is a complete loss.
     fdr
-        The false discovery rate of `depleted`, over the whole screen and for each subpopulation. None is the paper's bare rule, in which whatever
-        reaches `threshold` is killed; it calls many kills among untreated wells.
+        The false discovery rate of `depleted`, over the whole screen and for each subpopulation. None is the
+        paper's bare rule, in which whatever reaches `threshold` is killed; it calls many kills among untreated wells.
     min_fit
         The screen is refused if the logs of the controls' genes correlate less than this with the reference's best mix.
 
@@ -109,7 +111,7 @@ def susceptibility(
     drug  True   False
     """
     check_count("min_replicates", min_replicates, optional=True)
-    min_replicates = min_replicates or (3 if fdr is None else 1)
+    fewest = min_replicates or (_PAPERS_REPLICATES if fdr is None else 1)
     if not -1 <= threshold < 0:
         raise ValueError(f"`threshold` must be from -1 to below 0, such as -0.9 for -90%, not {threshold!r}.")
     check_level("fdr", fdr, optional=True)
@@ -121,7 +123,7 @@ def susceptibility(
     evidence = read_evidence(specimens, failed)
     keys = {"perturbation": perturbation_key, "dose": dose_key, "time": time_key, "plate": plate_key}
     keys["cell_line"] = cell_line_key
-    design = read_design(specimens, keys, control, failed | (evidence is not None and evidence.incomplete), min_replicates)
+    design = read_design(specimens, keys, control, failed | (evidence is not None and evidence.incomplete), fewest)
     wells = screen.Wells(
         *(part.to_numpy() for part in (design.treated["condition"], design.treated["pool"], design.controls["pool"]))
     )
@@ -129,7 +131,11 @@ def susceptibility(
     baseline = wells.baseline(controls)
     conditions = design.treated.iloc[first_rows(wells.conditions)]
 
-    on_genes = None if evidence is None else read_changes(evidence, design, min_fit)
+    doses, times = conditions["dose"].to_numpy(), conditions["time"].to_numpy()
+    dose_series = codes_of(conditions.assign(dose=np.isnan(doses)), CONDITION)
+    trends = dose_weights(dose_series, doses)
+
+    on_genes = None if evidence is None else read_changes(evidence, design, trends, min_fit)
     estimated = on_genes is not None or companion.is_bulk(specimens)
     if on_genes is None:
         n_cells = companion.cell_counts(specimens)
@@ -138,16 +144,15 @@ def susceptibility(
     else:
         changes = on_genes.changes
 
-    effect, spread = screen.susceptibility(wells, treated, baseline, min_replicates)
+    needed = np.minimum(wells.n_replicates, min_replicates or _PAPERS_REPLICATES)[:, None]
+    effect, spread = screen.susceptibility(wells, treated, baseline, needed)
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
-    doses, times = conditions["dose"].to_numpy(), conditions["time"].to_numpy()
-    dose_series = codes_of(conditions.assign(dose=np.isnan(doses)), CONDITION)
     passes = effect <= threshold + 1e-12
-    layers |= _calls(changes, dose_series, doses, None if estimated else passes, as_fold(threshold), fdr or 0.05)
+    layers |= _calls(changes, trends, None if estimated else passes, as_fold(threshold), fdr or 0.05)
     layers |= dose_curves(changes, dose_series, doses, 1 if on_genes is None else np.inf, fdr or 0.05)
     tested = effect
     if fdr is None:
-        can_fall = screen.susceptibility(wells, 0 * treated, baseline, min_replicates)[0] < 0
+        can_fall = screen.susceptibility(wells, 0 * treated, baseline, needed)[0] < 0
         layers |= {"depleted": passes.copy(), "killed": passes, "testable": can_fall}
     elif estimated:
         # An estimate keeps a trace of what is gone, which must not count against a kill.
@@ -181,18 +186,18 @@ def _refuse_genes(specimens: AnnData) -> None:
         raise ValueError(f"`specimens` holds profiles of {specimens.n_vars:,} genes, not subpopulations. {remedy}")
     if specimens.n_vars > _MAX_COUNTED_TYPES and expression(specimens).read(slice(1)).sum() > 1.001:
         raise ValueError(
-            f"`specimens` has {specimens.n_vars:,} columns, over {_MAX_COUNTED_TYPES}, so they look like genes. {remedy} "
-            "If they are counts of cells, pass shares, with the totals in `obs['n_cells']`."
+            f"`specimens` has {specimens.n_vars:,} columns, over {_MAX_COUNTED_TYPES}, so they look like genes. "
+            f"{remedy} If they are counts of cells, pass shares, with the totals in `obs['n_cells']`."
         )
 
 
 def _calls(
-    changes: Changes, series: np.ndarray, doses: np.ndarray, passes: np.ndarray | None, gone: float, fdr: float
+    changes: Changes, trends: sparse.csr_array, passes: np.ndarray | None, gone: float, fdr: float
 ) -> dict[str, np.ndarray]:
     """Call falls and kills. A count `passes` the threshold itself; of an estimate, the interval must reach `gone`."""
     fold, (lower, upper) = changes.fold, changes.interval()
     defined = ~np.isnan(fold)
-    pvalues, trend = (np.where(defined, part, np.nan) for part in fall_pvalues(changes, dose_weights(series, doses)))
+    pvalues, trend = (np.where(defined, part, np.nan) for part in fall_pvalues(changes, trends))
     # The rate also holds within each subpopulation, or the hits on others would buy a false one for the resistant.
     adjusted = np.maximum(qvalues(pvalues), np.column_stack([qvalues(column) for column in pvalues.T]))
     depleted = adjusted <= fdr

@@ -1,0 +1,113 @@
+"""How much of each gene each type supplies in the untreated culture, as the platform sees it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+_GAIN_ERROR = 0.1  # of the reading of a complete loss, beyond what the culture's own error explains
+_SURVIVOR_SPREAD = 0.25  # between the folds of the types that a drug does not plainly deplete
+
+
+@dataclass(frozen=True)
+class Culture:
+    """The untreated mix: the types' `shares` of its signal, and genes × types, how much of each gene they supply."""
+
+    shares: np.ndarray
+    supply: np.ndarray
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The genes' `ratios` where some types have plainly fallen, and which types are `survivors`."""
+
+    ratios: np.ndarray
+    survivors: np.ndarray
+
+    def explain(self, design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the folds, if survivors rise nearly alike, and the residuals that this prior adds."""
+        picked = np.eye(len(self.survivors))[self.survivors]
+        deviations = picked - picked.sum(axis=0) / max(len(picked), 1)
+        stacked = np.vstack([design, deviations / _SURVIVOR_SPREAD])
+        folds = optimize.nnls(stacked, np.r_[target, np.zeros(len(picked))])[0]
+        # Without this term of the marginal likelihood, an absent type would grow so as to soak up noise.
+        free = _SURVIVOR_SPREAD * design @ deviations.T
+        volume = np.linalg.slogdet(np.eye(len(picked)) + free.T @ free)[1]
+        return folds, np.r_[deviations @ folds / _SURVIVOR_SPREAD, np.sqrt(max(volume, 0))]
+
+
+class CultureModel:
+    """The controls' log levels as a mix of the signature, whose range the platform compresses by a power."""
+
+    def __init__(self, signature: np.ndarray, levels: np.ndarray) -> None:
+        self.levels, self.n_types = levels, signature.shape[1]
+        typical = np.median(signature.mean(axis=1))
+        self.logs = np.log(signature / typical + 0.02)
+        # The faintest genes show the background, which does not go when a type does.
+        self.signal = (1 - np.exp(np.quantile(levels, 0.02) - levels)).clip(0)[:, None]
+        self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), 0.8])
+
+    def mix(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the shares, and what each type adds to each gene. The parameters are log sizes, then the power."""
+        shares = np.exp(parameters[:-1]) / np.exp(parameters[:-1]).sum()
+        return shares, np.exp(parameters[-1] * self.logs) * shares
+
+    def culture(self, parameters: np.ndarray) -> Culture:
+        """Return the culture that some parameters describe."""
+        shares, parts = self.mix(parameters)
+        return Culture(shares, self.signal * parts / parts.sum(axis=1, keepdims=True) + (1 - self.signal) * shares)
+
+    @property
+    def correlation(self) -> float:
+        """Return Pearson's r between the logs of the mix and of the controls."""
+        fitted = np.log(self.mix(self.first_fit[0])[1].sum(axis=1))
+        return float(np.corrcoef(fitted, self.levels)[0, 1]) if np.ptp(fitted) and np.ptp(self.levels) else 0.0
+
+    def fit(self, losses: list[Loss], weights: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the parameters, and their covariance both by the model and by the genes' residuals.
+
+        The levels say little through a platform's factors. `losses` say more: no type can lose more than it had, the
+        genes that it alone supplies fall furthest, and a gene falls less the more of it the survivors supply.
+        """
+        root = np.sqrt(weights)
+
+        def misfits(parameters: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            gaps = self.levels - np.log(self.mix(parameters)[1].sum(axis=1))
+            design = root[:, None] * self.culture(parameters).supply
+            basis, triangle = np.linalg.qr(design) if losses else (design, design)
+            # A flat prior on the shares, as the deviance of exponential sizes, keeps each above 0.
+            sizes = parameters[:-1]
+            rows, priors = [gaps - gaps.mean()], [np.sign(sizes) * np.sqrt(2 * (np.expm1(sizes) - sizes).clip(0))]
+            for loss, error in zip(losses, errors[1:], strict=True):
+                folds, prior = loss.explain(triangle / error, (root * loss.ratios) @ basis / error)
+                rows.append(root * loss.ratios - design @ folds)
+                priors.append(prior)
+            return np.array(rows), np.concatenate(priors)
+
+        def residuals(parameters: np.ndarray, errors: np.ndarray) -> np.ndarray:
+            rows, priors = misfits(parameters, errors)
+            return np.r_[(rows / errors).ravel(), priors]
+
+        errors = np.full((1 + len(losses), 1), 0.1)
+        bounds = np.r_[np.full(self.n_types, -12), 0.4], np.r_[np.full(self.n_types, 5), 1.2]
+        for _ in range(3):
+            errors = np.sqrt((misfits(parameters, errors)[0] ** 2).mean(axis=1, keepdims=True) + 1e-4)
+            result = optimize.least_squares(
+                residuals, parameters, bounds=bounds, args=(errors,), ftol=1e-6, max_nfev=25
+            )
+            parameters = result.x
+        covariance, (of_genes, of_prior) = (
+            np.linalg.pinv(result.jac.T @ result.jac),
+            np.split(result.jac, [len(errors) * len(root)]),
+        )
+        scores = (of_genes * result.fun[: len(of_genes), None]).reshape(len(errors), len(root), -1).sum(axis=0)
+        return parameters, np.array([covariance, covariance @ (scores.T @ scores + of_prior.T @ of_prior) @ covariance])
+
+    def gain_variance(self, parameters: np.ndarray, covariance: np.ndarray, reader: np.ndarray) -> np.ndarray:
+        """Return the relative variance of what a complete loss of each type would read."""
+
+        def readings(trial: np.ndarray) -> np.ndarray:
+            return np.einsum("kg,gk->k", reader, self.culture(trial).supply)
+
+        slopes = optimize.approx_fprime(parameters, readings, 1e-5)
+        return np.einsum("kp,cpq,kq->ck", slopes, covariance, slopes).max(axis=0) + _GAIN_ERROR**2

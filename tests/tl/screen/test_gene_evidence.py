@@ -1,0 +1,148 @@
+"""The test on genes, with planted truth."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from cohorts import saved_and_read
+
+import scphemd as ph
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* of .* samples")
+CULTURE = np.array([0.4, 0.3, 0.2, 0.1])
+SURVIVAL = {"DMSO": [1, 1, 1, 1], "lose": [0, 1, 1, 1], "halve": [1, 0.5, 1, 1], "state": [1, 1, 1, 1]}
+
+
+def planted(n_genes=400, platform=1.0, seed=0, twins=False):
+    """Return six controls and three drugs in triplicate, and the reference."""
+    rng, drugs = np.random.default_rng(seed), np.repeat(list(SURVIVAL), [6, 3, 3, 3])
+    profiles = rng.lognormal(5, 1.3, (n_genes, 1)) * rng.lognormal(0, 0.8, (n_genes, 4))
+    profiles[:, 3] = profiles[:, 0 if twins else 3]
+    sizes = CULTURE * np.array([SURVIVAL[drug] for drug in drugs]) * rng.lognormal(0, 0.03, (15, 4))
+    values = sizes @ profiles.T * rng.lognormal(0, 0.1, (15, n_genes)) * rng.lognormal(0, platform, n_genes)
+    values[drugs == "state"] *= rng.lognormal(0, 0.5, n_genes)
+    genes = pd.Index([f"g{number}" for number in range(n_genes)])
+    obs = pd.DataFrame({"perturbation": drugs}).rename(index=str)
+    return ad.AnnData(values, obs, pd.DataFrame(index=genes)), pd.DataFrame(profiles, genes, list("abcd"))
+
+
+def effects_of(wells, **options):
+    return ph.tl.susceptibility(wells, control="DMSO", **options)
+
+
+def called(effects, layer="depleted"):
+    return {(row, name) for (row, name), value in effects.to_df(layer).stack().items() if value}
+
+
+@pytest.fixture(scope="module")
+def wells():
+    return ph.tl.deconvolve(*planted())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_losses_are_measured_through_a_platform_and_a_response_is_marked_not_called(seed):
+    effects = effects_of(ph.tl.deconvolve(*planted(seed=seed)))
+    assert called(effects) == {("lose", "a"), ("halve", "b")} and called(effects, "killed") == {("lose", "a")}
+    assert 2 ** effects.to_df("log2_fold").loc["halve", "b"] == pytest.approx(0.5 / 0.85, abs=0.08)
+    assert effects.obs["poor_fit"].to_dict() == {"halve": False, "lose": False, "state": True}
+    assert effects.obs.loc["state", "misfit"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_papers_susceptibility_and_rule_stay(wells):
+    treated, control = (wells[wells.obs["perturbation"] == drug].X for drug in ("halve", "DMSO"))
+    effects, bare = effects_of(wells), effects_of(wells, fdr=None)
+    expected = ((treated - control.mean(axis=0)) / (treated + control.mean(axis=0))).mean(axis=0)
+    np.testing.assert_allclose(effects["halve"].X[0], expected)
+    np.testing.assert_array_equal(bare.layers["killed"], effects.X <= -0.9)
+
+
+def test_a_few_genes_switched_off_are_no_loss():
+    bulk, reference = planted()
+    markers = (reference["c"] / reference.sum(axis=1)).nlargest(3).index
+    bulk.X[np.ix_(bulk.obs["perturbation"] == "halve", bulk.var_names.isin(markers))] *= 0.01
+    assert ("halve", "c") not in called(effects_of(ph.tl.deconvolve(bulk, reference)))
+
+
+@pytest.mark.filterwarnings("ignore:.*inseparable")
+def test_types_with_one_profile_are_neither_called_nor_resistant():
+    effects = effects_of(ph.tl.deconvolve(*planted(twins=True)))
+    assert called(effects) == {("halve", "b")}
+    assert set(ph.get.resistance(effects)["status"][["a", "d"]]) == {"undetectable"}
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_the_genes_follow_selecting_renaming_and_saving(wells, tmp_path, suffix):
+    whole = effects_of(wells)
+    moved = wells[::-1, ::-1].copy()
+    moved.var_names = moved.var_names.str.upper()
+    effects = saved_and_read(effects_of(saved_and_read(moved, tmp_path, suffix)), tmp_path, suffix)
+    np.testing.assert_allclose(2 ** effects.layers["log2_fold"][:, ::-1], 2 ** whole.layers["log2_fold"], atol=1e-3)
+    assert ph.pl.gene_evidence(effects[1:, 2:], "lose", "A").get_title() == "lose: A is killed"
+    # Among the others, the loss of "a" changes nothing.
+    part = effects_of(wells[wells.obs["perturbation"] != "state", ["b", "c", "d"]])
+    assert called(part) == {("halve", "b")}
+    np.testing.assert_allclose(part["lose"].layers["log2_fold"], 0, atol=0.25)
+
+
+def test_joined_wells_need_their_signature(wells):
+    parts = [wells[:7], wells[7:]]
+    with pytest.raises(ValueError, match="uns_merge='same'"):
+        effects_of(ad.concat(parts))
+    assert called(effects_of(ad.concat(parts, merge="same", uns_merge="same"))) == called(effects_of(wells))
+
+
+def test_cell_lines_have_their_own_platform_and_fit():
+    (first, reference), (second, _) = planted(), planted()
+    second.X *= np.random.default_rng(1).lognormal(0, 0.5, second.n_vars)
+    bulk = ad.concat({"B": first, "A": second}, label="cell_line", index_unique="-")
+    effects = effects_of(ph.tl.deconvolve(bulk, reference))
+    assert called(effects) == {
+        (f"{line}, {drug}", name) for line in "AB" for drug, name in (("lose", "a"), ("halve", "b"))
+    }
+    bulk.X[15:] = bulk.X[15:, ::-1].copy()
+    with pytest.raises(ValueError, match="does not fit the controls of 'A': over 400 genes.*correlate"):
+        effects_of(ph.tl.deconvolve(bulk, reference))
+
+
+def test_a_whole_transcriptome_on_disk_keeps_a_thousand_genes(tmp_path):
+    bulk, reference = planted(6000, platform=0.6)
+    bulk.X = np.random.default_rng(0).poisson(bulk.X / 50).astype(np.float32)
+    bulk.write_h5ad(tmp_path / "bulk.h5ad")
+    backed = ad.read_h5ad(tmp_path / "bulk.h5ad", backed="r")
+    wells = ph.tl.deconvolve(backed, reference)
+    backed.file.close()
+    assert wells.obsm["gene_logs"].nbytes == 15 * 1000 * 2
+    assert called(effects_of(wells)) == {("lose", "a"), ("halve", "b")}
+
+
+def test_missing_genes_are_skipped_and_a_well_that_lacks_many_is_named():
+    bulk, reference = planted()
+    bulk.X[7, :10] = bulk.X[:, 10] = bulk.X[0, 200:] = np.nan
+    with pytest.warns(UserWarning, match="no composition: '0'"):
+        assert called(effects_of(ph.tl.deconvolve(bulk, reference))) == {("lose", "a"), ("halve", "b")}
+
+
+def test_too_few_genes_are_said_to_be():
+    with pytest.warns(UserWarning, match="Only 8 genes"):
+        effects = effects_of(ph.tl.deconvolve(*planted(8, platform=0)))
+    with pytest.raises(ValueError, match="holds no genes"):
+        ph.pl.gene_evidence(effects, "lose", "a")
+
+
+def test_profiles_must_be_deconvolved_first(tmp_path):
+    ph.io.write_gctx(ph.datasets.screen(1, n_genes=200), tmp_path / "screen.gctx")
+    for profiles in (ph.io.read_lincs(tmp_path / "screen.gctx"), planted(600)[0]):
+        with pytest.raises(ValueError, match="Deconvolve them first"):
+            effects_of(profiles)
+
+
+def test_the_plot_shows_genes_on_the_curve_of_a_loss(wells):
+    effects = effects_of(wells)
+    ax = ph.pl.gene_evidence(effects, "halve", "b")
+    supply, change = ax.collections[0].get_offsets().T
+    (curve,) = (line.get_xydata() for line in ax.lines if line.get_label().startswith("fitted"))
+    residuals = change - np.interp(supply, *curve.T)
+    assert abs(residuals.mean()) < 0.03 and residuals.std() < 0.6 * change.std()
+    assert ph.pl.gene_evidence(effects, "state", "b").get_title() == "state: b is not called; poor fit"
+    with pytest.raises(KeyError, match="Did you mean 'halve'"):
+        ph.pl.gene_evidence(effects, "half", "b")

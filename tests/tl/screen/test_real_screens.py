@@ -1,0 +1,72 @@
+"""Negative and positive controls on real L1000 and RNA-seq data."""
+
+import anndata as ad
+import pytest
+import shams
+from real_screens import mixed_screen, plate_responses, rates, real_plate, table
+
+import scphemd as ph
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(of .* samples|Between `bulk`|of the 12,328)")
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize("n_seeds", [2, pytest.param(5, marks=slow)])
+def test_losses_are_found_in_real_noise_and_responses_are_not(real_data, n_seeds):
+    scores = rates(mixed_screen(seed, data=real_data) for seed in range(n_seeds))
+    assert scores["lost, depleted"] >= 0.98 and scores["halved, depleted"] >= 0.9 and scores["lost, killed"] >= 0.6
+    assert scores[["false depleted", "false killed", "state-only called"]].max() <= 0.05
+    assert scores["resistant"] == 0 and scores["state-only marked"] >= 0.95 and scores["others marked"] <= 0.05
+
+
+@slow
+def test_it_holds_for_other_lines_and_responses(real_data):
+    culture, responses = {"PC3": 0.4, "HT29": 0.3, "MCF7": 0.2, "VCAP": 0.1}, plate_responses("MCF7", real_data)
+    scores = rates(mixed_screen(seed, culture, responses=responses, data=real_data) for seed in range(3))
+    assert scores["lost, depleted"] >= 0.9 and scores["halved, depleted"] >= 0.7 and scores["resistant"] == 0
+    assert scores[["false depleted", "false killed", "state-only called"]].max() <= 0.05
+
+
+def test_a_real_plate_of_one_line_with_one_well_a_dose_keeps_its_wells_and_its_mix(real_data):
+    wells = ph.tl.deconvolve(real_plate("A375", real_data), table(shams.FIVE_LINES, real_data))
+    effects = ph.tl.susceptibility(wells)
+    assert effects.obs["n_replicates"].sum() == 328
+    assert effects.layers["depleted"].any(axis=1).mean() <= 0.02
+    assert "resistant" not in set(ph.get.resistance(effects)["status"].drop("A375"))
+
+
+@pytest.mark.parametrize(
+    ("signature", "n_shams"), [(shams.TEN_CLUSTERS, 20), pytest.param(shams.FIVE_LINES, 100, marks=slow)]
+)
+def test_untreated_wells_seldom_get_a_call(real_data, signature, n_shams):
+    assert shams.sham_rates(shams.dmso_wells(signature, real_data), n_shams)["depleted"] <= 0.05
+
+
+@pytest.mark.parametrize("n_tries", [10, pytest.param(40, marks=slow)])
+def test_a_shuffled_signature_gives_fdi6_no_call(real_data, n_tries):
+    assert shams.shuffled_rate(n_tries, real_data) <= 0.1
+
+
+def test_a_cluster_that_fdi6_takes_from_14_to_2_percent_is_not_resistant(real_data):
+    effects = shams.fdi6_effects(table(shams.TEN_CLUSTERS, real_data), real_data)
+    assert ph.get.resistance(effects).loc["Cluster 8", "status"] != "resistant"
+
+
+def test_the_papers_route_still_has_fdi6_kill_cluster_6(real_data):
+    effects = shams.fdi6_effects(table(shams.TEN_CLUSTERS, real_data), real_data, method="nusvr")
+    assert effects.to_df().loc["FDI-6, 3 h", "Cluster 6"] <= -0.9
+
+
+def test_a_cluster_taken_out_of_real_wells_is_depleted(real_data):
+    statuses = shams.removal_statuses("Cluster 6", 10, real_data)
+    found = statuses.isin(["killed", "depleted"])
+    assert found["Cluster 6"].mean() >= 0.7 and "resistant" not in set(statuses["Cluster 6"])
+    assert found.drop(columns="Cluster 6").sum(axis=None) <= 1
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_blood_is_refused_as_the_reference_of_mcf7(real_data):
+    cells = ad.read_h5ad(real_data / "references" / "pbmc3k.h5ad")
+    blood = cells.to_df().groupby(cells.obs["cell_type"], observed=True).mean().T
+    with pytest.raises(ValueError, match="does not fit the controls of 'MCF7'"):
+        ph.tl.susceptibility(ph.tl.deconvolve(shams.level3(real_data), blood))
