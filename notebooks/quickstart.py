@@ -54,13 +54,14 @@ if not arguments.cells:
     cocktail = ph.tl.cocktail(effects)
 
     print(f"Simulated screen: {wells.n_obs} wells, {effects.n_obs} conditions, {effects.n_vars} subpopulations")
-    for condition, killed in cocktail["kills"].items():
-        print(f"  {condition}: kills {', '.join(killed)}")
+    for condition, roles in cocktail[["kills", "depletes"]].iterrows():
+        print(f"  {condition}: {'; '.join(f'{role} ' + ', '.join(names) for role, names in roles.items() if names)}")
     for status in ("resistant", "undetectable"):
-        print(f"  {status}: {', '.join(cocktail.attrs[status]) or 'none'}")
+        print(f"  {status}: {', '.join(cocktail[status].iloc[-1]) or 'none'}")
 
     save(ph.pl.susceptibility(effects), "susceptibility")
     save(ph.pl.dose_response(effects, cocktail["perturbation"].iloc[0]), "dose_response")
+    save(ph.pl.gene_evidence(effects, cocktail.index[0], cocktail["adds"].iloc[0][0]), "gene_evidence")
     save(ph.pl.cocktail(effects, cocktail), "cocktail")
 
 print(f"Figures are in {arguments.out}/")

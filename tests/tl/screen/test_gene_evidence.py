@@ -43,7 +43,8 @@ def wells():
 def test_losses_are_measured_through_a_platform_and_a_response_is_marked_not_called(seed):
     effects = effects_of(ph.tl.deconvolve(*planted(seed=seed)))
     assert called(effects) == {("lose", "a"), ("halve", "b")} and called(effects, "killed") == {("lose", "a")}
-    assert 2 ** effects.to_df("log2_fold").loc["halve", "b"] == pytest.approx(0.5 / 0.85, abs=0.08)
+    lower, upper = (2 ** effects.to_df(f"log2_fold_{end}").loc["halve", "b"] for end in ("lower", "upper"))
+    assert 0.3 < lower < 0.5 / 0.85 < upper < 0.75
     assert effects.obs["poor_fit"].to_dict() == {"halve": False, "lose": False, "state": True}
     assert effects.obs.loc["state", "misfit"] == pytest.approx(0.5, abs=0.1)
 

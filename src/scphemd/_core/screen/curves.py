@@ -68,6 +68,6 @@ def _fit(changes: Changes, places: tuple[np.ndarray, ...], doses: np.ndarray, ce
     lower = np.r_[0, grid][inside.argmax(axis=1)]
     upper = np.r_[np.inf, grid[::-1]][inside[:, ::-1].argmax(axis=1)]
     step, slope = np.divmod(best, len(_SLOPES))
-    shown = (lower > 0) & np.isfinite(upper) & (grid[step] >= doses[0]) & (grid[step] <= doses[-1])
+    shown = (lower >= doses[0]) & (upper <= doses[-1])
     fitted = [np.where(shown, part, np.nan) for part in (grid[step], _SLOPES[slope], base + heights[curves, best])]
     return [fitted[0], lower, upper, *fitted[1:]]

@@ -66,7 +66,7 @@ class Reader:
         self.noise, n_types = noise, len(culture.shares)
         self.design = np.c_[culture.supply / culture.shares, noise.patterns]
         normal = self.design.T @ (noise.weights[:, None] * self.design)
-        # The ridge only keeps the matrix invertible: types with one profile get a huge error.
+        # The ridge only keeps the matrix invertible where types have one profile.
         ridge = 1e-10 * np.trace(normal) * np.eye(len(normal))
         self.solver = np.linalg.solve(normal + ridge, self.design.T * noise.weights)
         self.folds = self.solver[:n_types] / culture.shares[:, None]
@@ -82,11 +82,12 @@ class Reader:
         solver, to_share = self.solver[: len(shares)], (identity - self.sizes) / shares
         prior = _TYPICAL_CHANGE**2 * identity + np.outer(shares, shares) * 1e4
         shrunk = to_share @ np.linalg.solve(prior + (solver * variances) @ solver.T, prior).T
-        gains = np.divide(np.diag(shrunk), np.diag(to_share), out=np.ones(len(shares)), where=self.sizes < 1)
+        resolved = solver @ self.design[:, : len(shares)]  # the identity, unless types have one profile
+        gains = np.divide(np.diag(shrunk @ resolved), np.diag(to_share), out=np.ones(len(shares)), where=self.sizes < 1)
         unbiased = shrunk / gains.clip(1e-6)[:, None]
         # What rounding and the finite prior leave of a change in all types alike.
         unbiased -= np.outer(unbiased @ shares, np.ones(len(shares)))
-        return unbiased @ solver, unbiased - to_share
+        return unbiased @ solver, unbiased @ resolved - to_share
 
     def fit(self, log_ratios: np.ndarray, n_wells: np.ndarray, pooling: sparse.csr_array | None = None) -> Fits:
         """Fit conditions, or means of them by `pooling`, each with the noise of an effective number of wells."""
