@@ -29,15 +29,14 @@ def unrelated(features: pd.DataFrame, seed: int) -> pd.DataFrame:
     return pd.DataFrame(np.random.default_rng([seed, 1]).normal(size=features.shape), index=features.index)
 
 
-def summarise(cases: list[tuple[ad.AnnData, pd.DataFrame]], target: str) -> dict[str, object]:
+def summarise(cases: list[tuple[ad.AnnData, pd.DataFrame]], target: str, n_components: int | None) -> dict[str, object]:
     start = time.process_time()
-    tables = [ph.tl.validate_prediction(*case, target=target) for case in cases]
+    tables = [ph.tl.validate_prediction(*case, target=target, n_components=n_components) for case in cases]
     runs = pd.DataFrame([table.mean(numeric_only=True) for table in tables])
     return {
-        **runs[["error", "baseline_error", "null_error"]].mean(),
+        **runs[["gain", "error", "baseline_error", "constant_error"]].mean(),
         "median p": runs["pvalue"].median(),
-        "p < 0.01": f"{(runs['pvalue'] < 0.00999).sum()} of {len(runs)}",
-        "beats baseline": f"{(runs['error'] < runs['baseline_error']).sum()} of {len(runs)}",
+        "gain_lower > 0": f"{(runs['gain_lower'] > 0).sum()} of {len(runs)}",
         "CPU s": (time.process_time() - start) / len(runs),
     }
 
@@ -53,11 +52,8 @@ def main() -> None:
         "300, informative": [large],
         "yeast, log dose": [(yeast, np.log(yeast.obs[["label"]].astype(float)))],
     }
-    rows = {
-        f"{name}: {target}": summarise(group, target)
-        for name, group in cases.items()
-        for target in ("composition", "features")
-    }
+    kinds = {"composition": ("composition", None), "the paper's": ("composition", 5), "features": ("features", None)}
+    rows = {f"{name}: {kind}": summarise(group, *kinds[kind]) for name, group in cases.items() for kind in kinds}
     print(markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Specimens: target"), 3))
 
     specimens, features = large
