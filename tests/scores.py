@@ -28,3 +28,10 @@ def protocol_mixing(obs: pd.DataFrame, clusters: pd.Series) -> dict[str, float]:
         "pure": lines.max(axis=1).sum() / len(singlets),
         "mixed": sizes[protocols.min(axis=1) >= sizes / 5].sum() / len(singlets),
     }
+
+
+def balanced_purity(types: pd.Series | np.ndarray, subtypes: pd.Series | np.ndarray) -> float:
+    """Over the types with 1% of the cells, average the share that lies in subtypes where the type is the commonest."""
+    counts = pd.crosstab(np.asarray(types), np.asarray(subtypes)).to_numpy()
+    leads, sizes = counts.argmax(axis=0) == np.arange(len(counts))[:, None], counts.sum(axis=1)
+    return float(((counts * leads).sum(axis=1) / sizes)[sizes >= 0.01 * sizes.sum()].mean())

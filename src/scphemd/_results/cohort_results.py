@@ -27,6 +27,8 @@ class Space(Record):
     layer: str | None = None
     mean: np.ndarray | None = None
     axes: np.ndarray | None = None
+    usual_range: np.ndarray | None = None  # to which wild values are moved
+    cofactors: np.ndarray | None = None
 
     def source(self, adata: AnnData) -> Matrix:
         """Return the whole matrix that the features are in."""

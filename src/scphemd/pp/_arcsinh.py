@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scphemd._data.channels import cofactor_column
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData, is_mudata, modality_to_change, split
 from scphemd._utils import listed
@@ -64,7 +65,7 @@ def _transform(adata: AnnData, cofactor: float | Mapping[str, float] | pd.Series
     chosen = ~np.isnan(cofactors)
     if not isinstance(cofactor, Mapping | pd.Series) and {"kind", "analysed"} <= set(adata.var.columns):
         chosen &= ~adata.var["kind"].isin(_NOT_STAINS).to_numpy() | adata.var["analysed"].to_numpy(bool)
-    note = "arcsinh_cofactor" if layer is None else f"arcsinh_cofactor_{layer}"
+    note = cofactor_column(layer)
     earlier = adata.var[note].to_numpy(float) if note in adata.var.columns else np.full(adata.n_vars, np.nan)
     if (again := chosen & ~np.isnan(earlier)).any():
         raise ValueError(

@@ -7,8 +7,9 @@ import numpy as np
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.progress import steps
-from scphemd._data.design import batch_labels
-from scphemd._data.matrix import dense, embedding
+from scphemd._data.batches import batch_labels
+from scphemd._data.channels import analysed_embedding
+from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Harmony, check_free
 from scphemd._utils import check_nonnegative
@@ -29,7 +30,7 @@ def harmony[Data: CellData](
     """Align batches with Harmony (Korsunsky et al. 2019).
 
     Name technical batches only. What differs between batches is removed, so a warning names the columns of `obs`
-    that are confounded with them.
+    that are confounded with them, wholly or in part.
 
     Parameters
     ----------
@@ -38,7 +39,8 @@ def harmony[Data: CellData](
     batch_key
         One or more columns of `obs`.
     use_rep
-        An embedding in `obsm`, or "X". The default is "X_pca" if it exists, and otherwise "X".
+        An embedding in `obsm`, or "X". The default is "X_pca" if it exists, and otherwise "X". Of `X`, only
+        the channels in `var["analysed"]` are aligned and returned, if a reader has written that.
     theta
         How strongly batches are made to mix.
     key_added
@@ -65,7 +67,7 @@ def harmony[Data: CellData](
         raise ValueError("`batch_key` is empty. Name at least one column of `.obs`.")
     check_nonnegative("theta", theta)
     use_rep = cells.use_rep or ("X_pca" if "X_pca" in cells.adata.obsm else "X")
-    matrix = embedding(cells.adata, use_rep)
+    matrix = analysed_embedding(cells.adata, use_rep)
     if len(matrix.features) > MAX_DIMENSIONS:
         raise ValueError(
             f"`{matrix.source}` has {len(matrix.features):,} features, and Harmony takes at most {MAX_DIMENSIONS}. "

@@ -14,8 +14,8 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.progress import logger, steps
+from scphemd._data.batches import batch_labels
 from scphemd._data.columns import text_array
-from scphemd._data.design import batch_labels
 from scphemd._data.matrix import Block, as_block, dense, raw_counts
 from scphemd._data.mudata import CellData, default_modality, is_mudata, joined_columns, modality_to_change
 from scphemd._results import Recipe, Slot, check_free, write

@@ -6,12 +6,18 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.draw import members
 from scphemd._core.common.leiden import leiden
+from scphemd._core.common.separation import as_labels, join_closest, separation
 
 from .cell_graph import N_CANDIDATES, dissolve_small, mutual_graph, nearest_distributions
 from .signal import Signal, absorb_mixtures
+from .technical import technical_share
 
 MIN_CELLS = 10
+# Two groups need a little more separation than the halves of a normal cloud, and more still if their cells are few,
+# since a small sample has gaps by chance.
+MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 200, 6.0
 
 
 @dataclass(frozen=True)
@@ -28,19 +34,33 @@ def find_subpopulations(
     shares: sparse.csr_array,
     start: np.ndarray,
     signal: Signal,
+    measures: np.ndarray,
     *,
     resolution: float,
     merge: bool,
     seed: int,
 ) -> Communities:
-    """Cluster cells by their `shares` of the archetypes of all levels, beginning from the labels `start`."""
+    """Cluster cells by their `shares` of the archetypes of all levels, beginning from the labels `start`.
+
+    `measures` are technical, cells × any number. A gap between two groups counts only as far as they do not predict it.
+    """
     neighbors, gaps = nearest_distributions(shares, len(points), np.arange(len(points)), N_CANDIDATES, seed)
     distances, connectivities = mutual_graph(neighbors, gaps)
     labels = dissolve_small(leiden(connectivities, resolution, seed, start), neighbors, gaps, MIN_CELLS)
     if merge:
         with threadpool_limits(1):
-            labels = absorb_mixtures(labels, signal.project(points), signal.noise, 1 / max(resolution, 1))
+            places, strength = signal.project(points), 1 / max(resolution, 1)
+            labels = _join_unseparated(absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength)
     return Communities(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], distances, connectivities)
+
+
+def _join_unseparated(labels: np.ndarray, points: np.ndarray, measures: np.ndarray, strength: float) -> np.ndarray:
+    def gap(first: np.ndarray, second: np.ndarray) -> float:
+        needed = min(MIN_SEPARATION + SMALL_SAMPLE_CELLS / (len(first) + len(second)), SURE_SEPARATION)
+        found = min(separation(points[first], points[second]), 1e6)
+        return found * (1 - technical_share(points, measures, first, second)) / needed
+
+    return as_labels(join_closest(members(labels, labels.max() + 1), gap, strength))
 
 
 def best_overlaps(labels: np.ndarray, others: np.ndarray, n_labels: int) -> np.ndarray:

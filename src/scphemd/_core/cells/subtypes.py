@@ -1,7 +1,5 @@
 """Subtypes of cells: communities of their neighbour graph, and continua cut along their length."""
 
-from itertools import combinations
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
@@ -12,12 +10,13 @@ from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
 from scphemd._core.common.pca import principal_axes
+from scphemd._core.common.separation import as_labels, join_closest, separation
 
 MAX_AUTOMATIC_SUBTYPES = 30
 MAX_DIMENSIONS = 50
 N_NEIGHBORS = 30
 RESOLUTION = 1.5
-MIN_SEPARATION = 2.75  # the halves of a normal distribution have 2.3, and those of a uniform one 2.7
+MIN_SEPARATION = 2.75  # just more than the halves of a uniform cloud have
 MIN_CELLS_IN_HALF = 10
 # The share of all variance that a cut must explain, in a cloud that is long and in one that is round.
 MIN_GAIN_LONG, MIN_GAIN_ROUND = 0.0075, 0.02
@@ -34,11 +33,13 @@ def automatic_subtypes(points: np.ndarray, seed: int) -> np.ndarray:
         mean, axes = principal_axes(distinct, MAX_DIMENSIONS)
         distinct = (distinct - mean) @ axes
         communities = leiden(shared_neighbors(distinct), RESOLUTION, seed)
-        groups = cut_wide(distinct, join_unseparated(distinct, members(communities, communities.max() + 1)))
-    labels = np.empty(len(distinct), np.int32)
-    for label, cells in enumerate(groups):
-        labels[cells] = label
-    return labels[copies]
+        groups = join_closest(
+            members(communities, communities.max() + 1),
+            lambda first, second: separation(distinct[first], distinct[second]),
+            MIN_SEPARATION,
+            MAX_AUTOMATIC_SUBTYPES,
+        )
+        return as_labels(cut_wide(distinct, groups))[copies]
 
 
 def shared_neighbors(points: np.ndarray) -> sparse.csr_array:
@@ -53,36 +54,6 @@ def shared_neighbors(points: np.ndarray) -> sparse.csr_array:
     graph.data /= 2 * size - graph.data
     scale = sparse.diags_array(graph.sum(axis=1) ** -0.5)
     return sparse.csr_array(scale @ graph @ scale)
-
-
-def join_unseparated(points: np.ndarray, groups: list[np.ndarray]) -> list[np.ndarray]:
-    """Join the least separated pair of groups, until all stand apart and they are few enough."""
-    found = dict(enumerate(groups))
-    gaps = {(a, b): separation(points[found[a]], points[found[b]]) for a, b in combinations(found, 2)}
-    while gaps and (min(gaps.values()) < MIN_SEPARATION or len(found) > MAX_AUTOMATIC_SUBTYPES):
-        kept, gone = min(gaps, key=gaps.__getitem__)
-        found[kept] = np.concatenate([found[kept], found.pop(gone)])
-        gaps = {
-            (a, b): separation(points[found[a]], points[found[b]]) if kept in (a, b) else gap
-            for (a, b), gap in gaps.items()
-            if gone not in (a, b)
-        }
-    return list(found.values())
-
-
-def separation(first: np.ndarray, second: np.ndarray) -> float:
-    """Return the gap between two groups along Fisher's discriminant, in standard deviations.
-
-    The gap and the deviation come from medians, since a marker that defines a rare type has a long tail.
-    """
-    residuals = np.vstack([first - first.mean(axis=0), second - second.mean(axis=0)])
-    scatter = residuals.T @ residuals
-    ridge = 0.2 * scatter.diagonal().mean() or 1.0
-    direction = np.linalg.solve(scatter + ridge * np.eye(len(scatter)), first.mean(axis=0) - second.mean(axis=0))
-    places = [first @ direction, second @ direction]
-    middles = [np.median(values) for values in places]
-    deviation = 1.4826 * np.median(np.abs(np.concatenate([places[0] - middles[0], places[1] - middles[1]])))
-    return float((middles[0] - middles[1]) / deviation) if deviation else np.inf
 
 
 def cut_wide(points: np.ndarray, groups: list[np.ndarray]) -> list[np.ndarray]:

@@ -13,13 +13,13 @@ from scphemd._core.common.draw import draw_equally, members, seed_from, top_up
 from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.common.progress import steps
+from scphemd._data.batches import batch_labels
 from scphemd._data.columns import Labels, first_rows, labels
-from scphemd._data.design import batch_labels
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Embedded, Manifold, check_free
 from scphemd._utils import check_count, listed, warn
 
-from .representation import choose_representation, pca_loadings
+from .representation import Representation, choose_representation, pca_loadings
 
 N_LANDMARKS = 1_000
 MIN_DRAWN_PER_BATCH = 200
@@ -113,13 +113,19 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
     # Before PHATE, so that a bad value anywhere is reported at once.
     begin("finding each cell's nearest drawn cell")
     blocks = row_blocks(adata.n_obs, representation.matrix.block_size)
-    found = distribute(
-        lambda cells, codes: nearest_in_batch(cells.points(), codes, indexes),
-        lambda rows: (representation.part(rows), batches.codes[rows]),
-        blocks,
-        "cells",
-    )
-    nearest = np.concatenate(list(found))
+
+    def match(cells: Representation, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        block, wild = cells.points_and_wild()
+        return nearest_in_batch(block, codes, indexes), wild
+
+    found = distribute(match, lambda rows: (representation.part(rows), batches.codes[rows]), blocks, "cells")
+    nearest, wild = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    if wild.any():
+        warn(
+            f"{wild.sum():,} of {len(wild):,} cells have values in `{representation.matrix.source}` far outside those "
+            f"of all others: {listed(adata.obs_names[wild])}. Such values count as the nearer end of the usual range, "
+            "or they would rule the map. If they stand for missing values, remove those cells."
+        )
 
     begin("PHATE" if settings.batch_key is None else "Harmony and PHATE")
     aligned = harmonize(points, [batches.codes[drawn]], 2.0, seed_from(generator))
@@ -133,7 +139,7 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
         specimens=specimens.names,
         specimen_rows=first_rows(specimens.codes),
         manifold=Manifold(
-            representation=representation.space(),
+            representation=representation.space(adata),
             loadings=pca_loadings(adata, representation, drawn),
             drawn=drawn,
             points=points,
@@ -158,7 +164,7 @@ def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens
             "aligning the batches would remove the differences that PhEMD measures. Leave out `batch_key`, or name a "
             "technical batch that specimens share."
         )
-    return batch_labels(adata, batch_key)
+    return batch_labels(adata, batch_key, specimens)
 
 
 def draw_cells(

@@ -13,6 +13,7 @@ from scphemd._core.cells.states import assign_states, specimen_scaling, split_in
 from scphemd._core.common.blocks import distribute, row_blocks
 from scphemd._core.common.draw import top_up
 from scphemd._core.common.grouped import cross_count, group_means, group_sums, occurring_sums
+from scphemd._data.channels import analysed_channels
 from scphemd._data.columns import Labels, labels
 from scphemd._data.matrix import Matrix, expression
 from scphemd._data.mudata import CellData
@@ -20,7 +21,7 @@ from scphemd._results import Cells, Counted, FittedStates, Grounded, Manifold, S
 from scphemd._results.companion import distance_matrix
 from scphemd._utils import check_choice, check_count, warn
 
-from .representation import Representation, analysed_channels, fitted_representation
+from .representation import Representation, fitted_representation
 
 N_STATES = 64
 MIN_CELLS_PER_CENTRE = 20
@@ -107,18 +108,22 @@ def add_histograms(
     def summarise(
         cells: Representation, values: Matrix | None, matches: np.ndarray, codes: np.ndarray, owners: np.ndarray
     ) -> tuple:
-        block = aligned(cells.points(), matches)
+        block, wild = cells.points_and_wild()
+        block = aligned(block, matches)
         states = assign_states(block @ scaling, codes, centres, state_subtypes)
-        expressed = 0.0 if values is None else group_sums(values.read(slice(None)), codes, n_subtypes)
-        return states, expressed, *occurring_sums(block, (owners + 1) * n_subtypes + codes)
+        tame = np.where(wild, n_subtypes, codes)
+        expressed = 0.0 if values is None else group_sums(values.read(slice(None)), tame, n_subtypes + 1)[:-1]
+        return states, expressed, np.bincount(codes[~wild], minlength=n_subtypes), *occurring_sums(block, (owners + 1) * n_subtypes + codes)
 
     states = np.empty(adata.n_obs, np.int32)
     sums = np.zeros((n_subtypes, 0 if measured is None else len(measured.features)))
+    n_summed = np.zeros(n_subtypes, int)
     totals = np.zeros(((len(specimens.names) + 1) * n_subtypes, len(scaling)))  # those left out come first
     blocks = row_blocks(adata.n_obs, (measured or representation.matrix).block_size)
-    for position, (own, expressed, pairs, placed) in enumerate(distribute(summarise, cut, blocks, "cells")):
+    for position, (own, expressed, n_tame, pairs, placed) in enumerate(distribute(summarise, cut, blocks, "cells")):
         states[blocks[position]] = own
         sums += expressed
+        n_summed += n_tame
         totals[pairs] += placed
 
     counts = cross_count(specimens.codes, subtypes.codes, (len(specimens.names), n_subtypes))
@@ -137,7 +142,7 @@ def add_histograms(
                 "phate": group_means(coordinates, fitted_subtypes, n_subtypes),
             },
         ),
-        mean_expression=(sums / np.bincount(subtypes.codes)[:, None]).astype(np.float32),
+        mean_expression=(sums / n_summed.clip(1)[:, None]).astype(np.float32),
         features=np.array([], dtype=object) if measured is None else measured.features,
         subtype_means=(totals[n_subtypes:].reshape(*counts.shape, -1) / counts.clip(1)[..., None]).astype(np.float32),
     )

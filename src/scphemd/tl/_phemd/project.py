@@ -14,12 +14,13 @@ from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
 from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.transport.emd import cross_emd
+from scphemd._data.channels import cofactors
 from scphemd._data.columns import labels, text_array
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
 from scphemd._results import FORMAT_VERSION, Cells, as_cells, companion, fingerprint, metadata, read_map, write
 from scphemd._results.cohort import add_metadata, specimen_table
-from scphemd._results.cohort_results import Reference
+from scphemd._results.cohort_results import Reference, Space
 from scphemd._results.companion import States, carry_scale, require_same_scale
 from scphemd._results.deconvolution_results import Deconvolution
 from scphemd._results.map_results import Map, Projection, WithYield
@@ -188,11 +189,11 @@ def count_new_cells(
         return representation.part(rows), batches[rows], None if given is None else given[rows], specimens.codes[rows]
 
     def place(part: Representation, codes: np.ndarray, known: np.ndarray | None, owners: np.ndarray) -> tuple:
-        new = part.points()
+        new, wild = part.points_and_wild()
         nearest = nearest_in_batch(new, codes, indexes)
         subtypes = model.drawn_subtypes[nearest] if known is None else known
         aligned = new if correction is None else new + correction[nearest]
-        novel = np.linalg.norm(new - points[nearest], axis=1) > limits[codes]
+        novel = wild | (np.linalg.norm(new - points[nearest], axis=1) > limits[codes])
         states = assign_states(aligned @ model.scaling, subtypes, model.state_centres, state_subtypes)
         return states, novel, *occurring_sums(aligned, (owners + 1) * n_subtypes + subtypes)
 
@@ -256,5 +257,17 @@ def _representation(cells: AnnData, model: Reference, use_rep: str | None) -> Re
             )
         fitted = model.loadings
     representation = restore_representation(cells, fitted)
+    _require_same_cofactors(cofactors(cells, representation.matrix), fitted)
     warn_if_untransformed(representation.matrix.read_finite(slice(500)), representation.matrix.source)
     return representation
+
+
+def _require_same_cofactors(own: np.ndarray | None, fitted: Space) -> None:
+    if own is None or fitted.cofactors is None:
+        return
+    if (differ := ~np.isclose(own, fitted.cofactors, equal_nan=True)).any():
+        new, old = (f"{values[differ][0]:g}".replace("nan", "none") for values in (own, fitted.cofactors))
+        raise ValueError(
+            f"The new cells have another arcsinh cofactor than the reference in {listed(fitted.features[differ])} "
+            f"({new} against {old} in the first). Transform their raw values with the reference's cofactors."
+        )

@@ -7,7 +7,9 @@ import pandas as pd
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
+from scphemd._core.cells.wild import tamed, usual_range, wild_cells
 from scphemd._core.common.pca import principal_axes
+from scphemd._data.channels import analysed_channels, cofactors
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Block, Matrix, dense, embedding, expression, is_counts, stored_values
 from scphemd._results import Manifold, Space
@@ -26,6 +28,7 @@ class Representation:
     layer: str | None
     mean: np.ndarray | None = None
     axes: np.ndarray | None = None
+    usual_range: np.ndarray | None = None
 
     def part(self, rows: slice) -> "Representation":
         """Return some cells in a form that can be sent to a worker."""
@@ -33,13 +36,21 @@ class Representation:
 
     def points(self, rows: slice | np.ndarray = ALL) -> np.ndarray:
         """Read cells as dense coordinates."""
-        block = self.matrix.read_finite(rows)
+        return self._reduced(self.matrix.read_finite(rows))
+
+    def points_and_wild(self) -> tuple[np.ndarray, np.ndarray]:
+        """Read all cells, and say which had a wild value."""
+        block = self.matrix.read_finite(ALL)
+        return self._reduced(block), wild_cells(block, self.usual_range)
+
+    def _reduced(self, block: Block) -> np.ndarray:
+        block = tamed(block, self.usual_range)
         return dense(block) if self.axes is None else block @ self.axes - self.mean @ self.axes
 
-    def space(self) -> Space:
+    def space(self, adata: AnnData) -> Space:
         """Return what `restore_representation` needs."""
-        features = self.matrix.features
-        return Space(features=features, use_rep=self.use_rep, layer=self.layer, mean=self.mean, axes=self.axes)
+        noted = cofactors(adata, self.matrix) if self.use_rep is None else None
+        return Space.from_dict({**vars(self), "features": self.matrix.features, "cofactors": noted})
 
 
 def choose_representation(
@@ -51,12 +62,12 @@ def choose_representation(
             raise ValueError(
                 "`layer` and `mask_var` select expression, which `use_rep` replaces. Pass one or the other."
             )
-        return Representation(embedding(adata, str(use_rep)), use_rep, None)
+        return _of_embedding(adata, str(use_rep), drawn)
     reduce = use_rep is None
     if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and "X_pca" in adata.obsm:
         if adata.X is not None:
             warn_if_untransformed(expression(adata).read(drawn[:: max(1, len(drawn) // 500)]), ".X")
-        return Representation(embedding(adata, "X_pca"), "X_pca", None)
+        return _of_embedding(adata, "X_pca", drawn)
 
     matrix = expression(adata, layer)
     if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
@@ -68,19 +79,18 @@ def choose_representation(
         if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):
             raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
     sample = matrix.read_finite(drawn)
+    sample = tamed(sample, usual := usual_range(sample))
     warn_if_untransformed(sample, matrix.source)
     if not reduce or len(matrix.features) <= N_PCS:
-        return Representation(matrix, None, layer)
+        return Representation(matrix, None, layer, usual_range=usual)
     with threadpool_limits(1):
-        return Representation(
-            matrix, None, layer, *principal_axes(dense(sample) if isinstance(sample, np.ndarray) else sample, N_PCS)
-        )
+        mean, axes = principal_axes(dense(sample) if isinstance(sample, np.ndarray) else sample, N_PCS)
+    return Representation(matrix, None, layer, mean, axes, usual)
 
 
-def analysed_channels(adata: AnnData) -> np.ndarray | None:
-    """Return the mask with which the readers set instrument channels aside, if there is one."""
-    marks = adata.var.get("analysed")
-    return marks.to_numpy() if marks is not None and marks.dtype == bool else None
+def _of_embedding(adata: AnnData, use_rep: str, drawn: np.ndarray) -> Representation:
+    matrix = embedding(adata, use_rep)
+    return Representation(matrix, use_rep, None, usual_range=usual_range(matrix.read_finite(drawn)))
 
 
 def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarray) -> Space | None:
@@ -97,7 +107,7 @@ def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarr
         return None
     return Representation(
         matrix, None, None, np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0], axes[used]
-    ).space()
+    ).space(adata)
 
 
 def restore_representation(adata: AnnData, space: Space) -> Representation:
@@ -110,7 +120,7 @@ def restore_representation(adata: AnnData, space: Space) -> Representation:
         if len(repeated := present[present.duplicated() & present.isin(wanted)]):
             raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
         matrix = matrix.select(present.get_indexer_for(wanted))
-    return Representation(matrix, space.use_rep, space.layer, space.mean, space.axes)
+    return Representation(matrix, space.use_rep, space.layer, space.mean, space.axes, space.usual_range)
 
 
 def warn_if_untransformed(sample: Block, source: str) -> None:

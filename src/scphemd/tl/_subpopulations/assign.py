@@ -5,12 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from scphemd._core.archetypes.cell_graph import nearest_distributions, vote
-from scphemd._core.archetypes.expression import COUNTS_PER_CELL, Reduction, fit_reduction, log_normalise
+from scphemd._core.archetypes.expression import COUNTS_PER_CELL, Reduction, log_normalise
 from scphemd._core.archetypes.multilevel import cell_weights, level_shares
 from scphemd._core.archetypes.signal import distance_to_hull
+from scphemd._core.archetypes.surprise import fit_counts
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import seed_from, top_up
 from scphemd._core.common.nearest import build_index
@@ -24,10 +26,9 @@ from scphemd._utils import listed, warn
 from .archetypes import read_points
 
 N_ANCHORS = 8_000
-N_RESIDUAL_COMPONENTS = 20
-FIT_QUANTILE = 0.99
+FIT_QUANTILE = 0.98
 
-type Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+type Reader = Callable[[np.ndarray], tuple[np.ndarray, sparse.csr_array]]
 
 
 def assign[Data: CellData](
@@ -62,9 +63,9 @@ def assign[Data: CellData](
     Returns
     -------
     None, or a copy if `copy` is set. Writes `obsm["assigned_weights"]` and, to `obs`, `assigned_subpopulation`,
-    `assigned_archetype`, `assigned_confidence`, `assigned_residual` and `assigned_fits`. The residual is the cell's
-    distance from the reference over all variable genes, relative to that of held-out reference cells of its
-    subpopulation and depth. A cell fits if 1% of the reference's cells have a larger one.
+    `assigned_archetype`, `assigned_confidence`, `assigned_residual` and `assigned_fits`. The residual measures the
+    genes that a cell expresses far more than any subpopulation does, relative to held-out reference cells of its
+    subpopulation and depth. A cell fits if 2% of the reference's cells have a larger one.
 
     Examples
     --------
@@ -85,13 +86,13 @@ def assign[Data: CellData](
     anchors = top_up(generator.permutation(len(archetypes.codes))[:N_ANCHORS], subpopulations.codes, 100, generator)
     n_anchors = len(anchors)
 
-    points, squares, depths = _embed(cells.adata, archetypes.adata, anchors, fit)
+    known = subpopulations.codes[anchors]
+    points, squares, depths = _embed(cells.adata, archetypes.adata, anchors, known, fit)
     weights = cell_weights(points, fit.vertices)
     shares = level_shares(points, **fit.stacked)
     neighbors, gaps = nearest_distributions(
         shares, n_anchors, np.arange(n_anchors, len(points)), 50, seed_from(generator)
     )
-    known = subpopulations.codes[anchors]
     labels = np.r_[known, vote(known[neighbors], gaps, len(subpopulations.names))]
     held_out = slice(1, n_anchors, 2)
     residuals = _relative_residuals(squares, depths, labels, held_out)
@@ -113,7 +114,7 @@ def assign[Data: CellData](
 
 
 def _embed(
-    adata: AnnData, reference: AnnData, anchors: np.ndarray, fit: Archetypes
+    adata: AnnData, reference: AnnData, anchors: np.ndarray, known: np.ndarray, fit: Archetypes
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return coordinates, squared residuals and log depth, for the anchors and then the new cells.
 
@@ -125,8 +126,8 @@ def _embed(
         raise ValueError("`adata` has no cells. Check the selection that made it.")
     recipe = next((recipe for recipe in recipes(reference) if recipe.use_rep == use_rep), None)
     if recipe is None:
-        matrix, known = embedding(adata, use_rep), embedding(reference, use_rep)
-        if not np.array_equal(matrix.features, known.features):
+        matrix = embedding(adata, use_rep)
+        if not np.array_equal(matrix.features, embedding(reference, use_rep).features):
             raise ValueError(f"`{matrix.source}` has other features than the reference's. Use one model for both.")
         points = np.vstack([aligned, dense(matrix.read_finite(slice(None)))])
         return points, distance_to_hull(points, fit.vertices) ** 2, np.zeros(len(points))
@@ -135,18 +136,14 @@ def _embed(
     genes = comparable(pd.Index(text_array(stored.pop("genes"))))
     present, read_old, read_new = _readers(adata, reference, genes, anchors)
     reduction = Reduction(**{name: values[present] for name, values in stored.items()})
-    # Components fit the cells they came from better than any others, so residuals need a model of their own.
-    modelled = read_old(anchors[::2])[0]
-    model = fit_reduction(modelled, N_RESIDUAL_COMPONENTS)
-    with threadpool_limits(1):
-        landmarks = model.standardise(modelled) @ model.axes
-        index = build_index(landmarks)
+    # Over all genes, since a new state shows most in those that are silent in the reference, and so not variable.
+    modelled = [read_old(anchors[::2][rows])[1] for rows in row_blocks(len(anchors[::2]), 1000)]
+    model = fit_counts(sparse.vstack(modelled, format="csr"), known[::2])
 
     def measure(block: tuple[Reader, np.ndarray]) -> np.ndarray:
-        logged, depths = block[0](block[1])
-        scaled = model.standardise(logged)
-        residuals = scaled - landmarks[index.query(scaled @ model.axes)] @ model.axes.T
-        return np.column_stack([(residuals**2).sum(axis=1), depths, reduction.standardise(logged) @ reduction.axes])
+        logged, counts = block[0](block[1])
+        depths = np.log1p(counts.sum(axis=1))
+        return np.column_stack([model.surprise(counts), depths, reduction.standardise(logged) @ reduction.axes])
 
     sources = [(read_old, anchors), (read_new, np.arange(adata.n_obs))]
     blocks = [(read, cells[rows]) for read, cells in sources for rows in row_blocks(len(cells), 1000)]
@@ -162,7 +159,7 @@ def _readers(
 ) -> tuple[np.ndarray, Reader, Reader]:
     """Say which of the variable `genes` both objects have, and return a function for each that reads those.
 
-    It takes cells, and returns their log expression and log depth. Depth counts shared genes only, on both sides.
+    It takes cells, and returns the log expression of those genes, and the counts of all genes that both objects have.
     """
     stored = numbered(best_names(reference.var, lambda names: genes.isin(names).sum())).get_indexer(numbered(genes))
     if (stored < 0).mean() > 0.2:
@@ -186,10 +183,10 @@ def _readers(
     target = COUNTS_PER_CELL * sample[:, shared].sum() / sample.sum()
 
     def reader(counts: Matrix) -> Reader:
-        def read(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def read(cells: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
             block = counts.read_counts(cells)
             logged = log_normalise(block, target)[:, np.searchsorted(shared, stored[present])]
-            return dense(logged, np.float32), np.log1p(block.sum(axis=1))
+            return dense(logged, np.float32), sparse.csr_array(block)
 
         return read
 

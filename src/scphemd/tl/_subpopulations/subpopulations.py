@@ -17,6 +17,7 @@ from scphemd._utils import check_count, check_positive, listed, warn
 
 from .archetypes import MAX_FITTED_CELLS, read_points
 from .gene_profiles import gene_profiles, profile_source
+from .nuisance import batch_codes, followed, technical_measures
 
 STABLE_OVERLAP = 0.75
 
@@ -27,6 +28,7 @@ def subpopulations[Data: CellData](
     resolution: float = 1.0,
     min_confidence: float = 0.6,
     merge: bool = True,
+    batch_key: str | None = None,
     archetype_key: str = "archetype",
     key_added: str = "subpopulation",
     rng: int | np.random.Generator = 0,
@@ -43,8 +45,12 @@ def subpopulations[Data: CellData](
     min_confidence
         Cells whose heaviest archetype weighs less are marked as not representative. They keep their label.
     merge
-        Whether to dissolve clusters that are mixes of other clusters or differ from one by noise alone. Bulk
-        profiles cannot tell such clusters apart. False is plain Leiden, as in the paper.
+        Whether to dissolve clusters that are mixes of other clusters or have no gap to another, beyond what
+        depth and mitochondrial share explain. Uniform cells then give one. False is plain Leiden, as in the paper.
+    batch_key
+        A column of `obs` with technical batches, to check the subpopulations against. The recipe's is always checked,
+        and so are columns with "batch", "run", "lane", "plate", "protocol", "chemistry", "platform" or "library" in
+        their name.
     archetype_key
         The `key_added` of :func:`archetypes`.
     key_added
@@ -56,7 +62,9 @@ def subpopulations[Data: CellData](
     None, or a copy if `copy` is set. Writes `obs["subpopulation"]`, named "P-1", "P-2", ... by size, and
     `obs["representative"]`; `varm["subpopulations"]` and `varm["subpopulation_specificity"]`; and the graph, for
     `sc.tl.umap(adata, neighbors_key="subpopulation")`. `uns["subpopulation"]["report"]` counts the representative
-    cells of each subpopulation, under the name first given.
+    cells of each subpopulation, under the name first given. Its column `follows` names what
+    technical property sets a subpopulation apart, if one does: depth, mitochondrial share or a batch. A warning
+    repeats that.
 
     Examples
     --------
@@ -66,7 +74,7 @@ def subpopulations[Data: CellData](
     >>> ph.tl.archetypes(adata, k_max=8)
     >>> ph.tl.subpopulations(adata)
     >>> list(adata.uns["subpopulation"]["report"].columns)
-    ['n_cells', 'n_representative']
+    ['n_cells', 'n_representative', 'follows']
     """
     check_positive("resolution", resolution)
     if not 0 <= min_confidence <= 1:
@@ -76,14 +84,17 @@ def subpopulations[Data: CellData](
     archetypes = named_groups(cells.adata, Archetypes, archetype_key)
     fit = archetypes.result
     points, source = read_points(cells.adata, fit.use_rep), profile_source(cells.adata, fit.layer)
+    batches, signal = batch_codes(cells.adata, batch_key, fit.use_rep), Signal(**fit.signal)
 
     with steps("subpopulations", 2) as begin:
         begin("graph and Leiden")
+        measures = technical_measures(cells.adata, source, fit.use_rep)
         found = find_subpopulations(
             points,
             level_shares(points, **fit.stacked),
             archetypes.codes,
-            Signal(**fit.signal),
+            signal,
+            measures.to_numpy(),
             resolution=resolution,
             merge=merge,
             seed=seed_from(np.random.default_rng(rng)),
@@ -93,12 +104,12 @@ def subpopulations[Data: CellData](
 
     names = text_array([f"P-{number + 1}" for number in range(found.labels.max() + 1)])
     representative = np.asarray(fit.weights.read(cells.adata, archetype_key)).max(axis=1) >= min_confidence
-    report = _report(found.labels, representative, names)
+    report = _report(found.labels, representative, names, followed(found.labels, signal.project(points), measures, batches))
     params = {"resolution": resolution, "min_confidence": min_confidence, "merge": merge, "rng": rng}
     for_scanpy = {"method": "umap", "use_rep": fit.use_rep, "n_neighbors": found.distances.nnz // len(points)}
     result = Subpopulations(
         key=key_added,
-        params={**params, "archetype_key": archetype_key, **for_scanpy},
+        params={**params, "batch_key": batch_key, "archetype_key": archetype_key, **for_scanpy},
         names=names,
         rows=first_rows(found.labels),
         report=report,
@@ -112,12 +123,17 @@ def subpopulations[Data: CellData](
     )
 
 
-def _report(labels: np.ndarray, representative: np.ndarray, names: np.ndarray) -> pd.DataFrame:
+def _report(labels: np.ndarray, representative: np.ndarray, names: np.ndarray, follows: np.ndarray) -> pd.DataFrame:
     kept = np.bincount(labels[representative], minlength=len(names))
-    report = pd.DataFrame({"n_cells": np.bincount(labels), "n_representative": kept}, index=names)
+    report = pd.DataFrame({"n_cells": np.bincount(labels), "n_representative": kept, "follows": follows}, index=names)
     logger.info("Representative cells:\n%s", report)
     if (kept < 3).any():
         warn(f"The subpopulations {listed(names[kept < 3])} have under 3 representative cells. Check their markers.")
+    if doubts := [f"{name} ({cause})" for name, cause in zip(names, follows, strict=True) if cause]:
+        warn(
+            f"These subpopulations follow a technical property, and may not be biology: {'; '.join(doubts)}. Run "
+            "`ph.pp.recipe_premnas` with that `batch_key`, or with a stricter `max_mito` or `min_genes`."
+        )
     return report
 
 
@@ -127,7 +143,7 @@ def stability(
     """Refit on random halves of the cells, and score how well each archetype and subpopulation is found again.
 
     The score is the Jaccard index between a group's cells in the half and the best-matching group of the refit. The
-    embedding is not recomputed, so an artefact of it, such as a batch left unaligned, is stable too.
+    embedding is not recomputed, so a batch left unaligned is stable too; :func:`subpopulations` checks for that.
 
     Parameters
     ----------
@@ -159,6 +175,7 @@ def stability(
     archetypes = named_groups(adata, Archetypes, key if split is None else split.archetype_key)
     groups: dict[str, NamedGroups] = {Archetypes.kind: archetypes, asked.result.kind: asked}
     first, points = archetypes.result, read_points(adata, archetypes.result.use_rep)
+    measures = technical_measures(adata, profile_source(adata, first.layer), first.use_rep).to_numpy()
     generator = np.random.default_rng(rng)
 
     scores: dict[str, list[np.ndarray]] = {kind: [] for kind in groups}
@@ -174,6 +191,7 @@ def stability(
                     level_shares(points[half], fit.stacked, fit.stacked_levels, fit.kept),
                     labels["archetypes"],
                     fit.signal,
+                    measures[half],
                     resolution=split.resolution,
                     merge=split.merge,
                     seed=seed_from(generator),

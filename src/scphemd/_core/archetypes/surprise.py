@@ -1,0 +1,46 @@
+"""How much a cell expresses that the cells of a reference do not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from scphemd._core.common.grouped import group_sums
+
+PRIOR_DISPERSION, PRIOR_WEIGHT = 0.3, 5.0
+# A gene counts from a deviance that noise seldom reaches, up to a cap, so that one odd gene makes no new state.
+MIN_DEVIANCE, MAX_DEVIANCE = 10.0, 30.0
+
+
+@dataclass(frozen=True)
+class CountModel:
+    """Negative binomial counts: each group's share of every gene, and each gene's dispersion."""
+
+    shares: np.ndarray
+    dispersions: np.ndarray
+
+    def surprise(self, counts: sparse.csr_array) -> np.ndarray:
+        """Add up, over genes, the deviance of the counts that are far above those of the cell's likeliest group."""
+        likeliest = (counts @ np.log(self.shares).T).argmax(axis=1)
+        cells = np.repeat(np.arange(len(likeliest)), np.diff(counts.indptr))
+        seen, spread = counts.data.astype(np.float64), self.dispersions[counts.indices]
+        expected = self.shares[likeliest[cells], counts.indices] * counts.sum(axis=1, dtype=np.float64)[cells]
+        high = seen > expected
+        cells, seen, expected, spread = cells[high], seen[high], expected[high], spread[high]
+        deviance = 2 * seen * np.log(seen / expected)
+        deviance -= 2 * (seen + 1 / spread) * (np.log1p(spread * seen) - np.log1p(spread * expected))
+        excess = deviance.clip(MIN_DEVIANCE, MAX_DEVIANCE) - MIN_DEVIANCE
+        return MAX_DEVIANCE + np.bincount(cells, excess, len(likeliest))  # never 0, so that ratios are steady
+
+
+def fit_counts(counts: sparse.csr_array, labels: np.ndarray) -> CountModel:
+    """Fit by moments. Each group gets one average cell more, so that no gene is impossible in it."""
+    counts, n_groups = counts.astype(np.float64), labels.max() + 1
+    depths, sums = counts.sum(axis=1), group_sums(counts, labels, n_groups)
+    padded = sums + (sums.sum(axis=0) + 0.5) * np.median(depths) / depths.sum() + 0.25
+    shares = padded / padded.sum(axis=1, keepdims=True)
+    expected, expected_squares = (np.bincount(labels, depths**power) @ shares**power for power in (1, 2))
+    products = (shares * group_sums(sparse.csr_array(counts * depths[:, None]), labels, n_groups)).sum(axis=0)
+    excess = counts.power(2).sum(axis=0) - 2 * products + expected_squares - expected
+    dispersions = (excess + PRIOR_WEIGHT * PRIOR_DISPERSION) / (expected_squares + PRIOR_WEIGHT)
+    return CountModel(shares, dispersions.clip(0.05, 5))

@@ -1,0 +1,44 @@
+"""Values so far from all others that they cannot be measurements, such as -999 for "missing"."""
+
+import numpy as np
+from scipy import sparse
+
+USUAL_SHARE = 0.99
+MAX_SPANS = 5
+
+type Block = np.ndarray | sparse.csr_array
+
+
+def usual_range(sample: Block) -> np.ndarray:
+    """Return the values that only 1% of the cells go below, and above, in any feature."""
+    lowest, highest = _extremes(sample)
+    ends = np.quantile(lowest, 1 - USUAL_SHARE, method="higher"), np.quantile(highest, USUAL_SHARE, method="lower")
+    return np.array(ends, np.float64)
+
+
+def wild_cells(block: Block, usual: np.ndarray | None) -> np.ndarray:
+    """Say which cells have a value more than `MAX_SPANS` times the usual range outside it."""
+    if usual is None:
+        return np.zeros(block.shape[0], bool)
+    lowest, highest = _extremes(block)
+    return _is_wild(lowest, usual) | _is_wild(highest, usual)
+
+
+def tamed(block: Block, usual: np.ndarray | None) -> Block:
+    """Move wild values to the nearer end of the usual range, in a copy if there are any."""
+    values = block if isinstance(block, np.ndarray) else block.data
+    if usual is None or not values.size or not _is_wild(np.array([values.min(), values.max()]), usual).any():
+        return block
+    values = np.where(_is_wild(values, usual), values.clip(*usual), values)
+    return values if isinstance(block, np.ndarray) else sparse.csr_array((values, block.indices, block.indptr), block.shape)
+
+
+def _is_wild(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    margin = MAX_SPANS * (usual[1] - usual[0]) or np.inf
+    return (values < usual[0] - margin) | (values > usual[1] + margin)
+
+
+def _extremes(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(block, np.ndarray):
+        return block.min(axis=1).astype(np.float64), block.max(axis=1).astype(np.float64)
+    return block.min(axis=1).toarray().astype(np.float64), block.max(axis=1).toarray().astype(np.float64)

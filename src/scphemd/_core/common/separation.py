@@ -1,0 +1,50 @@
+"""Whether there is a gap between two groups of points, and joining groups that have none."""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+
+def discriminant(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return Fisher's direction from `second` to `first`, with a ridge."""
+    residuals = np.vstack([first - first.mean(axis=0), second - second.mean(axis=0)])
+    scatter = residuals.T @ residuals
+    ridge = 0.2 * scatter.diagonal().mean() or 1.0
+    return np.linalg.solve(scatter + ridge * np.eye(len(scatter)), first.mean(axis=0) - second.mean(axis=0))
+
+
+def separation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the gap between two groups along their discriminant, in standard deviations.
+
+    The halves of a normal distribution have 2.3, and those of a uniform one 2.7. The gap and the deviation come from
+    medians, since a marker that defines a rare type has a long tail.
+    """
+    direction = discriminant(first, second)
+    places = [first @ direction, second @ direction]
+    middles = [np.median(values) for values in places]
+    deviation = 1.4826 * np.median(np.abs(np.concatenate([places[0] - middles[0], places[1] - middles[1]])))
+    return float((middles[0] - middles[1]) / deviation) if deviation else np.inf
+
+
+def join_closest(
+    groups: list[np.ndarray], gap: Callable[[np.ndarray, np.ndarray], float], min_gap: float, max_groups: float = np.inf
+) -> list[np.ndarray]:
+    """Join the two groups of positions with the least `gap`, until all stand apart and they are few enough."""
+    found = dict(enumerate(groups))
+    gaps = {(a, b): gap(found[a], found[b]) for a, b in combinations(found, 2)}
+    while gaps and (min(gaps.values()) < min_gap or len(found) > max_groups):
+        kept, gone = min(gaps, key=gaps.__getitem__)
+        found[kept] = np.concatenate([found[kept], found.pop(gone)])
+        gaps = {
+            (a, b): gap(found[a], found[b]) if kept in (a, b) else known
+            for (a, b), known in gaps.items()
+            if gone not in (a, b)
+        }
+    return list(found.values())
+
+
+def as_labels(groups: list[np.ndarray]) -> np.ndarray:
+    """Return the group that each position is in."""
+    labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    return labels[np.argsort(np.concatenate(groups))]

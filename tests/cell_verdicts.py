@@ -1,0 +1,124 @@
+"""Negative and positive controls of the verdicts on single cells."""
+
+import warnings
+from itertools import combinations
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from scipy import sparse
+from scores import DATA, balanced_purity
+from sklearn.metrics import adjusted_rand_score
+
+import scphemd as ph
+from scphemd._core.cells.subtypes import automatic_subtypes
+
+LINES = ("H1975", "H2228", "HCC827")
+
+
+def poisson_cells(n_cells, seed, n_genes=2000, depth_spread=0.3):
+    """One population: the cells differ in depth and by counting noise alone."""
+    rng = np.random.default_rng(seed)
+    shares = rng.lognormal(0, 1.3, n_genes)
+    depths = rng.lognormal(np.log(5000), depth_spread, (n_cells, 1))
+    return ad.AnnData(sparse.csr_matrix(rng.poisson(depths * shares / shares.sum()), dtype=np.float32))
+
+
+def singlets():
+    adata = ad.read_h5ad(DATA / "references" / "cell_lines.h5ad")
+    return adata[adata.obs["demuxlet_class"] == "SNG"].copy()
+
+
+def learn_quietly(adata, batch_key=None, seed=0, k_max=30):
+    """Run the three steps. Doubts are read from the report, not from the warnings."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        ph.pp.recipe_premnas(adata, batch_key=batch_key, rng=seed)
+        ph.tl.archetypes(adata, k_max=k_max, rng=seed)
+        ph.tl.subpopulations(adata, rng=seed)
+    return adata
+
+
+def n_subpopulations(adata):
+    return adata.obs["subpopulation"].nunique()
+
+
+def is_doubted(adata):
+    return bool((adata.uns["subpopulation"]["report"]["follows"] != "").any())
+
+
+def agreement(runs):
+    """The mean adjusted Rand index between runs."""
+    return np.mean([adjusted_rand_score(*pair) for pair in combinations(runs, 2)])
+
+
+def finds(adata, planted):
+    """Say whether one subpopulation holds the planted cells and little else."""
+    counts = pd.crosstab(adata.obs["subpopulation"], np.asarray(planted))
+    return bool((counts[True] / (counts[False] + counts[True].sum())).max() >= 0.7)
+
+
+def with_rare_state(adata, seed, share=0.02):
+    """Raise 60 well detected genes fivefold in a few real cells."""
+    rng, counts = np.random.default_rng(seed), adata.X.toarray()
+    cells = rng.permutation(adata.n_obs) < share * adata.n_obs
+    genes = rng.choice(np.argsort(-counts.sum(axis=0))[200:1000], 60, replace=False)
+    counts[np.ix_(cells, genes)] += rng.poisson(4 * counts[:, genes].mean(axis=0), (cells.sum(), 60)).astype(counts.dtype)
+    return ad.AnnData(sparse.csr_matrix(counts), obs=adata.obs.assign(planted=cells), var=adata.var)
+
+
+def shares_that_fit(lines, lacking, seed, k_max=30):
+    """Fit 70% of two lines. Return the shares that fit of the line they lack, and of their other cells."""
+    foreign = (lines.obs["cell_line"] == lacking).to_numpy()
+    fitted = ~foreign & (np.random.default_rng(seed).random(lines.n_obs) < 0.7)
+    reference, new = learn_quietly(lines[fitted].copy(), "batch", seed, k_max), lines[~fitted].copy()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*fit no subpopulation")
+        ph.tl.assign(new, reference, rng=seed)
+    return new.obs["assigned_fits"][foreign[~fitted]].mean(), new.obs["assigned_fits"][~foreign[~fitted]].mean()
+
+
+def blood_components(name):
+    adata = ad.read_h5ad(DATA / "references" / f"{name}.h5ad")
+    adata.X = adata.X.astype(np.float32)
+    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.log1p(adata)
+    sc.pp.highly_variable_genes(adata, n_top_genes=2000)
+    sc.pp.pca(adata)
+    return adata
+
+
+def verdict_rows():
+    """Return rows of (verdict, negative control, its rate, positive control, its rate)."""
+    lines, blood = singlets(), blood_components("pbmc3k")
+    subtypes = automatic_subtypes(blood.obsm["X_pca"], 0)
+    shuffled = np.random.default_rng(0).permutation(blood.obs["cell_type"].to_numpy())
+
+    uniform = [poisson_cells(300 + 100 * seed, seed, depth_spread=0.06 * seed) for seed in range(10)]
+    split = np.mean([n_subpopulations(learn_quietly(cells)) > 1 for cells in uniform])
+    t_cells = ad.read_h5ad(DATA / "references" / "pbmc3k.h5ad")
+    t_cells = t_cells[t_cells.obs["cell_type"].str.contains("CD4")]
+    planted = [learn_quietly(with_rare_state(t_cells, seed)) for seed in range(3)]
+
+    single = [lines[lines.obs["cell_line"] == line] for line in LINES]
+    doubted = [np.mean([is_doubted(learn_quietly(line.copy(), key)) for line in single]) for key in ("batch", None)]
+    foreign, known = np.mean([shares_that_fit(lines, line, 0) for line in LINES], axis=0)
+    return [
+        (
+            "Automatic subtypes (balanced purity)",
+            "pbmc3k, its cell types shuffled",
+            balanced_purity(shuffled, subtypes),
+            "pbmc3k",
+            balanced_purity(blood.obs["cell_type"], subtypes),
+        ),
+        (
+            "A subpopulation",
+            "One Poisson population, 10 runs",
+            split,
+            "A state planted in 2% of real T cells, 3 runs",
+            np.mean([finds(cells, cells.obs["planted"]) for cells in planted]),
+        ),
+        ("A subpopulation is technical", "Three lines, each aligned", doubted[0], "The same, unaligned", doubted[1]),
+        ("Not `assigned_fits`", "New cells of known lines", 1 - known, "A line that the reference lacks", 1 - foreign),
+    ]
