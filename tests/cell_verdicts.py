@@ -64,7 +64,9 @@ def with_rare_state(adata, seed, share=0.02):
     rng, counts = np.random.default_rng(seed), adata.X.toarray()
     cells = rng.permutation(adata.n_obs) < share * adata.n_obs
     genes = rng.choice(np.argsort(-counts.sum(axis=0))[200:1000], 60, replace=False)
-    counts[np.ix_(cells, genes)] += rng.poisson(4 * counts[:, genes].mean(axis=0), (cells.sum(), 60)).astype(counts.dtype)
+    counts[np.ix_(cells, genes)] += rng.poisson(4 * counts[:, genes].mean(axis=0), (cells.sum(), 60)).astype(
+        counts.dtype
+    )
     return ad.AnnData(sparse.csr_matrix(counts), obs=adata.obs.assign(planted=cells), var=adata.var)
 
 

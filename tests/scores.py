@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 
@@ -35,3 +36,11 @@ def balanced_purity(types: pd.Series | np.ndarray, subtypes: pd.Series | np.ndar
     counts = pd.crosstab(np.asarray(types), np.asarray(subtypes)).to_numpy()
     leads, sizes = counts.argmax(axis=0) == np.arange(len(counts))[:, None], counts.sum(axis=1)
     return float(((counts * leads).sum(axis=1) / sizes)[sizes >= 0.01 * sizes.sum()].mean())
+
+
+def annotated_cohorts() -> dict[str, ad.AnnData]:
+    """Return the cohorts whose cells have a `cell_type`, ready to use."""
+    paths = {"covid": "cohorts/covid", "gated CyTOF": "gated_pbmc_cytof", "tnbc": "studies/tnbc"}
+    cohorts = {name: ad.read_h5ad(DATA / f"{path}.h5ad") for name, path in paths.items()}
+    cohorts["gated CyTOF"].X = np.arcsinh(cohorts["gated CyTOF"].X / 5)
+    return cohorts

@@ -1,9 +1,9 @@
-"""What the readers and `pp.arcsinh` have noted about cytometry channels."""
+"""What the readers and the transforms have noted about features in `var`."""
 
 import numpy as np
 from anndata import AnnData
 
-from .matrix import Matrix, embedding
+from .matrix import Matrix, embedding, stored_values
 
 
 def analysed_channels(adata: AnnData) -> np.ndarray | None:
@@ -27,8 +27,11 @@ def cofactor_column(layer: str | None) -> str:
     return "arcsinh_cofactor" if layer is None else f"arcsinh_cofactor_{layer}"
 
 
-def cofactors(adata: AnnData, matrix: Matrix) -> np.ndarray | None:
-    """Return the cofactor of each feature of an expression matrix, NaN if it has none; None if nothing was noted."""
-    if (noted := adata.var.get(cofactor_column(matrix.layer))) is None:
-        return None
-    return noted.to_numpy(float)[slice(None) if matrix.columns is None else matrix.columns]
+def transform_notes(adata: AnnData, matrix: Matrix) -> dict[str, np.ndarray]:
+    """Return what is known of each feature's transform: its `cofactors`, and the `centres` of `sc.pp.scale`."""
+    columns = {"cofactors": cofactor_column(matrix.layer)}
+    # scanpy's columns stay behind when unscaled values are put back.
+    if "std" in adata.var and stored_values(matrix.read(slice(100))).min(initial=0) < 0:
+        columns["centres"] = "mean"
+    features = slice(None) if matrix.columns is None else matrix.columns
+    return {note: adata.var[name].to_numpy(float)[features] for note, name in columns.items() if name in adata.var}

@@ -29,6 +29,7 @@ class Space(Record):
     axes: np.ndarray | None = None
     usual_range: np.ndarray | None = None  # to which wild values are moved
     cofactors: np.ndarray | None = None
+    centres: np.ndarray | None = None  # that scanpy's scaling took off
 
     def source(self, adata: AnnData) -> Matrix:
         """Return the whole matrix that the features are in."""

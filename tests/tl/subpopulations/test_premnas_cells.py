@@ -236,8 +236,10 @@ def test_blood_cell_types(real_data, name, batch_key):
     assert adjusted_rand_score(adata.obs["cell_type"], adata.obs["subpopulation"]) >= 0.61
 
 
-def test_large_uniform_clusters_are_not_halved():
-    adata = learn(ph.datasets.cell_line(9000, n_genes=1000), "clone", k_max=12)
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 2, 3))])
+def test_large_uniform_clusters_are_not_halved(seed):
+    adata = learn(ph.datasets.cell_line(9000, n_genes=1000, rng=seed), "clone", k_max=12)
+    assert adata.obs["subpopulation"].nunique() == 6
     assert adjusted_rand_score(adata.obs["true_subpopulation"], adata.obs["subpopulation"]) > 0.9
 
 

@@ -50,7 +50,9 @@ def find_subpopulations(
     if merge:
         with threadpool_limits(1):
             places, strength = signal.project(points), 1 / max(resolution, 1)
-            labels = _join_unseparated(absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength)
+            labels = _join_unseparated(
+                absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength
+            )
     return Communities(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], distances, connectivities)
 
 

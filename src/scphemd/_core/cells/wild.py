@@ -30,7 +30,11 @@ def tamed(block: Block, usual: np.ndarray | None) -> Block:
     if usual is None or not values.size or not _is_wild(np.array([values.min(), values.max()]), usual).any():
         return block
     values = np.where(_is_wild(values, usual), values.clip(*usual), values)
-    return values if isinstance(block, np.ndarray) else sparse.csr_array((values, block.indices, block.indptr), block.shape)
+    return (
+        values
+        if isinstance(block, np.ndarray)
+        else sparse.csr_array((values, block.indices, block.indptr), block.shape)
+    )
 
 
 def _is_wild(values: np.ndarray, usual: np.ndarray) -> np.ndarray:

@@ -113,7 +113,12 @@ def add_histograms(
         states = assign_states(block @ scaling, codes, centres, state_subtypes)
         tame = np.where(wild, n_subtypes, codes)
         expressed = 0.0 if values is None else group_sums(values.read(slice(None)), tame, n_subtypes + 1)[:-1]
-        return states, expressed, np.bincount(codes[~wild], minlength=n_subtypes), *occurring_sums(block, (owners + 1) * n_subtypes + codes)
+        return (
+            states,
+            expressed,
+            np.bincount(codes[~wild], minlength=n_subtypes),
+            *occurring_sums(block, (owners + 1) * n_subtypes + codes),
+        )
 
     states = np.empty(adata.n_obs, np.int32)
     sums = np.zeros((n_subtypes, 0 if measured is None else len(measured.features)))

@@ -14,7 +14,6 @@ from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
 from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.transport.emd import cross_emd
-from scphemd._data.channels import cofactors
 from scphemd._data.columns import labels, text_array
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
@@ -33,7 +32,7 @@ from .embed_cells import large_enough
 from .representation import Representation, restore_representation, warn_if_untransformed
 
 MAX_NOVELTY = 0.2
-PROJECTED_COLUMNS = ("novelty", "nearest_specimen", "nearest_distance")
+PROJECTED_COLUMNS = ("novelty", "nearest_specimen", "nearest_distance", "extrapolated")
 
 
 def project(
@@ -73,6 +72,7 @@ def project(
     specimens, named in `uns["projection"]["reference"]`), and in `obs` the `nearest_specimen`, `nearest_distance` and
     `novelty`. For cells, novelty is the share that lie further from the reference than 99% of its own, so about 0.01
     is usual, and `layers["novel"]` splits it by subtype. For bulk it is the share of RNA left unexplained.
+    `obs["extrapolated"]` marks a mix that the reference lacks: none of its specimens is as far from its nearest.
 
     Examples
     --------
@@ -107,6 +107,8 @@ def project(
     names = text_array(reference.obs_names)
     projected.obs["nearest_specimen"] = pd.Categorical(names[distances.argmin(axis=1)])
     projected.obs["nearest_distance"] = distances.min(axis=1)
+    reach = np.partition(companion.checked_distances(reference), 1, axis=1)[:, 1].max()
+    projected.obs["extrapolated"] = distances.min(axis=1) > reach
     params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}
     result = Projection(params=params, reference=names, map=fitted_map)
     write(projected, result, {Map.places: coordinates, Projection.distances: distances})
@@ -257,16 +259,21 @@ def _representation(cells: AnnData, model: Reference, use_rep: str | None) -> Re
             )
         fitted = model.loadings
     representation = restore_representation(cells, fitted)
-    _require_same_cofactors(cofactors(cells, representation.matrix), fitted)
+    _require_same_transform(representation.space(cells), fitted)
     warn_if_untransformed(representation.matrix.read_finite(slice(500)), representation.matrix.source)
     return representation
 
 
-def _require_same_cofactors(own: np.ndarray | None, fitted: Space) -> None:
-    if own is None or fitted.cofactors is None:
+def _require_same_transform(own: Space, fitted: Space) -> None:
+    if own.centres is not None and fitted.centres is not None and not np.allclose(own.centres, fitted.centres):
+        raise ValueError(
+            "The new cells were scaled by their own means, which removes how they differ from the reference. Scale "
+            "them with the `var['mean']` and `var['std']` of the reference's cells, and copy those columns."
+        )
+    if own.cofactors is None or fitted.cofactors is None:
         return
-    if (differ := ~np.isclose(own, fitted.cofactors, equal_nan=True)).any():
-        new, old = (f"{values[differ][0]:g}".replace("nan", "none") for values in (own, fitted.cofactors))
+    if (differ := ~np.isclose(own.cofactors, fitted.cofactors, equal_nan=True)).any():
+        new, old = (f"{values[differ][0]:g}".replace("nan", "none") for values in (own.cofactors, fitted.cofactors))
         raise ValueError(
             f"The new cells have another arcsinh cofactor than the reference in {listed(fitted.features[differ])} "
             f"({new} against {old} in the first). Transform their raw values with the reference's cofactors."

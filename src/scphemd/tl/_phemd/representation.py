@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from scphemd._core.cells.wild import tamed, usual_range, wild_cells
 from scphemd._core.common.pca import principal_axes
-from scphemd._data.channels import analysed_channels, cofactors
+from scphemd._data.channels import analysed_channels, transform_notes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Block, Matrix, dense, embedding, expression, is_counts, stored_values
 from scphemd._results import Manifold, Space
@@ -49,8 +49,8 @@ class Representation:
 
     def space(self, adata: AnnData) -> Space:
         """Return what `restore_representation` needs."""
-        noted = cofactors(adata, self.matrix) if self.use_rep is None else None
-        return Space.from_dict({**vars(self), "features": self.matrix.features, "cofactors": noted})
+        notes = {} if self.use_rep else transform_notes(adata, self.matrix)
+        return Space.from_dict({**vars(self), "features": self.matrix.features, **notes})
 
 
 def choose_representation(
@@ -105,9 +105,9 @@ def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarr
     offsets = matrix.read(rows) @ axes[used] - points
     if not offsets.std(axis=0).max() < 1e-3 * points.std():
         return None
-    return Representation(
-        matrix, None, None, np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0], axes[used]
-    ).space(adata)
+    return Representation(matrix, None, None, np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0], axes[used]).space(
+        adata
+    )
 
 
 def restore_representation(adata: AnnData, space: Space) -> Representation:
@@ -124,6 +124,7 @@ def restore_representation(adata: AnnData, space: Space) -> Representation:
 
 
 def warn_if_untransformed(sample: Block, source: str) -> None:
+    sample = tamed(sample, usual_range(sample))
     values = stored_values(sample)
     highest = float(values.max(initial=0))
     if highest > 1 and is_counts(sample):

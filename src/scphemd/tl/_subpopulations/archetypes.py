@@ -6,8 +6,9 @@ from anndata import AnnData
 
 from scphemd._core.archetypes.multilevel import cell_weights, fit_archetypes
 from scphemd._core.common.progress import steps
+from scphemd._data.channels import analysed_embedding
 from scphemd._data.columns import Labels, first_rows, text_array
-from scphemd._data.matrix import dense, embedding
+from scphemd._data.matrix import Matrix, dense, embedding
 from scphemd._data.mudata import CellData
 from scphemd._results import Archetypes, Cells, check_free, recipes
 from scphemd._utils import check_count, listed, warn
@@ -42,7 +43,8 @@ def archetypes[Data: CellData](
     adata
         Cells. Beyond 50,000, a random sample of that size is fitted, and all are weighed. Cells may be a MuData.
     use_rep
-        An embedding in `obsm`, or "X". The default is that of :func:`scphemd.pp.recipe_premnas`, else "X_pca".
+        An embedding in `obsm`, or "X", of which only `var["analysed"]` is used if a reader has written that. The
+        default is that of :func:`scphemd.pp.recipe_premnas`, else "X_pca".
     layer
         The expression for the profiles, in place of the recipe's counts or else `X`. Counts are log-normalised first.
     k_max
@@ -78,7 +80,7 @@ def archetypes[Data: CellData](
     cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
     check_free(cells.adata, Archetypes, key_added)
     use_rep, layer = cells.use_rep or _default_embedding(cells.adata), cells.layer
-    points, source = read_points(cells.adata, use_rep), profile_source(cells.adata, layer)
+    points, source = read_points(analysed_embedding(cells.adata, use_rep)), profile_source(cells.adata, layer)
 
     with steps("archetypes", 2) as begin:
         begin("fitting every level")
@@ -124,11 +126,16 @@ def _default_embedding(adata: AnnData) -> str:
     raise ValueError("The cells have no embedding. Run `ph.pp.recipe_premnas` first, or name one as `use_rep`.")
 
 
-def read_points(adata: AnnData, use_rep: str) -> np.ndarray:
-    """Read the embedding that archetypes are fitted on."""
-    matrix = embedding(adata, use_rep)
-    if adata.n_obs < MIN_CELLS:
-        raise ValueError(f"Archetypes need at least {MIN_CELLS} cells, not {adata.n_obs}. Add cells.")
+def fitted_matrix(adata: AnnData, fit: Archetypes) -> Matrix:
+    """Return the embedding that archetypes were fitted on: all of it, or its analysed channels."""
+    whole = embedding(adata, fit.use_rep)
+    return whole if len(whole.features) == fit.vertices.shape[1] else analysed_embedding(adata, fit.use_rep)
+
+
+def read_points(matrix: Matrix) -> np.ndarray:
+    """Read the embedding for archetypes."""
+    if (n_cells := matrix.data.shape[0]) < MIN_CELLS:
+        raise ValueError(f"Archetypes need at least {MIN_CELLS} cells, not {n_cells}. Add cells.")
     if len(matrix.features) > MAX_DIMENSIONS:
         raise ValueError(
             f"`{matrix.source}` has {len(matrix.features):,} features, and the limit is {MAX_DIMENSIONS}. "

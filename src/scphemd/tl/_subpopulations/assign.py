@@ -23,7 +23,7 @@ from scphemd._data.mudata import CellData
 from scphemd._results import Archetypes, Assigned, Cells, check_free, recipes, with_archetypes
 from scphemd._utils import listed, warn
 
-from .archetypes import read_points
+from .archetypes import fitted_matrix, read_points
 
 N_ANCHORS = 8_000
 FIT_QUANTILE = 0.98
@@ -120,8 +120,8 @@ def _embed(
 
     Only every second anchor, from the second on, has a residual that is comparable with those of new cells.
     """
-    use_rep = fit.use_rep
-    aligned = read_points(reference, use_rep)[anchors]
+    use_rep, fitted = fit.use_rep, fitted_matrix(reference, fit)
+    aligned = read_points(fitted)[anchors]
     if adata.n_obs == 0:
         raise ValueError("`adata` has no cells. Check the selection that made it.")
     recipe = next((recipe for recipe in recipes(reference) if recipe.use_rep == use_rep), None)
@@ -129,6 +129,7 @@ def _embed(
         matrix = embedding(adata, use_rep)
         if not np.array_equal(matrix.features, embedding(reference, use_rep).features):
             raise ValueError(f"`{matrix.source}` has other features than the reference's. Use one model for both.")
+        matrix = matrix if fitted.columns is None else matrix.select(fitted.columns)
         points = np.vstack([aligned, dense(matrix.read_finite(slice(None)))])
         return points, distance_to_hull(points, fit.vertices) ** 2, np.zeros(len(points))
 

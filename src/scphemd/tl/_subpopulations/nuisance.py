@@ -15,7 +15,9 @@ from scphemd.pp._quality import mitochondrial
 
 DEPTH, MITO = "depth", "mitochondrial share"
 MIN_GENES = 200  # in a panel of markers, the number detected is no depth
-BATCH_NAME = re.compile(r"batch|(^|[\W_])(run|lane|plate|protocol|chemistry|platform|library)([\W_\d]|$)", re.IGNORECASE)
+BATCH_NAME = re.compile(
+    r"batch|(^|[\W_])(run|lane|plate|protocol|chemistry|platform|library)([\W_\d]|$)", re.IGNORECASE
+)
 
 
 def technical_measures(adata: AnnData, source: tuple[Matrix, bool] | None, use_rep: str) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from scphemd._results import Cells, NamedGroups, as_cells, check_free, named_gro
 from scphemd._results.subpopulation_results import Archetypes, Subpopulations
 from scphemd._utils import check_count, check_positive, listed, warn
 
-from .archetypes import MAX_FITTED_CELLS, read_points
+from .archetypes import MAX_FITTED_CELLS, fitted_matrix, read_points
 from .gene_profiles import gene_profiles, profile_source
 from .nuisance import batch_codes, followed, technical_measures
 
@@ -83,7 +83,7 @@ def subpopulations[Data: CellData](
     check_free(cells.adata, Subpopulations, key_added)
     archetypes = named_groups(cells.adata, Archetypes, archetype_key)
     fit = archetypes.result
-    points, source = read_points(cells.adata, fit.use_rep), profile_source(cells.adata, fit.layer)
+    points, source = read_points(fitted_matrix(cells.adata, fit)), profile_source(cells.adata, fit.layer)
     batches, signal = batch_codes(cells.adata, batch_key, fit.use_rep), Signal(**fit.signal)
 
     with steps("subpopulations", 2) as begin:
@@ -104,7 +104,9 @@ def subpopulations[Data: CellData](
 
     names = text_array([f"P-{number + 1}" for number in range(found.labels.max() + 1)])
     representative = np.asarray(fit.weights.read(cells.adata, archetype_key)).max(axis=1) >= min_confidence
-    report = _report(found.labels, representative, names, followed(found.labels, signal.project(points), measures, batches))
+    report = _report(
+        found.labels, representative, names, followed(found.labels, signal.project(points), measures, batches)
+    )
     params = {"resolution": resolution, "min_confidence": min_confidence, "merge": merge, "rng": rng}
     for_scanpy = {"method": "umap", "use_rep": fit.use_rep, "n_neighbors": found.distances.nnz // len(points)}
     result = Subpopulations(
@@ -142,8 +144,8 @@ def stability(
 ) -> pd.DataFrame:
     """Refit on random halves of the cells, and score how well each archetype and subpopulation is found again.
 
-    The score is the Jaccard index between a group's cells in the half and the best-matching group of the refit. The
-    embedding is not recomputed, so a batch left unaligned is stable too; :func:`subpopulations` checks for that.
+    The score is the Jaccard index between a group's cells in the half and the best-matching group of the refit. A
+    technical split can be stable too, so read `follows` with it.
 
     Parameters
     ----------
@@ -158,7 +160,7 @@ def stability(
     Returns
     -------
     A row for each group, with its `kind`, `n_cells`, the `mean` and `lowest` score, and `stable`: whether the mean
-    is at least 0.75.
+    is at least 0.75. `follows` repeats the technical property that a subpopulation follows, if any.
 
     Examples
     --------
@@ -174,7 +176,7 @@ def stability(
     split = asked.result if isinstance(asked.result, Subpopulations) else None
     archetypes = named_groups(adata, Archetypes, key if split is None else split.archetype_key)
     groups: dict[str, NamedGroups] = {Archetypes.kind: archetypes, asked.result.kind: asked}
-    first, points = archetypes.result, read_points(adata, archetypes.result.use_rep)
+    first, points = archetypes.result, read_points(fitted_matrix(adata, archetypes.result))
     measures = technical_measures(adata, profile_source(adata, first.layer), first.use_rep).to_numpy()
     generator = np.random.default_rng(rng)
 
@@ -204,4 +206,7 @@ def stability(
         runs = pd.DataFrame(scores[kind], columns=original.names)
         columns = {"kind": kind[:-1], "n_cells": np.bincount(original.codes), "mean": runs.mean(), "lowest": runs.min()}
         tables.append(pd.DataFrame(columns).assign(stable=runs.mean() >= STABLE_OVERLAP))
-    return pd.concat(tables)
+    table = pd.concat(tables).assign(follows="")
+    if split is not None and "follows" in split.report:
+        table.loc[table["kind"] == "subpopulation", "follows"] = split.report["follows"].to_numpy()
+    return table

@@ -1,0 +1,84 @@
+import anndata as ad
+import numpy as np
+import pytest
+from cell_verdicts import agreement
+from cohorts import blobs, fitted
+from scores import annotated_cohorts, balanced_purity
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
+
+import scphemd as ph
+from scphemd._core.cells.states import split_into_states
+from scphemd._core.cells.subtypes import automatic_subtypes
+from scphemd._core.common.draw import seed_from
+from scphemd._core.common.separation import separation
+
+
+def test_separation_has_its_known_values():
+    rng = np.random.default_rng(0)
+    normal, uniform = rng.normal(size=(100_000, 1)), rng.uniform(-1, 1, (100_000, 1))
+    assert separation(normal, normal + 4) == pytest.approx(4, rel=0.02)
+    assert separation(normal[normal[:, 0] > 0], normal[normal[:, 0] < 0]) == pytest.approx(2.28, rel=0.02)
+    assert separation(uniform[uniform[:, 0] > 0], uniform[uniform[:, 0] < 0]) == pytest.approx(2.7, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_population_is_kept_and_large_round_ones_stay_whole(seed):
+    rng = np.random.default_rng(seed)
+    planted = np.repeat(range(4), [1400, 1000, 570, 30])
+    points = rng.normal(size=(3000, 20)) + 8 * np.eye(20)[planted]
+    assert adjusted_rand_score(planted, automatic_subtypes(points, seed)) == 1
+
+
+def test_a_continuum_is_cut_along_its_length():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(2000, 6)) + np.outer(rng.uniform(0, 40, 2000), np.eye(6)[0])
+    labels = automatic_subtypes(points, 0)
+    assert labels.max() >= 4
+    assert max(points[labels == label, 0].std() for label in range(labels.max() + 1)) < 3
+
+
+def test_there_are_at_most_thirty_even_among_more_islands():
+    points = np.random.default_rng(0).normal(size=(40 * 35, 40)) + 50 * np.eye(40).repeat(35, axis=0)
+    labels = automatic_subtypes(points, 0).reshape(40, 35)
+    assert labels.max() == 29
+    assert (labels == labels[:, :1]).all()
+
+
+def test_a_given_number_is_k_means_of_the_diffusion_potential():
+    adata = blobs(gap=2)
+    fitted(adata, n_subtypes=5)
+    model = KMeans(5, n_init=10, random_state=seed_from(np.random.default_rng(0)))
+    expected = model.fit_predict(adata.uns["phemd"]["manifold"]["potential"].astype(float))
+    assert adjusted_rand_score(expected, adata.obs["phemd_subtype"]) == 1
+
+
+def test_states_go_to_a_long_subtype_and_not_to_a_round_one_of_equal_spread():
+    points = np.random.default_rng(0).normal(size=(2000, 25))
+    points[:1000] *= np.r_[5, np.full(24, 0.1)]
+    assert list(np.bincount(split_into_states(points, np.arange(2000) // 1000, 6)[1])) == [5, 1]
+
+
+@pytest.mark.slow
+def test_purity_and_agreement_on_annotated_cohorts(real_data):
+    purities, agreements = [], []
+    for adata in annotated_cohorts().values():
+        runs = []
+        for seed in (0, 1):
+            ph.tl.embed_cells(adata, "specimen", n_landmarks=100, rng=seed)  # PHATE only orders the names
+            ph.tl.subtypes(adata, rng=seed)
+            runs.append(adata.obs["phemd_subtype"])
+        assert max(run.nunique() for run in runs) <= 30
+        purities += [balanced_purity(adata.obs["cell_type"], run) for run in runs]
+        agreements.append(agreement(runs))
+    assert np.mean(purities) >= 0.59
+    assert np.mean(agreements) >= 0.7
+
+
+@pytest.mark.parametrize(("path", "rare"), [("cohorts/covid", "pDC"), ("studies/tnbc", "Endothelial")])
+def test_rare_types_lead_a_subtype(real_data, path, rare):
+    adata = ad.read_h5ad(real_data / f"{path}.h5ad")
+    is_rare, labels = (adata.obs["cell_type"] == rare).to_numpy(), automatic_subtypes(adata.X, 0)
+    own = labels == np.bincount(labels[is_rare]).argmax()
+    assert adata.obs["cell_type"][own].mode()[0] == rare
+    assert own[is_rare].mean() > 0.5

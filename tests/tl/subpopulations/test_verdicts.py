@@ -1,0 +1,86 @@
+import cell_verdicts as controls
+import numpy as np
+import pytest
+from cell_verdicts import LINES, is_doubted, learn_quietly, n_subpopulations, poisson_cells
+from cohorts import saved_and_read
+from scipy import sparse, stats
+
+import scphemd as ph
+from scphemd._core.archetypes.surprise import MAX_DEVIANCE, MIN_DEVIANCE, fit_counts
+
+
+@pytest.mark.parametrize(("seed", "depth_spread"), [(0, 0), (1, 0.3), (2, 0.6)])
+def test_one_population_is_one_subpopulation(seed, depth_spread):
+    adata = learn_quietly(poisson_cells(600, seed, 1000, depth_spread), seed=seed, k_max=8)
+    assert n_subpopulations(adata) == 1
+    assert not is_doubted(adata)
+
+
+def test_two_depths_are_not_passed_off_as_biology():
+    adata = poisson_cells(400, 0, 1000)
+    counts = adata.X.toarray().astype(int)
+    counts[::2] = np.random.default_rng(0).binomial(counts[::2], 0.15)
+    adata.X = sparse.csr_matrix(counts, dtype=np.float32)
+    follows = learn_quietly(adata, k_max=8).uns["subpopulation"]["report"]["follows"]
+    assert len(follows) == 1 or set(follows) == {"depth"}
+
+
+def two_states():
+    adata = poisson_cells(400, 0, 1000)
+    adata.var_names = [f"MT-{name}" if int(name) < 13 else name for name in adata.var_names]
+    counts = adata.X.toarray()
+    counts[:150, 100:200] *= 3
+    adata.X = counts
+    return adata
+
+
+def test_a_split_by_mitochondrial_share_is_named(tmp_path):
+    assert not is_doubted(learn_quietly(two_states(), k_max=8))
+    adata = two_states()
+    adata.X[:150, :13] *= 5
+    learn_quietly(adata, k_max=8)
+    with pytest.warns(UserWarning, match=r"may not be biology: P-1 \(mitochondrial share\); P-2"):
+        ph.tl.subpopulations(adata)
+    table = ph.tl.stability(saved_and_read(adata, tmp_path, "zarr"), n_resamples=1)
+    assert table.loc["P-2", ["stable", "follows"]].tolist() == [True, "mitochondrial share"]
+
+
+def test_a_split_by_a_batch_is_named():
+    adata = two_states()
+    adata.obs["day"] = np.arange(400) < 150
+    adata.obs["lane"] = np.arange(400) % 2
+    assert not is_doubted(learn_quietly(adata, k_max=8))
+    with pytest.warns(UserWarning, match=r"P-1 \(day\); P-2 \(day\)"):
+        ph.tl.subpopulations(adata, batch_key="day")
+    adata.obs["Run_ID"] = adata.obs["day"]
+    with pytest.warns(UserWarning, match=r"P-1 \(Run_ID\)"):
+        ph.tl.subpopulations(adata)
+
+
+def test_surprise_is_the_negative_binomial_deviance():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(1 / 0.4, 0.4, (3000, 200)) * 10)
+    model = fit_counts(sparse.csr_array(counts), np.zeros(3000, int))
+    assert np.median(model.dispersions) == pytest.approx(0.4, rel=0.05)
+    cell = np.r_[90, np.full(199, 10)]
+    size, expected = 1 / model.dispersions[0], model.shares[0, 0] * cell.sum()
+    best, fitted = (stats.nbinom.logpmf(90, size, size / (size + mean)) for mean in (90, expected))
+    assert model.surprise(sparse.csr_array(cell[None]))[0] == pytest.approx(
+        MAX_DEVIANCE + 2 * (best - fitted) - MIN_DEVIANCE
+    )
+
+
+def test_a_line_that_the_reference_lacks_does_not_fit(real_data):
+    lines = controls.singlets()
+    foreign, known = np.array([controls.shares_that_fit(lines, line, 0, k_max=8) for line in LINES]).T
+    assert foreign.max() <= 0.2
+    assert known.min() >= 0.85
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", LINES)
+def test_seeds_agree_on_a_single_line_and_its_unaligned_protocols_are_named(real_data, line):
+    cells = (lines := controls.singlets())[lines.obs["cell_line"] == line]
+    runs = [learn_quietly(cells.copy(), "batch", seed) for seed in range(4)]
+    assert controls.agreement([run.obs["subpopulation"] for run in runs]) >= 0.8
+    assert learn_quietly(cells.copy()).uns["subpopulation"]["report"]["follows"].str.contains("batch").all()
