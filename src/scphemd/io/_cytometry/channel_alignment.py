@@ -46,9 +46,9 @@ def align(files: Mapping[str, Columns], rename: Mapping[str, str] | None) -> tup
         warn(f"{listed(moved)} are on different channels in different files. Their intensities may not be comparable.")
 
     first = [same[0] for same in versions]
-    var = pd.DataFrame(index=pd.Index(_unique_names(first), dtype=str))
-    var["channel"] = [", ".join({bare_name(one.channel): one.channel for one in same}.values()) for same in versions]
-    var["kind"], var["analysed"] = pd.Categorical([one.kind for one in first]), [one.kind == "marker" for one in first]
+    sources = [", ".join({bare_name(one.channel): one.channel for one in same}.values()) for same in versions]
+    kinds, names = np.array([one.kind for one in first]), pd.Index(_unique_names(first), dtype=str)
+    var = pd.DataFrame({"channel": sources, "kind": pd.Categorical(kinds), "analysed": kinds == "marker"}, names)
     return var, [np.array([layouts[columns][key] for key in shared]) for columns in files.values()]
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 COMPENSATED = re.compile(r"(FJ)?Comp-|<(?=.+>$)")
 
@@ -75,6 +76,7 @@ class Channel:
         return self.marker or COMPENSATED.sub("", self.channel).removesuffix(">") or "unnamed"
 
 
+@lru_cache(maxsize=4096)
 def bare_name(name: str) -> str:
     """Reduce a name to its letters and digits, so that HLA-DR is HLADR."""
     return re.sub(r"[^\w+]|_", "", name.casefold())

@@ -6,16 +6,16 @@ import pandas as pd
 from scphemd._utils import listed, warn
 from scphemd.io._files import note
 
-_FEWEST_CELLS, _MOST_CLUSTERS, _SAMPLE = 10, 500, 1000
+_FEWEST_CELLS, _MOST_CLUSTERS, _SAMPLE = 10, 500, 500
 
 
 def judged(var: pd.DataFrame, values: np.ndarray, counts: list[int]) -> pd.DataFrame:
     """Leave out row numbers, constants of a file, clusters and flags, and say what is not analysed."""
-    if len(others := var.index[~var["analysed"]]):
+    if len(others := var.index[~(analysed := var["analysed"].to_numpy())]):
         note(f"Analysing {len(var) - len(others)} markers, and not {listed(others, 30)}; see `var['kind']`.")
     if max(counts) < _FEWEST_CELLS:
         return var
-    markers, starts = np.flatnonzero(var["analysed"]), np.cumsum([0, *counts[:-1]])
+    markers, starts = np.flatnonzero(analysed), np.cumsum([0, *counts[:-1]])
     sample = values[:: -(-len(values) // _SAMPLE)][:, markers]
     n_levels = 1 + (np.diff(np.sort(sample, axis=0), axis=0) > 0).sum(axis=0)
     suspects, guesses = (np.isnan(sample) | (sample == sample.round())).all(axis=0) | (n_levels <= len(counts)), {}
@@ -36,14 +36,14 @@ def _role(column: np.ndarray, starts: np.ndarray, count_levels: int | None) -> s
         steps = np.delete(np.diff(column), starts[1:] - 1)
     if not np.nan_to_num(steps).any():
         return "constant in each file"
-    sizes = pd.Series(column).value_counts(sort=False)
-    if (sizes.index != np.round(sizes.index)).any():
+    levels, sizes = np.unique(column[~np.isnan(column)], return_counts=True)
+    if (levels != levels.round()).any():
         return None
-    if (steps > 0).all() or (len(sizes) == len(column) == np.ptp(sizes.index) + 1):
+    if (steps > 0).all() or (len(sizes) == len(column) == np.ptp(levels) + 1):
         return "a row number"
     # The counts of a dim stain have few levels too, but thin out towards the top.
     is_even = count_levels is None or (sizes.min() >= max(3, len(column) / 500) and 4 * len(sizes) < count_levels)
-    is_dense = len(sizes) <= 20 or np.ptp(sizes.index) < 1.2 * len(sizes)
+    is_dense = len(sizes) <= 20 or np.ptp(levels) < 1.2 * len(sizes)
     return (
         "a cluster or a flag" if is_even and is_dense and len(sizes) <= min(len(column) / 3, _MOST_CLUSTERS) else None
     )

@@ -66,7 +66,7 @@ def describe_files(names: Sequence[str], metadata: Info | None, decimal: str | N
             specimens = [stem if pd.isna(name) else name for stem, name in zip(specimens, given, strict=True)]
         columns = {name: others[name].array for name in others if plain(name) not in ("unnamed", "specimen", "file")}
     in_order = pd.Categorical(specimens, list(dict.fromkeys(specimens)))
-    return {"specimen": in_order, "file": pd.Categorical(files, files), **columns}
+    return {"specimen": in_order, "file": pd.Categorical.from_codes(np.arange(len(files)), files), **columns}
 
 
 def cell_matrix(n_cells: int, n_channels: int) -> np.ndarray:
@@ -78,11 +78,12 @@ def cell_matrix(n_cells: int, n_channels: int) -> np.ndarray:
 
 def cell_table(files: dict[Any, Any], counts: dict[str, int]) -> pd.DataFrame:
     """Repeat each file's row for its cells, which are named by file and position."""
-    sizes, stems = np.array(list(counts.values())), map(_stem, counts)
-    index = [f"{stem}_{i}" for stem, count in zip(stems, counts.values(), strict=True) for i in range(count)]
-    kept = {name: values[sizes > 0] for name, values in files.items()}
-    kept |= {name: one.remove_unused_categories() for name, one in kept.items() if isinstance(one, pd.Categorical)}
-    return pd.DataFrame({name: one.repeat(sizes[sizes > 0]) for name, one in kept.items()}, pd.Index(index, dtype=str))
+    sizes = np.array(list(counts.values()))
+    index = [f"{stem}_{i}" for stem, count in zip(map(_stem, counts), sizes, strict=True) for i in range(count)]
+    if not sizes.all():
+        files = {name: values[sizes > 0] for name, values in files.items()}
+        files |= {key: one.remove_unused_categories() for key, one in files.items() if isinstance(one, pd.Categorical)}
+    return pd.DataFrame({name: one.repeat(sizes[sizes > 0]) for name, one in files.items()}, pd.Index(index, dtype=str))
 
 
 def _is_specimen(file: Path, suffixes: tuple[str, ...]) -> bool:
