@@ -1,4 +1,4 @@
-"""Calls on real MCF-7 data where there is nothing to find, and where a cluster was taken out. Prints Markdown."""
+"""Calls on real data where there is nothing to find, and where a cluster was taken out. Prints Markdown."""
 
 import warnings
 
@@ -10,9 +10,11 @@ from shams import (
     FIVE_LINES,
     TEN_CLUSTERS,
     dmso_wells,
+    dose_plate,
     fdi6_effects,
     removal_statuses,
     sham_rates,
+    sham_series_rates,
     shuffled_rate,
 )
 
@@ -30,3 +32,10 @@ if __name__ == "__main__":
     layers = {name: effects.to_df(name).iloc[0] for name in ("control", "treated", "log2_fold", "qvalue")}
     print(markdown(ph.get.resistance(effects)[["status"]].assign(**layers).rename_axis("Cluster")))
     print(f"\nPoor fit: {effects.obs['poor_fit'].item()}; misfit {effects.obs['misfit'].item():.2f}")
+
+    wells = dose_plate()
+    effects = ph.tl.susceptibility(wells, control="none")
+    ec50 = effects.to_df("ec50").groupby(effects.obs["perturbation"], observed=True).first().dropna(how="all")
+    print(f"\nEC50s of the {wells.n_vars} subtypes of a microscopy screen:\n")
+    print(markdown(ec50.T.agg(["count", "min", "median", "max"]).T))
+    print("\nSham series of its untreated wells:", sham_series_rates(wells, 200))

@@ -1,5 +1,6 @@
-"""Negative controls on real MCF-7 data: DMSO wells tested as drugs, and a signature whose genes are shuffled."""
+"""Controls on real data: untreated wells tested as drugs, a planted loss, and a signature with shuffled genes."""
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 from real_screens import table
@@ -76,3 +77,23 @@ def shuffled_rate(n_tries, data=DATA):
         for _ in range(n_tries)
     )
     return np.mean([fdi6_effects(signature.set_axis(each), data).layers["depleted"].any() for each in names])
+
+
+def dose_plate(data=DATA):
+    """Return the wells of a microscopy screen, as counts of its automatic subtypes."""
+    cells = ad.read_h5ad(data / "studies" / "dose_plate.h5ad")
+    ph.tl.phemd(cells, "specimen")
+    wells = ph.get.specimens(cells)
+    wells.obs["perturbation"] = np.where(wells.obs["control"], "none", wells.obs["drug"])
+    return wells
+
+
+def sham_series_rates(wells, n_series):
+    """Give six untreated wells a dose each, and return how often that yields a call, and an EC50."""
+    rng, wells, found = np.random.default_rng(0), wells[wells.obs["control"]].copy(), []
+    for _ in range(n_series):
+        wells.obs["dose"] = doses = rng.permutation(np.r_[2.0 ** np.arange(6), np.zeros(wells.n_obs - 6)])
+        wells.obs["perturbation"] = np.where(doses > 0, "sham", "none")
+        layers = ph.tl.susceptibility(wells, control="none").layers
+        found.append([layers["depleted"].any(), np.isfinite(layers["ec50"]).any()])
+    return dict(zip(["depleted", "ec50"], np.mean(found, axis=0).tolist(), strict=True))

@@ -70,3 +70,12 @@ def test_blood_is_refused_as_the_reference_of_mcf7(real_data):
     blood = cells.to_df().groupby(cells.obs["cell_type"], observed=True).mean().T
     with pytest.raises(ValueError, match="does not fit the controls of 'MCF7'"):
         ph.tl.susceptibility(ph.tl.deconvolve(shams.level3(real_data), blood))
+
+
+@slow
+def test_a_plate_of_single_cells_has_an_ec50_for_each_drug_and_none_for_shams(real_data):
+    wells = shams.dose_plate(real_data)
+    effects = ph.tl.susceptibility(wells, control="none")
+    ec50 = effects.to_df("ec50").groupby(effects.obs["perturbation"], observed=True).first()
+    assert (ec50.loc[["Wortmannin", "LY294002"]].count(axis=1) >= 2).all()
+    assert max(shams.sham_series_rates(wells, 100).values()) <= 0.05

@@ -1,5 +1,6 @@
 """What a screen's test needs of the genes: kept in the companion of a deconvolution, and read back for the test."""
 
+import logging
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -19,6 +20,8 @@ from scphemd._data.screen import Design, codes_of
 from scphemd._results import Slot, TypeProfiles, companion, write
 from scphemd._results.effects import Effects, GeneEvidence
 from scphemd._utils import warn
+
+logger = logging.getLogger("scphemd")
 
 _MAX_MISSING = 0.1  # of a gene's wells, and of a well's genes
 
@@ -58,6 +61,11 @@ class Evidence:
 def read_evidence(specimens: AnnData, failed: np.ndarray) -> Evidence | None:
     """Fetch the genes, if the companion has enough of them."""
     if not GeneEvidence.logs.is_in(specimens):
+        if companion.is_bulk(specimens):
+            logger.warning(
+                "These wells come without their genes, so a change of expression may pass for a loss. "
+                "Run `ph.tl.deconvolve` again to test on the genes."
+            )
         return None
     if not (GeneEvidence.is_in(specimens) and GeneEvidence.columns.is_in(specimens)):
         raise ValueError(
