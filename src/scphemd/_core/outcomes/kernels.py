@@ -15,6 +15,7 @@ from scphemd._core.stats.views import (
 )
 
 SHALLOW = 8  # at this part of the depth, a log weighs rare and common states much as a root would
+RIDGE = 0.05  # of the mean variance
 
 
 def view_kernels(makeup: Makeup, emd: np.ndarray | None, train: np.ndarray) -> Iterator[np.ndarray]:
@@ -45,7 +46,15 @@ def _descriptions(makeup: Makeup, train: np.ndarray) -> Iterator[np.ndarray]:
         shifts, roots = mean_shifts(makeup.means, counts, train), np.sqrt(shares_of(counts))[..., None]
         yield standardised(shifts, train) * roots[train].mean(axis=0)
         yield shifts * roots
+        yield shifts @ _whitening((shifts * np.sqrt(counts)[..., None])[train]) * roots[train].mean(axis=0)
         yield standardised(makeup.mean_cells, train)
+
+
+def _whitening(shifts: np.ndarray) -> np.ndarray:
+    """Return a map that brings out a marker which moves against those that it usually moves with."""
+    rows = shifts.reshape(-1, shifts.shape[-1])
+    variances, axes = np.linalg.eigh(rows.T @ rows)
+    return axes / np.sqrt(variances + (RIDGE * variances.mean() or 1.0))
 
 
 def _unit(squares: np.ndarray, train: np.ndarray) -> np.ndarray:

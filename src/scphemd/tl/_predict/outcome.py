@@ -16,7 +16,7 @@ from scphemd._core.stats.ranks import orders_of_units, replicate_codes
 from scphemd._core.stats.views import Makeup, shares_of, standardised
 from scphemd._data.design import as_list
 from scphemd._results import companion
-from scphemd._utils import check_count, check_level, listed
+from scphemd._utils import check_count, check_level, listed, warn
 from scphemd.tl._compare.study import read_study
 
 from .outcome_carriers import carriers
@@ -76,9 +76,10 @@ def predict_outcome(
     equally likely beforehand. `observed`, `event` and `fold` are there if known.
 
     The other columns describe the cross-validation of `specimens`, and are the same in all rows. `score` is 0 for
-    chance and 1 at best, in the named `measure`, between `score_lower` and `score_upper`. `pseudobulk_score` and
-    `covariates_score` are those of the simpler models, with their intervals. `pvalue` tests the cells against chance.
-    If it is at most 0.05, `states` and `markers` list what goes most closely with the prediction.
+    chance and 1 at best, in the named `measure`, between `score_lower` and `score_upper`. Where they apply,
+    `covariates_score`, `pseudobulk_score` and `yield_score` (the number of cells) are those of simpler models, with
+    their intervals. `pvalue` tests the cells against chance. If it is at most 0.05, `states` and `markers` list what
+    goes most closely with the prediction.
 
     Examples
     --------
@@ -125,7 +126,7 @@ def predict_outcome(
     with threadpool_limits(1):
         held_out, pvalue = problem.test(kernels, splits, orders)
         rivals = _rivals(specimens, known, has_covariates=bool(names))
-        scored = {"": held_out.predictions} | {name: problem.predict(own, splits).predictions for name, own in rivals}
+        scored = {"": held_out} | {name: problem.predict(own, splits) for name, own in rivals.items()}
         predictions = held_out.predictions
         if new is not None:
             rows = np.split(np.arange(len(makeup.counts)), [specimens.n_obs])
@@ -135,10 +136,11 @@ def predict_outcome(
     if new is None:
         table["fold"] = np.sum([fold * np.isin(orders[0], test) for fold, (_, test) in enumerate(splits)], axis=0)
     table["measure"] = outcome.measure
-    for model, values in scored.items():
-        interval = score_interval(outcome, values, orders, confidence)
+    for model, own in scored.items():
+        interval = score_interval(outcome, own.predictions, orders, confidence)
         table[[f"{model}score", f"{model}score_lower", f"{model}score_upper"]] = interval
     table["pvalue"] = pvalue
+    _warn_if_yield_suffices(table.iloc[0], key)
     found = carriers(specimens, known, problem, held_out.of_cells[:, 0], levels) if pvalue <= CARRIER_LEVEL else {}
     return table.assign(states=found.get("states", ""), markers=found.get("markers", ""))
 
@@ -162,16 +164,31 @@ def _splits(problem: Problem, units: np.ndarray, n_folds: int, rng: np.random.Ge
     return splits
 
 
-def _rivals(specimens: AnnData, makeup: Makeup, *, has_covariates: bool) -> list[tuple[str, Kernels]]:
+def _rivals(specimens: AnnData, makeup: Makeup, *, has_covariates: bool) -> dict[str, Kernels]:
     """Return the simpler models that apply, by the prefix of their columns. All of them use the covariates."""
-    rivals: list[tuple[str, Kernels]] = [("covariates_", lambda _: [])] if has_covariates else []
+    profiles = {}
     if makeup.means is not None:
-        profiles = makeup.mean_cells
+        profiles["pseudobulk_"] = makeup.mean_cells
     elif companion.MEAN_EXPRESSION.is_in(specimens):
-        profiles = shares_of(makeup.subtype_counts) @ np.nan_to_num(companion.MEAN_EXPRESSION.read(specimens))
-    else:
-        return rivals
-    return [("pseudobulk_", lambda train: [linear_kernel(standardised(profiles, train), train)]), *rivals]
+        means = np.nan_to_num(companion.MEAN_EXPRESSION.read(specimens))
+        profiles["pseudobulk_"] = shares_of(makeup.subtype_counts) @ means
+    if np.ptp(yields := np.rint(makeup.counts.sum(axis=1, keepdims=True))):
+        profiles["yield_"] = np.log(yields)
+
+    def ridge(values: np.ndarray, train: np.ndarray) -> list[np.ndarray]:
+        return [linear_kernel(standardised(values, train), train)]
+
+    rivals: dict[str, Kernels] = {name: partial(ridge, values) for name, values in profiles.items()}
+    return rivals | ({"covariates_": lambda _: []} if has_covariates else {})
+
+
+def _warn_if_yield_suffices(summary: pd.Series, key: str) -> None:
+    beats_chance = summary.get("yield_score_lower", 0) > max(summary.get("covariates_score", 0), 0)
+    if beats_chance and summary["yield_score"] >= summary["score_lower"]:
+        warn(
+            f"The number of cells alone predicts `obs[{key!r}]` about as well as their kinds do, and few cells can "
+            "pass for a difference. Unless yield is biology here, add the number of cells to `covariates`."
+        )
 
 
 def _table(
