@@ -82,7 +82,7 @@ def _view_if_whole(specimens: AnnData, result: Map) -> str | None:
     """Digest what a map is made of besides the EMD: for other views the cells, and the columns that were removed."""
     if result.is_of_emd or not np.array_equal(result.specimens, specimens.obs_names):
         return None
-    parts = [np.zeros(0)]
+    parts: list[np.ndarray] = [np.zeros(0)]
     if result.view != "emd":
         has_states = companion.States.slot.is_in(specimens)
         shares = companion.bins(specimens).shares if has_states else companion.shares(specimens)
@@ -90,8 +90,9 @@ def _view_if_whole(specimens: AnnData, result: Map) -> str | None:
     if result.view in ("state", "combined") and (means := companion.subtype_means(specimens)) is not None:
         parts.append(means.ravel())
     for name in () if result.remove is None else result.remove:
-        if (values := specimens.obs.get(name)) is None:
+        if name not in specimens.obs:
             return "removed"
+        values = specimens.obs[str(name)]
         is_number = pd.api.types.is_numeric_dtype(values)
         parts.append(values.to_numpy(dtype=float, na_value=np.nan) if is_number else pd.factorize(values)[0])
     return fingerprint(np.concatenate(parts))

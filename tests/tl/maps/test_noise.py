@@ -76,6 +76,8 @@ def test_groups_of_unequal_yield_are_found_and_only_they_are_supported(method):
     assert specimens.uns["phemd_groups"]["support"].min() > 0.9
     forced = ph.tl.specimen_groups(alike(TENFOLD), n_groups=3, method=method, copy=True).uns["phemd_groups"]
     assert len(forced["support"]) == 3 and forced["support"].max() < 0.6 and forced["pvalue"] > 0.01
+    shares = ph.tl.specimen_groups(counted(alike([500] * 30).X / 500, ground), method=method, copy=True)
+    assert shares.uns["phemd_groups"]["pvalue"] is None and np.median(shares.uns["phemd_groups"]["support"]) < 0.6
 
 
 def test_a_hit_with_few_cells_stays_apart():
@@ -101,10 +103,10 @@ def test_levelled_specimens_come_back_to_their_places(counts):
     assert not table["anomaly"].any()
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-def test_the_floor_is_saved_with_the_cells(tmp_path, suffix):
-    cells = blobs(n_cells=90)[25:].copy()
-    fitted(cells)
+@pytest.mark.parametrize(("suffix", "n_states"), [("h5ad", 64), ("zarr", None)])
+def test_the_floor_is_saved_with_the_cells(tmp_path, suffix, n_states):
+    cells = blobs()[25:].copy()
+    fitted(cells, n_states=n_states)
     reference = ph.get.specimens(saved_and_read(cells, tmp_path, suffix))
     assert len(reference.uns["phemd_groups"]["support"]) == reference.obs["phemd_group"].nunique()
     np.testing.assert_allclose(ph.tl.project(cells, reference).obsm["X_phemd"], reference.obsm["X_phemd"], atol=1e-8)

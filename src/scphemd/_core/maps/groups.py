@@ -1,20 +1,17 @@
 """Groups of specimens from their distances."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import pdist, squareform
 
 from scphemd._core.common.grouped import group_sums
-from scphemd._core.stats.yields import Cells
-from scphemd._core.transport.emd import pairwise_emd
 
-from .noise import SIGNIFICANCE, Floor, homogeneity_pvalue, levelled, likely_shares
+from .noise import SIGNIFICANCE, homogeneity_pvalue
 
 MAX_AUTOMATIC_GROUPS = 15
-_N_REDRAWS, _REDRAW_SIZE = 20, 48
+_N_JITTERS, _JITTERED = 40, 64
 
 
 def build_tree(distances: np.ndarray) -> np.ndarray:
@@ -75,34 +72,34 @@ def beyond_noise(counts: np.ndarray, partition: Callable[[int], np.ndarray], n_g
     return min(n_groups, 2)
 
 
-def support(
-    labels: np.ndarray,
-    distances: np.ndarray,
-    regroup: Callable[[np.ndarray, int], np.ndarray],
-    counted: tuple[Cells, Floor] | None,
-) -> np.ndarray:
-    """Return each group's mean Jaccard overlap with its best match, over repeats of the study (Hennig 2007).
+def support(labels: np.ndarray, distances: np.ndarray, regroup: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
+    """Return each group's mean Jaccard overlap with its best match, when the specimens are jittered (Hennig 2007).
 
-    A repeat takes most of each group's specimens, fewer in a large cohort, draws their cells anew if they were
-    counted, and groups them again.
+    The jitter is Gaussian, with the covariance that specimens have within their groups. NaN if all are alone in one.
     """
     rng, sizes = np.random.default_rng(0), np.bincount(labels)
-    if len(sizes) == 1:
-        return np.ones(1)
-    taken = np.minimum(np.ceil(2 * sizes / 3), max(_REDRAW_SIZE // len(sizes), 1)).astype(int)
-    members, known = [np.flatnonzero(labels == group) for group in range(len(sizes))], np.eye(len(sizes))
-    sources = likely_shares(counted[0].counts) if counted else np.empty(0)
+    n_groups = len(sizes)
+    if n_groups == len(labels):
+        return np.full(n_groups, np.nan)
+    taken = np.minimum(sizes, max(_JITTERED // n_groups, 2))  # of a large cohort, a sample of each group
+    members, codes = [np.flatnonzero(labels == group) for group in range(n_groups)], np.arange(n_groups).repeat(taken)
     overlaps = []
-    for _ in range(_N_REDRAWS):
+    for _ in range(_N_JITTERS):
         rows = np.concatenate([rng.permutation(group)[:size] for group, size in zip(members, taken, strict=True)])
-        apart = distances[np.ix_(rows, rows)]
-        if counted:
-            cells, floor = counted
-            apart = pairwise_emd(rng.multinomial(cells.totals[rows], sources[rows]), cells.ground)
-            apart = levelled(replace(floor, n_cells=floor.n_cells[rows]), apart)
-        shared = known[labels[rows]].T @ known[regroup(apart, len(sizes))]
+        points = _principal_coordinates(distances[np.ix_(rows, rows)])
+        residuals = points - (group_sums(points, codes, n_groups) / taken[:, None])[codes]
+        points += rng.normal(size=(len(rows), len(rows))) @ residuals / np.sqrt(len(rows) - n_groups)
+        shared = np.zeros((n_groups, n_groups))
+        np.add.at(shared, (codes, regroup(squareform(pdist(points)), n_groups)), 1)
         overlaps.append((shared / (taken[:, None] + shared.sum(axis=0) - shared)).max(axis=1))
     return np.mean(overlaps, axis=0)
+
+
+def _principal_coordinates(distances: np.ndarray) -> np.ndarray:
+    products = -(distances**2) / 2
+    products -= products.mean(axis=0)
+    values, vectors = np.linalg.eigh(products - products.mean(axis=1, keepdims=True))
+    return vectors * np.sqrt(np.maximum(values, 0))
 
 
 def _mean_spread(distances: np.ndarray, labels: np.ndarray) -> float:

@@ -79,10 +79,11 @@ def noise_floor(cells: Cells) -> Floor:
     # Sorted, so that the order of the specimens plays no part.
     sources = likely_shares(cells.counts)[np.lexsort(cells.counts.T)]
     squares = np.zeros((len(yields), len(yields)))
-    for row in np.linspace(0, len(sources), _N_SOURCES, endpoint=False).astype(int):
+    n_sources = int(np.clip(_N_SOURCES * 64 / sources.shape[1], 16, _N_SOURCES))  # many bins: slower, but steadier
+    for row in np.linspace(0, len(sources), n_sources, endpoint=False).astype(int):
         first, second = rng.multinomial(yields, sources[row], (2, len(yields))) / yields[:, None]
         squares += emd_tile(first, second, ground, above_diagonal=False) ** 2
-    table = (squares + squares.T) / (2 * _N_SOURCES) / (1 / yields[:, None] + 1 / yields)
+    table = (squares + squares.T) / (2 * n_sources) / (1 / yields[:, None] + 1 / yields)
     return Floor(totals.astype(float), yields.astype(float), table)
 
 

@@ -6,6 +6,7 @@ from typing import Literal, cast
 
 import numpy as np
 from anndata import AnnData
+from threadpoolctl import threadpool_limits
 
 from scphemd._core.maps import groups
 from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
@@ -121,8 +122,8 @@ def specimen_groups(
     -------
     None, or a copy if `copy` is set. Writes `obs["phemd_group"]`, named "G-1", "G-2", ... along the dendrogram,
     and `uns["phemd_groups"]`. That holds the dendrogram; each group's `support`, from 0 to 1, which is how well it
-    comes back when specimens and cells are drawn again; and, where cells were counted, the `pvalue` of all specimens
-    being samples of one composition.
+    comes back when specimens are moved by as much as they scatter within groups; and, where cells were counted, the
+    `pvalue` of all specimens being samples of one composition.
 
     Examples
     --------
@@ -146,17 +147,22 @@ def specimen_groups(
     def regroup(apart: np.ndarray, count: int) -> np.ndarray:
         if method == "pam":
             return groups.partition_around_medoids(apart, count)
-        return groups.cut_tree(tree if apart is distances else groups.build_tree(apart), count)
+        return groups.cut_tree(groups.build_tree(apart), count)
 
-    partition = cache(lambda count: regroup(distances, count))
+    @cache
+    def partition(count: int) -> np.ndarray:
+        return regroup(distances, count) if method == "pam" else groups.cut_tree(tree, count)
+
     if n_groups is None:
         n_groups = groups.choose_n_groups(distances, partition, n_distinct)
         n_groups = n_groups if cells is None else groups.beyond_noise(cells.counts, partition, n_groups)
     codes = groups.number_along_leaves(partition(n_groups), tree)
+    with threadpool_limits(1):
+        support = groups.support(codes, distances, regroup)
     result = Groups(
         params={"n_groups": n_groups, "method": method},
         linkage=tree,
-        support=groups.support(codes, distances, regroup, (cells, seen.floor) if cells and seen.floor else None),
+        support=support,
         pvalue=None if cells is None else homogeneity_pvalue(cells.counts),
     )
 
