@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 from common import markdown
+
+# isort: split
+from cell_verdicts import LINES, agreement
 from scores import DATA, protocol_mixing
 from sklearn.metrics import adjusted_rand_score
 
@@ -53,6 +56,12 @@ def main():
         runs = pd.DataFrame([protocol_mixing(adata.obs, ours(cells.copy(), "batch", seed)) for seed in SEEDS])
         table[name] = {"subpopulations": int(runs["subpopulations"].max()), **runs[["pure", "mixed"]].min()}
     print("", markdown(pd.DataFrame(table, dtype=object).T.rename_axis("cell_lines, worst seed"), 3), sep="\n")
+
+    table = {}
+    for line in LINES:
+        runs = [ours(singlets[singlets.obs["cell_line"] == line].copy(), "batch", seed) for seed in SEEDS]
+        table[line] = {"subpopulations": max(run.nunique() for run in runs), "agreement of seeds": agreement(runs)}
+    print("", markdown(pd.DataFrame(table, dtype=object).T.rename_axis("One line"), 3), sep="\n")
 
 
 if __name__ == "__main__":

@@ -91,6 +91,19 @@ def blood_components(name):
     return adata
 
 
+def shares_extrapolated():
+    """Project on all mock specimens of wnv but one. Return the shares flagged of that one, and of the infected."""
+    cells = ad.read_h5ad(DATA / "cohorts" / "wnv.h5ad")[::10].copy()
+    ph.tl.phemd(cells, "specimen", n_draw=3000, n_landmarks=100)
+    specimens, rates = ph.get.specimens(cells), []
+    is_mock = (specimens.obs["label"].str.lower() == "mock").to_numpy()
+    for name in specimens.obs_names[is_mock]:
+        ph.tl.specimen_map(reference := specimens[is_mock & (specimens.obs_names != name)].copy())
+        flags = ph.tl.project(specimens, reference).obs["extrapolated"]
+        rates.append((flags[name], flags[~is_mock].mean()))
+    return np.mean(rates, axis=0)
+
+
 def verdict_rows():
     """Return rows of (verdict, negative control, its rate, positive control, its rate)."""
     lines, blood = singlets(), blood_components("pbmc3k")
@@ -106,7 +119,9 @@ def verdict_rows():
     single = [lines[lines.obs["cell_line"] == line] for line in LINES]
     doubted = [np.mean([is_doubted(learn_quietly(line.copy(), key)) for line in single]) for key in ("batch", None)]
     foreign, known = np.mean([shares_that_fit(lines, line, 0) for line in LINES], axis=0)
+    mock, infected = shares_extrapolated()
     return [
+        ("A projection is `extrapolated`", "A mock specimen of wnv, on the other 7", mock, "The infected", infected),
         (
             "Automatic subtypes (balanced purity)",
             "pbmc3k, its cell types shuffled",

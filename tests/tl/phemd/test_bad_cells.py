@@ -33,6 +33,15 @@ def test_a_wild_cell_is_named_and_leaves_the_distances(n_features, form, value, 
     assert ph.tl.project(adata, spoilt, use_rep=arguments.get("use_rep")).obs.loc["s0", "novelty"] > 0
 
 
+def test_a_code_for_missing_in_many_cells_is_wild_but_a_far_population_is_not():
+    adata = blobs(n_cells=100)
+    adata.X[::20, 1] -= 999
+    assert fitted(adata, n_subtypes=4).varm["mean_expression"].min() < -990
+    adata.X[::20, 1] = -999
+    with pytest.warns(UserWarning, match="20 of 400 cells"):
+        assert fitted(adata).obsp["emd"].max() < 10
+
+
 def test_a_wild_cell_leaves_a_real_map(real_data):
     adata = ad.read_h5ad(real_data / "cohorts" / "bcrxl.h5ad")
     adata = adata[np.random.default_rng(0).permutation(adata.n_obs)[:3000]].copy()

@@ -45,6 +45,24 @@ def test_there_are_at_most_thirty_even_among_more_islands():
     assert (labels == labels[:, :1]).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_in_many_dimensions_is_at_most_halved(seed):
+    assert automatic_subtypes(np.random.default_rng(seed).normal(size=(1200, 50)), seed).max() <= 1
+
+
+def test_the_states_of_a_single_subtype_see_a_shift():
+    adata = blobs([[1]] * 4, gap=0)
+    adata.X[180:, 0] += 2
+    assert fitted(adata, n_subtypes=1).obsp["emd"].sum(axis=1).argmax() == 3
+
+
+@pytest.mark.parametrize("shape", [(10, 1), (10, 60), (200, 1)])
+def test_few_cells_or_one_feature(shape):
+    labels = automatic_subtypes(np.random.default_rng(0).normal(size=shape).repeat(2, axis=0), 0)
+    np.testing.assert_array_equal(labels[::2], labels[1::2])
+    assert np.bincount(labels).all()
+
+
 def test_a_given_number_is_k_means_of_the_diffusion_potential():
     adata = blobs(gap=2)
     fitted(adata, n_subtypes=5)

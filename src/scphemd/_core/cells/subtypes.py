@@ -17,6 +17,7 @@ MAX_DIMENSIONS = 50
 N_NEIGHBORS = 30
 RESOLUTION = 1.5
 MIN_SEPARATION = 2.75  # just more than the halves of a uniform cloud have
+SURE_SEPARATION = 10.0
 MIN_CELLS_IN_HALF = 10
 # The share of all variance that a cut must explain, in a cloud that is long and in one that is round.
 MIN_GAIN_LONG, MIN_GAIN_ROUND = 0.0075, 0.02
@@ -35,11 +36,20 @@ def automatic_subtypes(points: np.ndarray, seed: int) -> np.ndarray:
         communities = leiden(shared_neighbors(distinct), RESOLUTION, seed)
         groups = join_closest(
             members(communities, communities.max() + 1),
-            lambda first, second: separation(distinct[first], distinct[second]),
-            MIN_SEPARATION,
+            lambda first, second: _relative_gap(distinct[first], distinct[second]),
+            1.0,
             MAX_AUTOMATIC_SUBTYPES,
         )
         return as_labels(cut_wide(distinct, groups))[copies]
+
+
+def _relative_gap(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the separation over the least that counts. Few cells in many dimensions have gaps by chance."""
+    n_dims = first.shape[1]
+    of_the_cut = 2.3 + 7 * n_dims / (len(first) + len(second))
+    of_the_means = np.sqrt(2 * n_dims * (1 / len(first) + 1 / len(second)))
+    by_chance = float(np.hypot(of_the_cut, of_the_means))
+    return separation(first, second) / min(max(by_chance, MIN_SEPARATION), SURE_SEPARATION)
 
 
 def shared_neighbors(points: np.ndarray) -> sparse.csr_array:

@@ -3,17 +3,22 @@
 import numpy as np
 from scipy import sparse
 
-USUAL_SHARE = 0.99
 MAX_SPANS = 5
 
 type Block = np.ndarray | sparse.csr_array
 
 
 def usual_range(sample: Block) -> np.ndarray:
-    """Return the values that only 1% of the cells go below, and above, in any feature."""
+    """Return the values that only 1% of the cells go below, and above, in any feature.
+
+    A code for "missing" is the same in every cell, so equal values count once, unless a tenth of the cells have them.
+    """
+
+    def top(values: np.ndarray) -> float:
+        return max(np.quantile(np.unique(values), 0.99, method="lower"), np.quantile(values, 0.9, method="lower"))
+
     lowest, highest = _extremes(sample)
-    ends = np.quantile(lowest, 1 - USUAL_SHARE, method="higher"), np.quantile(highest, USUAL_SHARE, method="lower")
-    return np.array(ends, np.float64)
+    return np.array([-top(-lowest), top(highest)])
 
 
 def wild_cells(block: Block, usual: np.ndarray | None) -> np.ndarray:

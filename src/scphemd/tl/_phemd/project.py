@@ -71,7 +71,7 @@ def project(
     The new specimens, with `obsm["X_phemd"]` on the reference's map, `obsm["reference_emd"]` (the distances to its
     specimens, named in `uns["projection"]["reference"]`), and in `obs` the `nearest_specimen`, `nearest_distance` and
     `novelty`. For cells, novelty is the share that lie further from the reference than 99% of its own, so about 0.01
-    is usual, and `layers["novel"]` splits it by subtype. For bulk it is the share of RNA left unexplained.
+    is usual, and `layers["novel"]` splits it by subtype. For bulk it is the deconvolution's `unknown`.
     `obs["extrapolated"]` marks a mix that the reference lacks: none of its specimens is as far from its nearest.
 
     Examples
