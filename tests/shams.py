@@ -84,13 +84,13 @@ def dose_plate(data=DATA):
     cells = ad.read_h5ad(data / "studies" / "dose_plate.h5ad")
     ph.tl.phemd(cells, "specimen")
     wells = ph.get.specimens(cells)
-    wells.obs["perturbation"] = np.where(wells.obs["control"], "none", wells.obs["drug"])
+    wells.obs["perturbation"] = np.where(wells.obs["dose"] == 0, "none", wells.obs["drug"])
     return wells
 
 
 def sham_series_rates(wells, n_series):
     """Give six untreated wells a dose each, and return how often that yields a call, and an EC50."""
-    rng, wells, found = np.random.default_rng(0), wells[wells.obs["control"]].copy(), []
+    rng, wells, found = np.random.default_rng(0), wells[wells.obs["dose"] == 0].copy(), []
     for _ in range(n_series):
         wells.obs["dose"] = doses = rng.permutation(np.r_[2.0 ** np.arange(6), np.zeros(wells.n_obs - 6)])
         wells.obs["perturbation"] = np.where(doses > 0, "sham", "none")

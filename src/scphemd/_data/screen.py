@@ -52,6 +52,8 @@ def read_design(
     """Read the columns that `keys` names for perturbation, dose, time, plate and cell line; warn of all left out."""
     wells = _read_columns(specimens, keys, control)
     is_control = wells["is_control"].to_numpy()
+    if is_control.all():
+        raise ValueError("Every well is a control. Check `control` and `perturbation_key`.")
     reasons = pd.Series("", wells.index, dtype=object)
     notes = []
 

@@ -24,6 +24,7 @@ _OWN_GENES_INFLATION = 2.0
 # A fit is poor if its misfit is over the first, and either over the second or hardly matched by composition.
 _SLIGHT_MISFIT, _GROSS_MISFIT, _MIN_EXPLAINED = 0.05, 0.5, 0.15
 _TYPICAL_CHANGE = 0.1  # in a type's share of the signal
+_TAIL_FREEDOM = 30  # real wells have heavier tails than normal ones, however many there are
 _BLOCK = 256
 
 
@@ -180,12 +181,12 @@ def gene_changes(
     spread = scatter(wells, *screen.project(reader.contrasts))
     shape = np.broadcast_to(squared @ noise.variances + 1e-30, state.shape)
     variance, freedom = spread.variance(shape, model.n_types - 1, wells.freedom)
-    # The patterns were fitted to these same wells, which flatters them.
-    variance /= (1 - noise.patterns.shape[1] / max(wells.freedom, 1)) ** 2
+    # The weights and patterns were fitted to these same wells, which flatters them.
+    variance *= (1 + 3 / (wells.freedom + 4)) / (1 - noise.patterns.shape[1] / max(wells.freedom, 1)) ** 2
     # Satterthwaite's rule, with as many degrees of freedom for the misfit as there are genes that carry a type.
     carriers = (squared.sum(axis=1) ** 2 / (squared**2 + 1e-300).sum(axis=1)).clip(1, squared.shape[1] - model.n_types)
     between = variance / n_wells[:, None] + 1e-30
-    joint = (between + state) ** 2 / (between**2 / freedom.clip(1) + state**2 / carriers)
+    joint = (between + state) ** 2 / (between**2 * (1 / freedom.clip(1) + 1 / _TAIL_FREEDOM) + state**2 / carriers)
     changes = Changes(
         change=fits.fold - 1,
         share=np.ones_like(state),
