@@ -59,15 +59,13 @@ def finds(adata, planted):
     return bool((counts[True] / (counts[False] + counts[True].sum())).max() >= 0.7)
 
 
-def with_rare_state(adata, seed, share=0.02):
-    """Raise 60 well detected genes fivefold in a few real cells."""
-    rng, counts = np.random.default_rng(seed), adata.X.toarray()
-    cells = rng.permutation(adata.n_obs) < share * adata.n_obs
-    genes = rng.choice(np.argsort(-counts.sum(axis=0))[200:1000], 60, replace=False)
-    counts[np.ix_(cells, genes)] += rng.poisson(4 * counts[:, genes].mean(axis=0), (cells.sum(), 60)).astype(
-        counts.dtype
-    )
-    return ad.AnnData(sparse.csr_matrix(counts), obs=adata.obs.assign(planted=cells), var=adata.var)
+def t_cells_with(rare, seed):
+    """The CD4 T cells of pbmc3k, with 2% of another type."""
+    adata = ad.read_h5ad(DATA / "references" / "pbmc3k.h5ad")
+    common, planted = (np.flatnonzero(adata.obs["cell_type"].str.contains(name)) for name in ("CD4", rare))
+    planted = np.random.default_rng(seed).choice(planted, len(common) // 49, replace=False)
+    adata.obs["planted"] = np.isin(np.arange(adata.n_obs), planted)
+    return adata[np.r_[common, planted]].copy()
 
 
 def shares_that_fit(lines, lacking, seed, k_max=30):
@@ -112,9 +110,7 @@ def verdict_rows():
 
     uniform = [poisson_cells(300 + 100 * seed, seed, depth_spread=0.06 * seed) for seed in range(10)]
     split = np.mean([n_subpopulations(learn_quietly(cells)) > 1 for cells in uniform])
-    t_cells = ad.read_h5ad(DATA / "references" / "pbmc3k.h5ad")
-    t_cells = t_cells[t_cells.obs["cell_type"].str.contains("CD4")]
-    planted = [learn_quietly(with_rare_state(t_cells, seed)) for seed in range(3)]
+    planted = [learn_quietly(t_cells_with(rare, 0)) for rare in ("B", "NK", "FCGR3A")]
 
     single = [lines[lines.obs["cell_line"] == line] for line in LINES]
     doubted = [np.mean([is_doubted(learn_quietly(line.copy(), key)) for line in single]) for key in ("batch", None)]
@@ -133,7 +129,7 @@ def verdict_rows():
             "A subpopulation",
             "One Poisson population, 10 runs",
             split,
-            "A state planted in 2% of real T cells, 3 runs",
+            "2% of B cells, NK cells or monocytes among T cells",
             np.mean([finds(cells, cells.obs["planted"]) for cells in planted]),
         ),
         ("A subpopulation is technical", "Three lines, each aligned", doubted[0], "The same, unaligned", doubted[1]),

@@ -84,3 +84,8 @@ def test_seeds_agree_on_a_single_line_and_its_unaligned_protocols_are_named(real
     runs = [learn_quietly(cells.copy(), "batch", seed) for seed in range(4)]
     assert controls.agreement([run.obs["subpopulation"] for run in runs]) >= 0.8
     assert learn_quietly(cells.copy()).uns["subpopulation"]["report"]["follows"].str.contains("batch").all()
+
+
+def test_two_percent_of_another_type_are_found_among_t_cells(real_data):
+    adata = learn_quietly(controls.t_cells_with("B", 0))
+    assert controls.finds(adata, adata.obs["planted"])
