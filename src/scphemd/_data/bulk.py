@@ -8,12 +8,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scphemd._utils import check_choice, listed
+from scphemd._utils import check_choice, choices, listed
 
 from .columns import text_array
 from .matrix import Matrix, dense, expression
 
-type Scale = Literal["linear", "log2"]
+type Scale = Literal["linear", "log2", "log1p"]
 
 MAX_LOG2 = 25
 
@@ -75,9 +75,13 @@ class Profiles:
         if self.scale == "log2":
             # Only log2(x + 1) has its floor at exactly 0.
             values = np.exp2(values) - (np.fmin.reduce(values, axis=1, keepdims=True) == 0)
+        elif self.scale == "log1p":
+            values = np.expm1(values)
         values = values.clip(0)
         starts, genes = self.summing.indptr, self.summing.indices
         picked = values.take(genes, axis=1)
+        if (self.summing.data != 1).any():
+            picked = picked * self.summing.data
         return picked if len(genes) == len(starts) - 1 else np.add.reduceat(picked, starts[:-1], axis=1)
 
     def _check(self, values: np.ndarray, names: np.ndarray) -> None:
@@ -85,14 +89,17 @@ class Profiles:
             if wrong.any():
                 raise ValueError(f"The samples {listed(names[wrong], 3)} {fault}")
 
+        is_log = self.scale in ("log2", "log1p")
         lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
         refuse(np.isinf(lowest) | np.isinf(highest), "have infinite values. Replace those with NaN.")
         if (centred := lowest < 0).any():
             low, middle, high = np.nanquantile(values[centred], [0.25, 0.5, 0.75], axis=1)
             centred[centred] = (low < 0) & (high > 0) & (np.abs(middle) < (high - low) / 2) & (high < -3 * low)
-            refuse(centred & (highest < -5 * lowest) | centred & (self.scale != "log2"), _Z_SCORES)
-        if self.scale == "log2":
-            refuse(highest > 2 * MAX_LOG2, "are too large to be log2 values. Pass `scale='linear'`.")
+            refuse(centred & (highest < -5 * lowest) | centred & (not is_log), _Z_SCORES)
+        if is_log:
+            refuse(highest > 2 * MAX_LOG2, f"are too large to be {self.scale} values. Pass `scale='linear'`.")
+            for base, fault in _OTHER_BASES[str(self.scale)].items():
+                refuse(_is_log1p_to_base(values, base), fault)
             return
         # Batch correction leaves faint genes a little below 0, in values that are plainly linear.
         refuse(
@@ -100,9 +107,25 @@ class Profiles:
             "have negative values, so they are not linear. If they are log2, pass `scale='log2'`.",
         )
         if self.scale is None or values.shape[1] >= 100:
-            refuse(looks_logged(values), "look log-transformed. If they are log2, pass `scale='log2'`; else undo it.")
+            refuse(looks_logged(values), "look log-transformed. If so, pass `scale='log2'` or `'log1p'`, or undo it.")
 
 
+def _is_log1p_to_base(values: np.ndarray, base: float) -> np.ndarray:
+    """Say which rows turn into counts, or into values per ten thousand or per million, if they have this base."""
+    found = (np.fmin.reduce(values, axis=1) == 0) & (values.shape[1] >= 100)
+    linear = np.nan_to_num(np.expm1(np.log(base) * values[found].astype(np.float64)))
+    totals, small = linear.sum(axis=1, keepdims=True), np.where(linear < 50, linear, 0)
+    # Rounded logs to base 2 or 10 give whole numbers too, but never a 2.
+    counts = (np.abs(small - small.round()).max(axis=1, initial=0) < 0.01) & (small.round() == 2).any(axis=1)
+    found[found] = counts | (np.abs(totals / [1e4, 1e6] - 1) < 1e-5).any(axis=1)
+    return found
+
+
+_DECIMAL = "are decimal logs. Undo that with `10**values - 1`, and leave `scale` out."
+_OTHER_BASES: dict[str, dict[float, str]] = {
+    "log2": {np.e: "are natural logs, not log2. Pass `scale='log1p'`.", 10: _DECIMAL},
+    "log1p": {2: "are log2 values, not natural logs. Pass `scale='log2'`.", 10: _DECIMAL},
+}
 _Z_SCORES = (
     "are centred on 0, like z-scores or fold changes (L1000 Levels 4 and 5), which are not mixtures of cells. "
     "Pass expression values, such as Level 3."
@@ -116,12 +139,14 @@ def read_profiles(bulk: AnnData, layer: str | None, scale: str | None, summing: 
     if scale is None and isinstance(recorded, str) and recorded == "z-score":
         raise ValueError(f"The values of `bulk` {_Z_SCORES}")
     if layer is None and "log1p" in bulk.uns:
-        if bulk.uns["log1p"].get("base") != 2:
+        base = bulk.uns["log1p"].get("base")
+        recorded = {None: "log1p", np.e: "log1p", 2: "log2"}.get(base)
+        if recorded is None or scale not in (None, recorded):
             raise ValueError(
-                "`bulk.X` holds natural logs, as `.uns['log1p']` records. Pass the `layer` with linear values, or "
-                "undo it with `np.expm1` and delete that record."
+                f"`.uns['log1p']` records that `bulk.X` holds logs to base {base or 'e'}. "
+                + ("Leave `scale` out" if recorded else "Pass the `layer` with linear values")
+                + ", or delete that record if it is out of date."
             )
-        recorded = "log2"
-    if scale is None and isinstance(recorded, str) and recorded in ("linear", "log2"):
+    if scale is None and isinstance(recorded, str) and recorded in choices(Scale):
         scale = recorded
     return Profiles(matrix, text_array(bulk.obs_names), scale, summing)

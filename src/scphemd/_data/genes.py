@@ -1,5 +1,6 @@
 """Finding and matching gene names, wherever the user keeps them."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,11 @@ from scipy import sparse
 from scphemd._utils import listed, warn
 
 from .columns import text_array
+
+MIN_LANDMARKS_A_TYPE = 5
+ROUTINE_SHARE = 0.1  # of genes that may be repeated or respelt before it looks like a mistake
+
+logger = logging.getLogger("scphemd")
 
 
 def name_columns(var: pd.DataFrame) -> Iterator[tuple[str, pd.Index]]:
@@ -26,8 +32,12 @@ def name_columns(var: pd.DataFrame) -> Iterator[tuple[str, pd.Index]]:
 
 
 def comparable(names: pd.Index) -> pd.Index:
-    """Remove what does not tell genes apart: letter case, stray spaces and Ensembl's version suffix."""
-    return names.str.strip().str.upper().str.replace(r"^(ENS[A-Z]*\d+)\.\d+$", r"\1", regex=True)
+    """Remove what does not tell genes apart: letter case, stray spaces, Ensembl's version suffix and R's spelling.
+
+    R turns punctuation into dots, and puts an X before a leading digit.
+    """
+    plain = names.str.strip().str.upper().str.replace(r"^(ENS[A-Z]*\d+)\.\d+$", r"\1", regex=True)
+    return plain.str.replace(r"[.@/:()']", "-", regex=True).str.replace(r"^X(\d)", r"\1", regex=True)
 
 
 def best_names(var: pd.DataFrame, score: Callable[[pd.Index], int | np.integer]) -> pd.Index:
@@ -64,28 +74,38 @@ class SharedGenes:
     other: sparse.csr_array
     report: dict[str, object]
 
+    def weighted(self, factors: np.ndarray) -> "SharedGenes":
+        """Multiply each of the other's genes by a factor, and leave out those whose factor is 0."""
+        other = sparse.csr_array(self.other @ sparse.diags_array(factors.astype(float)))
+        other.eliminate_zeros()
+        kept = np.flatnonzero(np.diff(other.indptr))
+        return SharedGenes(self.names[kept], self.reference[kept], other[kept], {**self.report, "n_shared": len(kept)})
 
-def measured_genes(var: pd.DataFrame) -> np.ndarray | None:
-    """Return the mask of L1000's landmarks, from which its other genes are only inferred; None for other platforms."""
+
+def only_measured(genes: SharedGenes, var: pd.DataFrame, n_types: int) -> SharedGenes:
+    """Keep L1000's landmarks, from which its other genes are only inferred, unless that leaves too few."""
     if "landmark" not in var.columns or not pd.api.types.is_bool_dtype(var["landmark"].dtype):
-        return None
-    measured = var["landmark"].to_numpy(dtype=bool, na_value=False)
-    return measured if measured.any() else None
+        return genes
+    measured = genes.weighted(var["landmark"].to_numpy(dtype=bool, na_value=False))
+    if len(measured.names) >= min(MIN_LANDMARKS_A_TYPE * n_types, len(genes.names)):
+        return measured
+    warn(
+        f"The reference has only {len(measured.names)} of the genes that L1000 measures, so its inferred genes are "
+        "used too. They are less reliable: pass a reference with all its genes."
+    )
+    return genes
 
 
-def share_genes(
-    reference: pd.DataFrame, other: pd.DataFrame, argument: str, minimum: int, usable: np.ndarray | None = None
-) -> SharedGenes:
-    """Match two tables of genes by their closest name columns, and say what it took. `usable` masks the other's."""
+def share_genes(reference: pd.DataFrame, other: pd.DataFrame, argument: str, minimum: int) -> SharedGenes:
+    """Match two tables of genes by their closest name columns, and say what it took."""
     (own_source, own), (other_source, others) = closest_names(reference, other)
-    n_others = len(others) if usable is None else int(usable.sum())
-    others = others if usable is None else others.where(usable, "")
+    spellings = dict(name_columns(reference))[own_source], dict(name_columns(other))[other_source]
     shared = own.intersection(others, sort=False).difference(["", "NAN"], sort=False)
-    if len(shared) < max(minimum, 0.05 * min(len(own), n_others)):
+    if len(shared) < max(minimum, 0.05 * min(len(own), len(others))):
         raise ValueError(
             f"`{argument}` and the reference share {len(shared):,} genes, too few. "
-            f"`{argument}` has {listed(others[others != ''], 3)}, and the reference has {listed(own, 3)}. "
-            "Put names of one kind in a column of either's `.var`."
+            f"`{argument}` has {listed(spellings[1], 3)}, and the reference has {listed(spellings[0], 3)}. "
+            "Put names of one kind in a column of either's `.var`; `ph.get.gene_symbols` translates them."
         )
 
     def summing(names: pd.Index) -> sparse.csr_array:
@@ -94,19 +114,16 @@ def share_genes(
         return sparse.csr_array((np.ones(len(kept)), (rows[kept], kept)), shape=(len(shared), len(names)))
 
     sides = summing(own), summing(others)
-    written = [
-        dict(name_columns(var))[source][side.indices[side.indptr[:-1]]]
-        for var, source, side in zip((reference, other), (own_source, other_source), sides, strict=True)
-    ]
-    summed, respelled = (
-        written[0][sides[0].sum(axis=1) + sides[1].sum(axis=1) > 2],
-        written[1][written[0] != written[1]],
-    )
-    notes = [f"repeated genes were summed ({listed(summed, 3)})"] * bool(len(summed))
-    notes += [f"genes were matched despite letter case or version ({listed(respelled, 3)}); check the species"] * bool(
-        len(respelled)
-    )
-    if notes:
-        warn(f"Between `{argument}` and the reference, {' and '.join(notes)}.")
+    ours, theirs = (names[side.indices[side.indptr[:-1]]] for names, side in zip(spellings, sides, strict=True))
+    summed, respelled = ours[sides[0].sum(axis=1) + sides[1].sum(axis=1) > 2], theirs[ours != theirs]
+    recased = theirs[(ours != theirs) & (ours.str.upper() == theirs.str.upper())]
+    between = f"Between `{argument}` and the reference,"
+    if len(summed):
+        tell = warn if len(summed) > ROUTINE_SHARE * len(shared) else logger.info
+        tell(f"{between} {len(summed):,} repeated genes were summed ({listed(summed, 3)}).")
+    if len(recased) > ROUTINE_SHARE * len(shared):
+        warn(f"{between} genes were matched despite letter case ({listed(recased, 3)}). Check the species.")
+    elif len(respelled):
+        logger.info(f"{between} {len(respelled):,} genes were matched despite their spelling ({listed(respelled, 3)}).")
     report = {"n_shared": len(shared), "n_summed": len(summed), "n_respelled": len(respelled)}
-    return SharedGenes(text_array(written[0]), *sides, {**report, "reference": own_source, argument: other_source})
+    return SharedGenes(text_array(ours), *sides, {**report, "reference": own_source, argument: other_source})

@@ -47,4 +47,5 @@ class Deconvolution(Result):
     markers: np.ndarray | None = None
     genes: Mapping[str, object] | None = None
     min_fit_r: float = 0.5
-    max_unexplained: float = 0.005
+    max_unknown: float | None = None
+    max_unexplained: float = 0.005  # the limit of results that have no `unknown`

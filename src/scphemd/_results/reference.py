@@ -15,6 +15,7 @@ from .deconvolution_results import Signature, Statistic
 from .dependencies import read
 from .handler import as_cells
 
+MAX_TYPES = 200
 TYPICAL_N_GENES = 12_000
 MIN_WHOLE_TRANSCRIPTOME = 5_000
 
@@ -50,6 +51,11 @@ def _from_table(table: pd.DataFrame) -> TypeProfiles:
         raise ValueError(
             f"`reference` has {len(table):,} rows and {len(names):,} columns, but must be genes × types, with two "
             "types or more. If it is types × genes, pass `reference.T`."
+        )
+    if len(names) > MAX_TYPES:
+        raise ValueError(
+            f"`reference` has {len(names):,} types, and the limit is {MAX_TYPES}. If its columns are cells or "
+            "replicates, average those of each type."
         )
     if (repeated := pd.Index(names).duplicated()).any():
         raise ValueError(f"`reference` repeats the types {listed(names[repeated])}. Give each its own name.")

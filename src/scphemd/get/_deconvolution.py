@@ -77,7 +77,8 @@ def accuracy(
         The root mean square and the mean of estimate minus truth. Biases cancel over the types.
     `coverage`
         The share of true values inside their intervals. Intervals cannot be added up or rescaled, so it is NaN for a
-        type made of several labels, and throughout if a label was dropped.
+        type made of several labels, and throughout if a label was dropped. To score the intervals of sums, pass
+        `types` to :func:`~scphemd.tl.deconvolve` instead.
 
     Examples
     --------

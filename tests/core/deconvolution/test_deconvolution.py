@@ -8,11 +8,16 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 
 from scphemd._core.deconvolution.combat import Moments, combat
-from scphemd._core.deconvolution.log_fit import LOSS_SCALE, PSEUDOCOUNT, fit_log
+from scphemd._core.deconvolution.log_fit import PRIOR_OFFSET, PSEUDOCOUNT, Tuning, fit_log
 from scphemd._core.deconvolution.nnls import fit_nnls
 from scphemd._core.deconvolution.signature import conditioned_markers, wilcoxon_scores
 
 seeds = st.integers(0, 2**31)
+
+
+def fit(signature, profiles, starts=None, **tuning):
+    starts = np.full((len(profiles), len(signature)), 1 / len(signature)) if starts is None else starts
+    return fit_log(signature, 0 * signature, np.ones(signature.shape[1]), profiles, starts, Tuning(**tuning), 1e-6)
 
 
 @given(seeds, st.integers(1, 12))
@@ -26,24 +31,30 @@ def test_nnls_matches_scipy(seed, n_types):
 def test_log_fit_recovers_exact_mixtures_in_any_unit(seed, n_types, unit):
     rng = np.random.default_rng(seed)
     signature, shares = rng.lognormal(4, 1.5, (n_types, 80)), rng.dirichlet([0.5] * n_types, 3)
-    found, converged = fit_log(signature, 0 * signature, np.ones(80), unit * shares @ signature)
+    profiles = unit * shares @ signature
+    found, converged = fit(signature, profiles, fit(signature, profiles, leak=0.0, prior=0.0)[0])
     assert converged.all()
     np.testing.assert_allclose(found, shares, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_log_fit_is_the_minimum_of_its_loss(seed):
+@pytest.mark.parametrize(("leak", "prior"), [(0.0, 0.0), (0.1, 5.0)])
+def test_log_fit_is_the_minimum_of_its_loss(seed, leak, prior):
     rng = np.random.default_rng(seed)
     signature = rng.lognormal(12, 1.5, (4, 200))  # so large that the pseudocount's unit does not matter
     profile = [0.6, 0.3, 0.1, 0] @ signature * rng.lognormal(0, 0.8, 200)
+    even, scale = signature.mean(axis=0), Tuning().loss_scale
+    mismatch = np.mean(np.log(profile * (np.sqrt(even).sum() / np.sqrt(profile).sum()) ** 2 / even) ** 2)
+    cleaned = (signature - leak * mismatch**2 * (signature.max(axis=0) - signature)).clip(0)
 
     def loss(weights):
-        residuals = np.log((profile + PSEUDOCOUNT) / (weights @ signature + PSEUDOCOUNT))
-        growth = 1 + (residuals / LOSS_SCALE) ** 2
-        return np.where(residuals > 0, 2 * (growth**0.25 - 1), growth**0.5 - 1).sum()
+        residuals = np.log((profile + PSEUDOCOUNT) / (weights @ cleaned + PSEUDOCOUNT))
+        growth = 1 + (residuals / scale) ** 2
+        misfit = scale**2 * np.where(residuals > 0, 2 * (growth**0.25 - 1), 2 / 3 * (growth**0.75 - 1)).sum()
+        return misfit - prior * mismatch**2 * np.log(weights / weights.sum() + PRIOR_OFFSET).sum()
 
     best = optimize.minimize(loss, np.full(4, 0.25), bounds=[(1e-12, None)] * 4, tol=1e-13).x
-    found = fit_log(signature, 0 * signature, np.ones(200), profile[None])[0][0]
+    found = fit(signature, profile[None], leak=leak, prior=prior)[0][0]
     np.testing.assert_allclose(found, best / best.sum(), atol=1e-3)
 
 

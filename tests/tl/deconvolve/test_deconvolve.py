@@ -9,7 +9,7 @@ import scphemd as ph
 
 GROUPS = "true_subpopulation"
 METHODS = ["robust", "nusvr", "nnls"]
-real_bulk_may_warn = pytest.mark.filterwarnings("ignore:.*(fit poorly|Between `bulk`|of the 12,328)")
+real_bulk_may_warn = pytest.mark.filterwarnings("ignore:.*(fit poorly|close relatives|of the 12,328)")
 
 
 @pytest.fixture(scope="module")
@@ -114,8 +114,8 @@ def test_genes_are_matched_by_any_name(cells, bulk, clean):
     np.testing.assert_array_equal(ph.tl.deconvolve(other, cells).X, clean.X)
     cells = cells.copy()
     cells.var["id"] = other.var_names.str[:-2]
+    np.testing.assert_array_equal(ph.tl.deconvolve(other.to_df(), cells).X, clean.X)
     for changed, note in [
-        (other.to_df(), "version"),
         (bulk.rename(columns=str.capitalize), "letter case"),
         (pd.concat([0.25 * bulk, 0.75 * bulk], axis=1), "summed"),
     ]:
@@ -200,9 +200,9 @@ def test_s_mode_helps_and_intervals_cover(cells):
 @pytest.mark.slow
 def test_blood(real_data):
     scores = known_mixtures.blood([("robust", None)], real_data).iloc[0]
-    assert scores["per-type r"] >= 0.83
-    assert scores["pooled r"] >= 0.8
-    assert scores["RMSE"] <= 0.11
+    assert scores["per-type r"] >= 0.853
+    assert scores["pooled r"] >= 0.837
+    assert scores["RMSE"] <= 0.09
     assert np.mean([known_mixtures.without_labels(real_data, seed)["pooled r"] for seed in range(3)]) >= 0.835
 
 
@@ -223,9 +223,8 @@ def test_mcf7(real_data):
     bulk = ph.io.read_lincs(
         folder / "level3.gctx", inst_info=folder / "inst_info.txt", gene_info=folder / "gene_info.txt"
     )
-    with pytest.raises(ValueError, match="too few of the genes that L1000 measures"):
-        ph.tl.deconvolve(bulk, table)
-    wells = ph.tl.deconvolve(bulk, table, landmarks=False)
+    with pytest.warns(UserWarning, match="only 6 of the genes that L1000 measures"):
+        wells = ph.tl.deconvolve(bulk, table)
     np.testing.assert_allclose(wells.X.sum(axis=1), np.ones(131))
     assert (wells.obs["perturbation"] == "DMSO").sum() == 59
 

@@ -6,7 +6,7 @@ import numpy as np
 from .log_fit import PSEUDOCOUNT, precision
 from .nnls import combine, normal_equations
 
-MIN_FOLD = 1.5
+INTERVAL_Z = 1.645  # 90%
 
 
 @numba.njit(nogil=True, cache=True)
@@ -30,7 +30,7 @@ def marker_fit(
         if np.isnan(shares[row]).any() or seen.sum() <= n_types or not (profile > 0).any():
             continue
         fitted = combine(signature, shares[row]) + PSEUDOCOUNT
-        observed = _on_scale_of(profile, fitted) + PSEUDOCOUNT
+        observed = profile * common_scale(profile, fitted) + PSEUDOCOUNT
         expected, found = np.log(fitted[seen]), np.log(observed[seen])
         expected, found = expected - expected.mean(), found - found.mean()
         spread = np.sqrt((expected**2).sum() * (found**2).sum())
@@ -52,47 +52,23 @@ def marker_fit(
 
 
 @numba.njit(nogil=True, cache=True)
-def _on_scale_of(profile: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """Scale a profile so that it exceeds the fit, less its pseudocount, in half of the well-expressed genes."""
-    stride = len(profile) // 2000 + 1
-    values, levels = profile[::stride], fitted[::stride] - PSEUDOCOUNT
-    usable = (values > 0) & (levels >= min(PSEUDOCOUNT, levels.mean()))
-    return profile * (np.median(levels[usable] / values[usable]) if usable.any() else 0.0)
-
-
-@numba.njit(nogil=True, cache=True)
-def unexplained_share(signature: np.ndarray, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return the share of each profile's RNA that lies far above the fit, less what lies as far below.
-
-    Far is four standard deviations of the residuals, so a noisier platform hides more.
-    """
-    result = np.full(len(profiles), np.nan)
-    for row, profile in enumerate(profiles):
-        if np.isnan(shares[row]).any():
-            continue
-        fitted = combine(signature, shares[row]) + PSEUDOCOUNT
-        observed = _on_scale_of(profile, fitted) + PSEUDOCOUNT
-        stride = len(profile) // 2000 + 1
-        ratios = observed[::stride] / fitted[::stride]
-        ratios = ratios[np.isfinite(ratios) & (fitted[::stride] >= min(2 * PSEUDOCOUNT, fitted.mean()))]
-        spread = 1.4826 * np.median(np.abs(np.log(ratios))) if len(ratios) else np.inf
-        fold = max(MIN_FOLD, np.exp(4 * spread))
-        excess, total = 0.0, 1e-300
-        for found, expected in zip(observed, fitted):  # noqa: B905 (numba has no `strict`)
-            if found > fold * expected or expected > fold * found:
-                excess += found - expected
-            if found > PSEUDOCOUNT:
-                total += found - PSEUDOCOUNT
-        result[row] = max(excess, 0) / total
-    return result
+def common_scale(profile: np.ndarray, fitted: np.ndarray) -> float:
+    """Return the factor that puts a profile above the fit, less its pseudocount, in half of the well-expressed genes."""
+    levels = fitted - PSEUDOCOUNT
+    usable = (profile > 0) & (levels >= min(PSEUDOCOUNT, levels.mean()))
+    return float(np.median(levels[usable] / profile[usable])) if usable.any() else 0.0
 
 
 def share_intervals(
-    shares: np.ndarray, covariances: np.ndarray, content: np.ndarray, z: float
+    shares: np.ndarray, covariances: np.ndarray, to_fractions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Divide shares of RNA by each type's `content`, and return the fractions with their lower and upper limits."""
-    totals = (shares / content).sum(axis=1, keepdims=True)
-    fractions = shares / content / totals
-    jacobians = (np.eye(len(content)) - fractions[:, :, None]) / content / totals[:, :, None]
-    margins = z * np.sqrt(((jacobians @ covariances) * jacobians).sum(axis=2).clip(0))
+    """Turn shares of RNA into fractions, with their lower and upper limits.
+
+    `to_fractions`, types × reported types, divides by the RNA content and adds up the types that are reported as one.
+    """
+    amounts = np.einsum("st,tr->sr", shares, to_fractions)
+    totals = amounts.sum(axis=1, keepdims=True)
+    fractions = amounts / totals
+    jacobians = (to_fractions.T - fractions[:, :, None] * to_fractions.sum(axis=1)) / totals[:, :, None]
+    margins = INTERVAL_Z * np.sqrt(((jacobians @ covariances) * jacobians).sum(axis=2).clip(0))
     return fractions, (fractions - margins).clip(0), (fractions + margins).clip(max=1)

@@ -1,15 +1,26 @@
 """Robust deconvolution on the log scale."""
 
+from typing import NamedTuple
+
 import numba
 import numpy as np
 
 from .nnls import combine, normal_equations, solve_nonnegative
 
 PSEUDOCOUNT = 8.0  # per million
-PLATFORM_VARIANCE = 0.25  # of a gene's log ratio between platforms; the reference's own error is weighed against it
-LOSS_SCALE = 1.5
+PLATFORM_VARIANCE = 0.1  # of a gene's log ratio between platforms; the reference's own error is weighed against it
+MAX_LEAK = 0.5
+PRIOR_OFFSET = 0.05  # keeps the prior finite at 0, so that a type can be absent
 TOLERANCE = 1e-6
 MAX_ITERATIONS = 300
+
+
+class Tuning(NamedTuple):
+    """Constants of the fit. `leak` and `prior` grow with the square of a sample's mismatch, and vanish with it."""
+
+    loss_scale: float = 3.0
+    leak: float = 0.03  # of a marker into the other types' profiles, as ambient RNA and doublets cause
+    prior: float = 0.5  # towards even shares
 
 
 @numba.njit(nogil=True, cache=True)
@@ -20,25 +31,38 @@ def precision(errors: np.ndarray, shares: np.ndarray, fitted: np.ndarray) -> np.
 
 @numba.njit(nogil=True, cache=True)
 def fit_log(
-    signature: np.ndarray, errors: np.ndarray, gene_weights: np.ndarray, profiles: np.ndarray
+    signature: np.ndarray,
+    errors: np.ndarray,
+    gene_weights: np.ndarray,
+    profiles: np.ndarray,
+    starts: np.ndarray,
+    tuning: Tuning,
+    tolerance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each profile's shares of RNA, and whether they converged. `signature` and `errors` are types × genes.
 
     This is Gauss-Newton with reweighting, on the residuals log(scale * profile + c) - log(shares @ signature + c).
+    A profile's mismatch is the mean square of those at its start.
     """
     n_types = len(signature)
     result, converged = np.full((len(profiles), n_types), np.nan), np.zeros(len(profiles), np.bool_)
+    gaps = np.array([column.max() for column in signature.T]) - signature
     for row, profile in enumerate(profiles):
-        prior = np.where(np.isnan(profile), 0, gene_weights)
-        observed, shares = np.where(np.isnan(profile), 0, profile), np.full(n_types, 1 / n_types)
-        if not (prior * observed).sum() > 0:
+        weights = np.where(np.isnan(profile), 0, gene_weights)
+        observed, shares = np.where(np.isnan(profile), 0, profile), starts[row].copy()
+        if not (weights * observed).sum() > 0:
             continue
-        observed *= ((prior * np.sqrt(combine(signature, shares))).sum() / (prior * np.sqrt(observed)).sum()) ** 2
-        step, previous = 0.7, np.zeros(n_types)
+        fitted = combine(signature, shares)
+        observed *= ((weights * np.sqrt(fitted)).sum() / (weights * np.sqrt(observed)).sum()) ** 2
+        mismatch = (weights * np.log((observed + PSEUDOCOUNT) / (fitted + PSEUDOCOUNT)) ** 2).sum() / weights.sum()
+        cleaned = np.maximum(signature - min(tuning.leak * mismatch**2, MAX_LEAK) * gaps, 0)
+        step, previous = 1.0, np.zeros(n_types)
         for _ in range(MAX_ITERATIONS):
-            change = _reweighted_fit(signature, errors, prior, observed, shares) - shares
+            gram, target = _linearised(cleaned, errors, weights, observed, shares, tuning.loss_scale)
+            _add_prior(gram, target, shares, tuning.prior * mismatch**2)
+            change = solve_nonnegative(gram, target, shares) - shares
             step = step / 2 if (change * previous).sum() < -0.5 * (previous**2).sum() else min(1.1 * step, 1.0)
-            converged[row] = np.abs(change).max() < TOLERANCE
+            converged[row] = np.abs(change).max() < tolerance
             # The last step is whole, so that an absent type is exactly 0. No other may remove everything.
             shares += (1.0 if converged[row] else min(step, 0.7 / max(-change.sum(), 0.7))) * change
             observed /= shares.sum()
@@ -50,19 +74,30 @@ def fit_log(
     return result, converged
 
 
-@numba.njit(nogil=True, cache=True)
-def _reweighted_fit(
-    signature: np.ndarray, errors: np.ndarray, prior: np.ndarray, observed: np.ndarray, shares: np.ndarray
-) -> np.ndarray:
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _linearised(
+    signature: np.ndarray,
+    errors: np.ndarray,
+    gene_weights: np.ndarray,
+    observed: np.ndarray,
+    shares: np.ndarray,
+    loss_scale: float,
+) -> tuple[np.ndarray, np.ndarray]:
     fitted = combine(signature, shares) + PSEUDOCOUNT
-    weights, targets = precision(errors, shares, fitted), np.empty(len(fitted))
-    for gene, expected in enumerate(fitted):
-        residual = np.log((observed[gene] + PSEUDOCOUNT) / expected)
-        damping = np.sqrt(1 + weights[gene] * (residual / LOSS_SCALE) ** 2)
+    weights, targets = precision(errors, shares, fitted), np.log((observed + PSEUDOCOUNT) / fitted)
+    for gene in range(len(fitted)):
+        residual = targets[gene]
+        damping = np.sqrt(np.sqrt(1 + weights[gene] * (residual / loss_scale) ** 2))
         # Cells that the reference lacks can only add to a gene, so an excess is trusted less than a deficit.
-        if residual > 0:
-            damping *= np.sqrt(damping)
-        weights[gene] *= prior[gene] / (damping * expected**2)
-        targets[gene] = expected * (1 + residual) - PSEUDOCOUNT
-    gram, target = normal_equations(signature, weights, targets)
-    return solve_nonnegative(gram, target, shares)
+        damping *= damping * damping if residual > 0 else 1.0
+        weights[gene] *= gene_weights[gene] / (damping * fitted[gene] ** 2)
+        targets[gene] = fitted[gene] * (1 + residual) - PSEUDOCOUNT
+    return normal_equations(signature, weights, targets)
+
+
+@numba.njit(nogil=True, cache=True)
+def _add_prior(gram: np.ndarray, target: np.ndarray, shares: np.ndarray, strength: float) -> None:
+    """Add a Newton step on -strength * sum(log(shares / shares.sum() + offset))."""
+    slopes = 1 / (shares + PRIOR_OFFSET)
+    target += strength * (shares * slopes**2 + slopes - (shares * slopes).sum())
+    gram += np.diag(strength * slopes**2)

@@ -6,16 +6,22 @@ from typing import Literal
 import numpy as np
 
 from .combat import Moments, combat
-from .fit_quality import marker_fit, share_intervals, unexplained_share
-from .log_fit import fit_log
+from .fit_quality import marker_fit, share_intervals
+from .log_fit import TOLERANCE, Tuning, fit_log
 from .nnls import fit_nnls
 from .nusvr import fit_nusvr
+from .unknown import Background, compression, unknown_content
 
 type Method = Literal["robust", "nusvr", "nnls"]
 
 # How a method's weight on a gene grows with its expression, as the power that `marker_fit` takes.
 WEIGHT_POWER = {"robust": 0, "nusvr": 1, "nnls": 2}
-INTERVAL_Z = 1.645  # 90%
+TUNING = Tuning()
+ROUGH_TOLERANCE = 1e-3
+MAX_STRETCH = 4.0
+# The mismatch between a reference and real bulk does not average out over genes. Per unit of a sample's misfit:
+MARKER_CORRELATION = 0.02  # between the errors of one type's markers
+TYPE_BIAS = 0.3  # standard deviation of the log of a factor on all of a type's genes
 TYPE_VARIATION = 2.0  # squared coefficient of variation: 1 for the reference's cells, as much again for the sample's
 N_ARTIFICIAL = 1000
 
@@ -31,6 +37,9 @@ class Model:
     errors: np.ndarray  # types × markers
     content: np.ndarray  # what shares of RNA are divided by
     n_cells: np.ndarray  # behind each profile; infinite if unknown
+    background: Background
+    content_error: float = 0.0  # standard deviation of its log
+    members: np.ndarray | None = None  # types × reported types, if some are added up
     refitted: np.ndarray | None = None  # the markers' signature after S-mode
     adjustment: tuple[np.ndarray, np.ndarray] | None = None  # of the markers' logs, from B-mode
 
@@ -39,6 +48,11 @@ class Model:
         """Return the uncorrected signature of the markers."""
         return self.signature.take(self.markers, axis=1)
 
+    @property
+    def fitted_design(self) -> np.ndarray:
+        """Return the signature of the markers that profiles are fitted to."""
+        return self.design if self.refitted is None else self.refitted
+
     def marker_logs(self, profiles: np.ndarray) -> np.ndarray:
         """Return the markers' log2(1 + x) in profiles scaled to the signature's total; NaN for an empty profile."""
         totals = np.nansum(profiles, axis=1, keepdims=True)
@@ -46,11 +60,23 @@ class Model:
         return np.log2(1 + profiles.take(self.markers, axis=1) * wanted / np.where(totals > 0, totals, np.nan))
 
 
-def estimate_shares(model: Model, marked: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _rough_shares(model: Model, marked: np.ndarray) -> np.ndarray:
+    """Fit while trusting the reference fully, to learn how far each profile is from it."""
+    even = np.full((len(marked), len(model.content)), 1 / len(model.content))
+    plain = TUNING._replace(leak=0.0, prior=0.0)
+    return fit_log(model.fitted_design, model.errors, model.gene_weights, marked, even, plain, ROUGH_TOLERANCE)[0]
+
+
+def estimate_shares(
+    model: Model, marked: np.ndarray, starts: np.ndarray | None = None
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Return the shares of RNA from the markers' values, NaN where there is no fit, and what the solver reports."""
-    design, report = model.design if model.refitted is None else model.refitted, {}
+    design, report = model.fitted_design, {}
     if model.method == "robust":
-        shares, report["converged"] = fit_log(design, model.errors, model.gene_weights, marked)
+        starts = _rough_shares(model, marked) if starts is None else starts
+        shares, report["converged"] = fit_log(
+            design, model.errors, model.gene_weights, marked, starts, TUNING, TOLERANCE
+        )
     elif model.method == "nusvr":
         fits = fit_nusvr(design.T, marked)
         shares = fits.weights
@@ -64,18 +90,34 @@ def estimate_shares(model: Model, marked: np.ndarray) -> tuple[np.ndarray, dict[
 
 def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray]:
     """Return the `fractions` of linear profiles on the shared genes, their limits, and measures of the fit."""
-    marked = profiles.take(model.markers, axis=1)
-    adjusted = marked if model.adjustment is None else _adjusted(model.marker_logs(profiles), model.adjustment)
-    shares, report = estimate_shares(model, adjusted)
+    marked, powers = profiles.take(model.markers, axis=1), np.ones(len(profiles))
+    if model.method == "robust" and model.refitted is None and model.adjustment is None:
+        starts = _rough_shares(model, marked)
+        narrowing = compression(model.background, profiles, starts)
+        powers = np.nan_to_num(narrowing, nan=1).clip(1, MAX_STRETCH)
+        marked = marked ** powers[:, None]
+        shares, report = estimate_shares(model, marked, starts)
+    else:
+        adjusted = marked if model.adjustment is None else _adjusted(model.marker_logs(profiles), model.adjustment)
+        shares, report = estimate_shares(model, adjusted)
+        narrowing = compression(model.background, profiles, shares)
     # The fit is judged without the correction, which would hide a misfit and shrink the intervals for no reason.
     power = WEIGHT_POWER[model.method]
     statistics, covariances = marker_fit(model.design, model.errors, model.gene_weights, marked, shares, power)
-    # A type's markers rise and fall together from cell to cell, so their errors do not average out.
-    covariances += (shares**2 * TYPE_VARIATION / model.n_cells)[:, :, None] * np.eye(len(model.content))
-    fractions, lower, upper = share_intervals(shares, covariances, model.content, INTERVAL_Z)
-    quality = {"fit_r": statistics[:, 0], "fit_rmse": statistics[:, 1]}
-    quality["unexplained"] = unexplained_share(model.signature, profiles, shares)
-    return {"fractions": fractions, "lower": lower, "upper": upper, **quality, **report}
+    fit_r, fit_rmse = statistics.T
+    to_fractions = (np.eye(len(model.content)) if model.members is None else model.members) / model.content[:, None]
+    fractions, lower, upper = share_intervals(shares, _widened(model, covariances, shares, fit_rmse), to_fractions)
+    unknown, unexplained = unknown_content(model.signature, model.background, profiles, powers, shares)
+    quality = {"fit_r": fit_r, "fit_rmse": fit_rmse, "compression": narrowing, "unexplained": unexplained}
+    return {"fractions": fractions, "lower": lower, "upper": upper, "unknown": unknown, **quality, **report}
+
+
+def _widened(model: Model, covariances: np.ndarray, shares: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+    """Add the errors that a type's markers have in common to those of independent genes."""
+    n_types, weights = len(model.content), model.gene_weights
+    design_effect = 1 + MARKER_CORRELATION * weights.sum() ** 2 / (weights**2).sum() / n_types
+    log_variances = (TYPE_BIAS * misfit[:, None]) ** 2 + model.content_error**2 + TYPE_VARIATION / model.n_cells
+    return design_effect * covariances + (shares**2 * log_variances)[:, :, None] * np.eye(n_types)
 
 
 def rebuilt_moments(model: Model, profiles: np.ndarray) -> Moments:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import pdist, squareform
 
 from scphemd._core.common.grouped import group_sums
 
@@ -12,6 +13,7 @@ PER_MILLION = 1e6
 FOLD_PSEUDOCOUNT = 25.0  # keeps a handful of reads in a faint gene from making it a marker
 WILCOXON_Z = 2.576  # two-sided p < 0.01
 MIN_MEAN_LOG = 0.5
+RELATIVE_DISTANCE = 0.35  # of the usual distance between distinct types
 
 
 @dataclass(frozen=True)
@@ -104,16 +106,19 @@ def _rank_scores(values: np.ndarray, groups: np.ndarray, starts: np.ndarray, siz
     return scores
 
 
-def specific_markers(profiles: np.ndarray, n_markers: int) -> np.ndarray:
+def specific_markers(profiles: np.ndarray, n_markers: int, quantile: float = 0.6) -> np.ndarray:
     """Return a weight for each gene, which falls from 1 to 0 along each type's ranking by fold change.
 
-    The fold change is over most other types, so that related types share the markers of their lineage. A shorter
-    ranking, over the highest other type, adds the genes that tell them apart.
+    The fold change is over a `quantile` of the other types, so that related types share the markers of their lineage.
+    A shorter ranking, over the highest other type, adds the genes that tell them apart.
     """
     weights = np.zeros(len(profiles))
     for position, own in enumerate(profiles.T):
         others = np.delete(profiles, position, axis=1)
-        rankings = (np.quantile(others, 0.6, axis=1), n_markers, 1.0), (others.max(axis=1), -(-n_markers // 6), 0.5)
+        rankings = (
+            (np.quantile(others, quantile, axis=1), n_markers, 1.0),
+            (others.max(axis=1), -(-n_markers // 6), 0.5),
+        )
         for rival, count, top_weight in rankings:
             fold = (own + FOLD_PSEUDOCOUNT) / (rival + FOLD_PSEUDOCOUNT)
             best = np.argsort(-fold, kind="stable")[: min(count, int((fold > 1).sum()))]
@@ -138,3 +143,10 @@ def inseparable_pairs(profiles: np.ndarray) -> np.ndarray:
     return (np.array([np.sqrt(((logs - own) ** 2).mean(axis=1)) for own in logs]) < 0.02) & ~np.eye(
         len(logs), dtype=bool
     )
+
+
+def families(profiles: np.ndarray) -> np.ndarray:
+    """Number the groups of types that are linked by being far more alike, on these genes, than other types are."""
+    distances = pdist((profiles / (profiles.mean(axis=1, keepdims=True) + FOLD_PSEUDOCOUNT)).T)
+    close = squareform(distances < RELATIVE_DISTANCE * np.quantile(distances, 0.75))
+    return sparse.csgraph.connected_components(sparse.csr_array(close), directed=False)[1]

@@ -22,7 +22,7 @@ _MAX_INTERVALS = 200
 
 
 def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
-    """Draw each sample's unexplained share against the correlation of its fit; the best lie at the lower right.
+    """Draw each sample's unknown share against the correlation of its fit; the best lie at the lower right.
 
     Dashed lines are the limits beyond which a fit is poor. Up to 12 samples are named: all of them, or else the poor
     fits if those are few enough. Samples whose fit failed have no place, and are counted in the legend.
@@ -45,7 +45,12 @@ def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     'good (6)'
     """
     record = deconvolution_record(specimens, "obs", ["fit_r", "unexplained", "poor_fit"])
-    places = specimens.obs[["fit_r", "unexplained"]].to_numpy(dtype=float)
+    # Results saved before there was `unknown` were flagged by `unexplained`.
+    measure, limit = (
+        ("unexplained", record.max_unexplained) if record.max_unknown is None else ("unknown", record.max_unknown)
+    )
+    deconvolution_record(specimens, "obs", [measure])
+    places = specimens.obs[["fit_r", measure]].to_numpy(dtype=float)
     fitted = np.isfinite(places).all(axis=1)
     places, names = places[fitted], specimens.obs_names[fitted]
     poor = specimens.obs["poor_fit"].to_numpy(dtype=bool)[fitted]
@@ -56,12 +61,12 @@ def fit_quality(specimens: AnnData, *, ax: Axes | None = None) -> Axes:
     # Apart, so that a few poor fits stay large among thousands of good ones.
     radius = max(points(ax, places[rows, 0], places[rows, 1], colors[rows]) for rows in (~poor, poor))
     ax.axvline(record.min_fit_r, color="k", ls="--", lw=0.8)
-    ax.axhline(record.max_unexplained, color="k", ls="--", lw=0.8)
+    ax.axhline(limit, color="k", ls="--", lw=0.8)
     # From a perfect fit to beyond the limits, so that small differences between good fits look small.
     width = max(1 - places[:, 0].min(initial=record.min_fit_r), 0.01)
-    height = max(places[:, 1].max(initial=record.max_unexplained), 0.01)
+    height = max(places[:, 1].max(initial=limit), 0.01)
     ax.set(xlim=(1 - 1.1 * width, 1 + 0.05 * width), ylim=(-0.05 * height, 1.1 * height))
-    ax.set(xlabel="Correlation of fit and sample", ylabel="Unexplained share")
+    ax.set(xlabel="Correlation of fit and sample", ylabel=f"{measure.capitalize()} share")
     named = poor | (len(places) <= _MAX_LABELLED)
     if 0 < named.sum() <= _MAX_LABELLED:
         ax.add_artist(PointLabels(ax, places[named], names[named], radius))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from typing import Literal
@@ -15,10 +16,10 @@ from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution import model as core
 from scphemd._core.deconvolution.combat import Moments
 from scphemd._core.deconvolution.model import Method, Model
-from scphemd._core.deconvolution.signature import inseparable_pairs, specific_markers
+from scphemd._core.deconvolution.signature import specific_markers
 from scphemd._data.bulk import Profiles, Scale, as_bulk, read_profiles
 from scphemd._data.columns import text_array
-from scphemd._data.genes import SharedGenes, closest_names, measured_genes, share_genes
+from scphemd._data.genes import SharedGenes, closest_names, only_measured, share_genes
 from scphemd._data.mudata import CellData, is_mudata
 from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, TypeProfiles, read_signature, write
 from scphemd._results.companion import GROUND_DISTANCE
@@ -26,12 +27,18 @@ from scphemd._utils import check_choice, check_count, listed, warn
 from scphemd.tl._screen.evidence import keep_genes
 
 from .entropy import entropy
-from .markers import N_SPECIFIC, Markers, build_model
+from .markers import Markers, build_model
+from .relatives import describe_relatives, membership, sum_stored_truth, summed_signature, unresolved_families
 
 type Correction = Literal["s_mode", "b_mode"]
 type Share = Literal["cell", "rna"]
 
 BLOCK_SIZE = 64
+N_GROUND_MARKERS = 60
+CONTENT_ERROR = 0.15  # standard deviation of the log of a cell's RNA, when that is judged from its counts
+MAX_UNKNOWN = 0.25
+MIN_FIT_R = 0.4
+MAX_COMPRESSION = 2.0  # beyond any platform's
 _TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
 
 
@@ -45,6 +52,8 @@ def deconvolve(
     layer: str | None = None,
     share: Share | None = None,
     rna_content: Mapping[str, float] | pd.Series | None = None,
+    types: Mapping[str, str] | pd.Series | None = None,
+    gene_lengths: str | Mapping[str, float] | pd.Series | None = None,
     markers: Markers = None,
     n_markers: int | None = None,
     landmarks: bool = True,
@@ -71,19 +80,25 @@ def deconvolve(
         `"s_mode"` moves the signature towards the bulk, and `"b_mode"` the bulk towards the signature. With either,
         a sample's result depends on the other samples. S-mode pulls a cohort towards the reference's composition.
     scale
-        `"linear"` or `"log2"`. By default what the reader recorded in `uns["scale"]`, else linear; values that look
-        otherwise are refused.
+        `"linear"`, `"log2"`, or `"log1p"` for natural logs. By default what `uns["scale"]` or `uns["log1p"]` records,
+        else linear; values that look otherwise are refused.
     layer
         The bulk's values, in place of `X`.
     share
         `"cell"` or `"rna"`: what the fractions are shares of. By default cells, if the RNA content is known.
     rna_content
         The RNA in a cell of each type, in any unit. By default the mean counts of the reference's cells.
+    types
+        A name for each type of the reference. Those with one name are fitted apart and reported as their sum, with its
+        own interval. Types that it leaves out keep their names. `var["family"]` of a first result sums close relatives.
+    gene_lengths
+        For counts of reads against a reference of UMIs: a column of the bulk's `var`, or a length for each of the bulk's
+        genes by name. Counts are divided by it, and genes without a length are left out.
     markers
         `"specific"`, by fold change; `"wilcoxon"`, as in the paper; `"all"`; or a list of genes. The default is
         "specific" for the robust fit. For the others it is "wilcoxon" with cells, and "all" with a table.
     n_markers
-        Markers for each type. By default 60 specific ones, or 300 to 500 by the signature's condition number.
+        Markers for each type. By default 90 specific ones, or 300 to 500 by the signature's condition number.
     landmarks
         Use only the genes that `var["landmark"]` marks, if any. L1000 measures those, and infers the rest from them.
     n_permutations
@@ -97,13 +112,15 @@ def deconvolve(
     The specimens, as samples × types, ready for :func:`emd` and :func:`susceptibility`.
 
     `X`, `layers["lower"]`, `layers["upper"]`
-        Fractions and their 90% intervals, which cover noise in genes but not a wrong reference. A sample that cannot
-        be fitted is NaN.
+        Shares among the reference's types, and their 90% intervals, which widen with the sample's misfit. A sample that
+        cannot be fitted is NaN.
     `obs`
-        The bulk's columns; `fit_r` and `fit_rmse`, of the markers' logs; `unexplained`, the share of RNA far above the
-        fit; `poor_fit`; `entropy`; and for ν-SVR `nusvr_nu`, `nusvr_r`, `nusvr_rmse` and `nusvr_pvalue`.
+        The bulk's columns; `unknown`, the share of the sample that the reference cannot account for; `poor_fit`;
+        `fit_r` and `fit_rmse`, of the markers' logs; `unexplained`, the share of RNA far above the fit; `compression`;
+        `entropy`; and for ν-SVR `nusvr_nu`, `nusvr_r`, `nusvr_rmse` and `nusvr_pvalue`.
     `var`
-        `inseparable_from`, a type with the same profile, and the `rna_content` if it is known.
+        `family`, one name for close relatives; `inseparable_from`, a type with the same profile; and the `rna_content`
+        if it is known.
     `uns["deconvolution"]`
         `share`, the `markers` of `varm["signature"]`, and how the `genes` were matched.
 
@@ -127,10 +144,17 @@ def deconvolve(
         bulk, layer = samples.adata, samples.layer
     bulk, signature, generator = as_bulk(bulk), read_signature(reference, key), np.random.default_rng(rng)
     share, content = _share_and_content(signature, share, rna_content)
-    genes = _shared_genes(bulk, signature, measured_genes(bulk.var) if landmarks else None)
+    members = membership(signature.names, types)
+    genes = _shared_genes(bulk, signature)
+    if landmarks:
+        genes = only_measured(genes, bulk.var, len(signature.names))
+    if gene_lengths is not None:
+        genes = _per_length(genes, bulk.var, gene_lengths)
     profiles = read_profiles(bulk, layer, scale, genes.other)
     divisor = content if content is not None and share == "cell" else np.ones(len(signature.names))
     model = build_model(signature, genes, method, markers, n_markers, divisor)
+    content_error = CONTENT_ERROR if share == "cell" and rna_content is None else 0.0
+    model = replace(model, members=members.to_numpy(), content_error=content_error)
     if correction is not None:
         model = _corrected(model, correction, profiles, signature, genes, generator)
 
@@ -138,12 +162,14 @@ def deconvolve(
     results = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
-    trusted = results.pop("converged", True) & (results["fit_r"] >= Deconvolution.min_fit_r)
-    results["poor_fit"] = ~(trusted & (results["unexplained"] <= Deconvolution.max_unexplained))
+    trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R) & (results["unknown"] <= MAX_UNKNOWN)
+    results["poor_fit"] = ~trusted | (results["compression"] > MAX_COMPRESSION)
 
-    specimens = _companion(bulk, signature, model, results)
-    if content is not None:
-        specimens.var["rna_content"] = content
+    signature = summed_signature(replace(signature, rna_content=content), members)
+    design = (genes.reference @ signature.statistics["mean"])[model.markers].T
+    specimens = _companion(bulk, signature, describe_relatives(design, signature.names), results)
+    if types is not None:
+        sum_stored_truth(specimens, members, _TRUTH)
     params = {"method": method, "correction": correction, "scale": profiles.scale or "linear", "layer": layer}
     result = Deconvolution(
         params={
@@ -151,6 +177,8 @@ def deconvolve(
             "markers": markers,
             "n_markers": n_markers,
             "landmarks": landmarks,
+            "types": None if types is None else [f"{old}: {new}" for old, new in members.idxmax(axis=1).items()],
+            "gene_lengths": gene_lengths if isinstance(gene_lengths, str | None) else "given",
             "n_permutations": n_permutations,
             "key": key,
             "rng": rng,
@@ -158,8 +186,10 @@ def deconvolve(
         share=share,
         markers=genes.names[model.markers],
         genes=genes.report,
+        min_fit_r=MIN_FIT_R,
+        max_unknown=MAX_UNKNOWN,
     )
-    write(specimens, result, {Deconvolution.signature: model.design})
+    write(specimens, result, {Deconvolution.signature: design})
     keep_genes(specimens, bulk, profiles, signature, genes)
     _warn_if_doubtful(specimens)
     return specimens
@@ -182,20 +212,33 @@ def _share_and_content(
     return share or ("rna" if content is None else "cell"), content
 
 
-def _shared_genes(bulk: AnnData, signature: TypeProfiles, usable: np.ndarray | None) -> SharedGenes:
+def _shared_genes(bulk: AnnData, signature: TypeProfiles) -> SharedGenes:
     try:
-        return share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1, usable)
+        return share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1)
     except ValueError:
         (_, genes), (_, samples) = closest_names(signature.var, bulk.obs)
         if samples.isin(genes).sum() > max(len(signature.names), 0.05 * min(len(genes), len(samples))):
             raise ValueError("`bulk` is genes × samples, but must be samples × genes. Pass `bulk.T`.") from None
-        if usable is not None and not usable.all():
-            share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1)  # the names may be at fault
-            raise ValueError(
-                "The reference has too few of the genes that L1000 measures, `bulk.var['landmark']`. Pass a reference "
-                "with all its genes, or `landmarks=False` to use the inferred ones too."
-            ) from None
         raise
+
+
+def _per_length(genes: SharedGenes, var: pd.DataFrame, given: str | Mapping[str, float] | pd.Series) -> SharedGenes:
+    if isinstance(given, str):
+        if given not in var.columns:
+            raise KeyError(f"`gene_lengths={given!r}` is not a column of `bulk.var`, which has {listed(var.columns)}.")
+        lengths = var[given]
+    else:
+        table = pd.Series(given).rename(index=str)
+        (_, known), (_, names) = closest_names(table.to_frame()[[]], var)
+        lengths = table.groupby(known).max().reindex(names)
+    values = pd.to_numeric(lengths, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    kept = genes.weighted(1000 / np.where(values > 0, values, np.inf))
+    if len(kept.names) < len(genes.names) / 2:
+        raise ValueError(
+            f"`gene_lengths` has a positive length for only {len(kept.names):,} of the {len(genes.names):,} shared "
+            f"genes. Name genes as the bulk does, such as {listed(var.index, 3)}."
+        )
+    return kept
 
 
 def _over_profiles[Result](
@@ -242,7 +285,7 @@ def _pvalues(
     return np.where(np.isnan(observed), np.nan, (1 + len(null) - np.searchsorted(null, observed)) / (1 + len(null)))
 
 
-def _companion(bulk: AnnData, signature: TypeProfiles, model: Model, results: dict[str, np.ndarray]) -> AnnData:
+def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, results: dict[str, np.ndarray]) -> AnnData:
     fractions, limits = results.pop("fractions"), {name: results.pop(name) for name in ("lower", "upper")}
     obs = bulk.obs.copy()
     for name in obs.columns.intersection([*results, "entropy"]):
@@ -251,15 +294,12 @@ def _companion(bulk: AnnData, signature: TypeProfiles, model: Model, results: di
             free += "_"
         obs = obs.rename(columns={name: free})
     obs = obs.assign(**results)
-    twins = inseparable_pairs(model.design.T)
-    var = pd.DataFrame(index=signature.names)
-    var["inseparable_from"] = pd.Categorical.from_codes(
-        np.where(twins.any(axis=1), twins.argmax(axis=1), -1), var.index
-    )
+    if signature.rna_content is not None:
+        var["rna_content"] = signature.rna_content
     specimens = AnnData(fractions, obs=obs, var=var, layers=limits, uns={"format_version": FORMAT_VERSION})
     # On the reference's own markers, so that distances do not depend on the bulk's panel or on the method.
     profiles = signature.statistics["mean"]
-    logs = np.log1p(profiles[specific_markers(profiles, N_SPECIFIC) > 0] / 100).T
+    logs = np.log1p(profiles[specific_markers(profiles, N_GROUND_MARKERS) > 0] / 100).T
     GROUND_DISTANCE.write(specimens, cdist(logs, logs))
     specimens.obsm.update({name: np.array(bulk.obsm[name]) for name in _TRUTH if name in bulk.obsm})
     kept = ["true_groups", *(f"{name}_colors" for name in bulk.obs.columns)]
@@ -270,15 +310,22 @@ def _companion(bulk: AnnData, signature: TypeProfiles, model: Model, results: di
 
 def _warn_if_doubtful(specimens: AnnData) -> None:
     failed, poor = np.isnan(specimens.X[:, 0]), specimens.obs["poor_fit"].to_numpy()
-    notes = []
+    notes, is_narrow = [], bool((specimens.obs["compression"] > MAX_COMPRESSION).any())
     if failed.any():
         notes.append(f"The samples {listed(specimens.obs_names[failed])} express too few markers, and are NaN.")
     if (poor & ~failed).any():
         notes.append(
             f"{(poor & ~failed).sum():,} of {len(poor):,} samples fit poorly (`obs['poor_fit']`): they hold cells that "
             "the reference lacks, or a treatment or the platform has changed their genes."
+            + " Their range is so narrow that `scale` may be wrong."
+            * is_narrow
         )
     if len(twins := specimens.var_names[specimens.var["inseparable_from"].notna()]):
         notes.append(f"{listed(text_array(twins))} are inseparable on these genes. Use only their sum, or merge them.")
+    if unresolved := unresolved_families(specimens):
+        notes.append(
+            f"These are close relatives, whose sum is surer than its parts: {listed(unresolved)}. To get the sums, "
+            "deconvolve again with `types=result.var['family']`."
+        )
     if notes:
         warn(" ".join(notes))

@@ -11,13 +11,15 @@ from anndata import AnnData
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.deconvolution.model import Method, Model, estimate_shares
 from scphemd._core.deconvolution.signature import conditioned_markers, specific_markers
+from scphemd._core.deconvolution.unknown import background
 from scphemd._data.columns import text_array
-from scphemd._data.genes import SharedGenes, comparable, measured_genes, share_genes
+from scphemd._data.genes import SharedGenes, comparable, only_measured, share_genes
 from scphemd._data.mudata import CellData
 from scphemd._results import TypeProfiles, read_signature
 from scphemd._utils import check_choice, check_count, listed, warn
 
-N_SPECIFIC = 60
+N_SPECIFIC = 90
+RIVAL_QUANTILE = 0.3
 WILCOXON_COUNTS = list(range(300, 501, 10))
 
 type Markers = Literal["specific", "wilcoxon", "all"] | Sequence[str] | None
@@ -37,6 +39,8 @@ def build_model(
     check_count("n_markers", n_markers, optional=True)
     shared = {name: genes.reference @ values for name, values in signature.statistics.items()}
     profiles = shared["mean"]
+    # Whatever is fitted, unknown content is judged on these.
+    usual = specific_markers(profiles, N_SPECIFIC, RIVAL_QUANTILE)
     if markers is None:
         markers = "specific" if method == "robust" else "wilcoxon" if "wilcoxon" in shared else "all"
     if not isinstance(markers, str):
@@ -46,7 +50,8 @@ def build_model(
             "markers", markers, ("specific", "wilcoxon", "all") if "wilcoxon" in shared else ("specific", "all")
         )
         weights = profiles.any(axis=1).astype(float)
-        if markers == "specific" and (specific := specific_markers(profiles, n_markers or N_SPECIFIC)).any():
+        if markers == "specific":
+            specific = specific_markers(profiles, n_markers, RIVAL_QUANTILE) if n_markers else usual
             # With very few markers, the genes that types share are needed to pin the fit.
             weights = specific if np.count_nonzero(specific) > 2 * len(content) else weights
         elif markers == "wilcoxon":
@@ -63,7 +68,8 @@ def build_model(
     errors = shared.get("error", np.zeros_like(profiles))[chosen]
     used = weights[chosen] if method == "robust" else np.ones(len(chosen))
     n_cells = np.full(len(content), np.inf) if signature.n_cells is None else signature.n_cells
-    return Model(method, profiles.T.copy(), chosen, used, errors.T.copy(), content, n_cells)
+    judged = background(profiles.T, usual if np.count_nonzero(usual) > 2 * len(content) else weights)
+    return Model(method, profiles.T.copy(), chosen, used, errors.T.copy(), content, n_cells, judged)
 
 
 def _named(names: np.ndarray, wanted: pd.Index) -> np.ndarray:
@@ -130,7 +136,8 @@ def separability(
     else:
         panel = genes.var if isinstance(genes, AnnData) else pd.DataFrame(index=text_array(list(genes)))
     n_types = len(signature.names)
-    shared = share_genes(signature.var, panel, "genes", n_types + 1, None if genes is None else measured_genes(panel))
+    shared = share_genes(signature.var, panel, "genes", n_types + 1)
+    shared = shared if genes is None else only_measured(shared, panel, n_types)
 
     mean = signature.statistics["mean"]
     offset = generator.normal(size=mean.shape) * np.sqrt(signature.statistics.get("error", 0))

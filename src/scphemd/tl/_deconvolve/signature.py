@@ -14,11 +14,11 @@ from scphemd._data.columns import first_rows, labels
 from scphemd._data.matrix import Matrix, is_counts
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Signature, check_free, recipes
+from scphemd._results.reference import MAX_TYPES
 from scphemd._utils import check_choice, listed, warn
 
 type Scale = Literal["linear", "log1p", "log2"]
 
-MAX_GROUPS = 200
 MAX_RANKED_CELLS = 10_000
 MIN_CELLS = 10
 
@@ -82,9 +82,9 @@ def signature[Data: CellData](
     check_free(data, Signature, key_added)
     used = np.ones(data.n_obs, bool) if mask_obs is None else source.mask(mask_obs, "mask_obs")
     groups = labels(data, groupby, "groupby", where=used)
-    if not 2 <= len(groups.names) <= MAX_GROUPS:
+    if not 2 <= len(groups.names) <= MAX_TYPES:
         raise ValueError(
-            f"`obs[{groupby!r}]` has {len(groups.names):,} group(s), and a signature needs 2 to {MAX_GROUPS}. "
+            f"`obs[{groupby!r}]` has {len(groups.names):,} group(s), and a signature needs 2 to {MAX_TYPES}. "
             "Name a column of clusters or cell types."
         )
     donor_key = donor_key or _recipe_batch_key(data)
@@ -150,11 +150,19 @@ def _source(adata: AnnData, layer: str | None, scale: str | None) -> Matrix:
 
 def _read_linear(matrix: Matrix, rows: np.ndarray, scale: str | None) -> sparse.csr_array:
     if scale in (None, "linear"):
+        # Cells that sum to 1 are as small as logs, whose totals are never alike.
+        if scale == "linear" and _has_one_total(block := sparse.csr_array(matrix.read_finite(rows))):
+            return block
         return sparse.csr_array(matrix.read_counts(rows))
     block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
     if block.data.min(initial=0) < 0 or block.data.max(initial=0) > 40:
         raise ValueError(f"`{matrix.source}` is negative or too large for `scale={scale!r}`. Name counts with `layer`.")
     return (block * (np.log(2) if scale == "log2" else 1)).expm1()
+
+
+def _has_one_total(block: sparse.csr_array) -> bool:
+    totals = block.sum(axis=1)
+    return block.data.min(initial=0) >= 0 and np.allclose(totals[totals > 0], totals.max(), rtol=1e-3, atol=0)
 
 
 def _ranked_cells(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

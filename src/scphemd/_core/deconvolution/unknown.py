@@ -1,0 +1,122 @@
+"""What all genes together say about a fitted profile: its compression, and how much of it the reference lacks."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from .fit_quality import common_scale
+from .log_fit import PSEUDOCOUNT
+from .nnls import combine
+
+N_BACKGROUND = 1500
+MIN_BACKGROUND = 50  # fewer genes have no quantiles to speak of
+FAINT = 2.0  # per million; below it, the range of values is that of sampling noise
+EXPRESSED = 20.0
+SHARED_QUANTILE = 0.4  # of how much a gene differs between the types
+SELECTION_BIAS = 0.15  # per unit of variance: markers were chosen for being high, and so are lower on another platform
+OUTLIER_WEIGHT = 14.0  # the log of the known share falls by this times the share of genes in excess
+MIN_FOLD = 1.5
+MIN_OUTLIER_FOLD = 4.0
+MIN_CORRELATION = 0.5  # below it, a fit is explained less and less by the reference
+
+
+class Background(NamedTuple):
+    """The genes on which a fit is judged, as positions among all shared genes."""
+
+    genes: np.ndarray  # evenly spread over the levels of expression
+    signature: np.ndarray  # types × those
+    differences: np.ndarray  # of each, between its highest and lowest type
+    markers: np.ndarray
+    marker_weights: np.ndarray
+
+
+def background(signature: np.ndarray, marker_weights: np.ndarray) -> Background:
+    """Choose the genes, from the signature and every gene's weight as a marker."""
+    stride = max(signature.shape[1] // N_BACKGROUND, 1)
+    genes = np.sort(np.argsort(signature.mean(axis=0), kind="stable")[stride // 2 :: stride])
+    sample, markers = signature.take(genes, axis=1), np.flatnonzero(marker_weights)
+    differences = (sample.max(axis=0) + PSEUDOCOUNT) / (sample.min(axis=0) + PSEUDOCOUNT)
+    return Background(genes, sample, differences, markers, marker_weights[markers])
+
+
+def compression(genes: Background, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return how many times wider the range of the fit's logs is than each profile's, as on arrays and beads."""
+    observed = profiles.take(genes.genes, axis=1)
+    fitted = np.where(np.isnan(observed), np.nan, np.einsum("st,tg->sg", shares, genes.signature))
+    n_seen = (~np.isnan(observed)).sum(axis=1, keepdims=True)
+    ranks = (n_seen * [0.2, 0.9]).astype(int)
+    (low, high), (fitted_low, fitted_high) = (
+        np.take_along_axis(np.sort(values, axis=1), ranks, axis=1).T for values in (observed, fitted)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        top = fitted_high + FAINT
+        ratios = np.log(top / (fitted_low + FAINT)) / np.log(top / (low / high * fitted_high + FAINT))
+    return np.where((n_seen[:, 0] >= MIN_BACKGROUND) & np.isfinite(ratios), ratios, np.nan)
+
+
+def unknown_content(
+    signature: np.ndarray, genes: Background, profiles: np.ndarray, powers: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the share of each profile, raised to its power, that the reference lacks; and the part far above the fit."""
+    # Single precision makes the powers of all genes several times quicker.
+    scaled = (profiles / np.fmax(np.fmax.reduce(profiles, axis=1, keepdims=True), 1e-300)).astype(np.float32)
+    with np.errstate(divide="ignore"):
+        stretched = np.exp(np.log(scaled) * powers[:, None].astype(np.float32))
+    return _unknown_content(signature.astype(np.float32), genes, stretched, shares, SELECTION_BIAS, OUTLIER_WEIGHT)
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _unknown_content(
+    signature: np.ndarray,
+    genes: Background,
+    profiles: np.ndarray,
+    shares: np.ndarray,
+    bias: float,
+    outlier_weight: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cells that the reference lacks dilute its markers but not the genes that all types share, and add their own."""
+    unknown, unexplained = np.full(len(profiles), np.nan), np.full(len(profiles), np.nan)
+    for row, profile in enumerate(profiles):
+        if np.isnan(shares[row]).any():
+            continue
+        fitted = combine(signature, shares[row]) + PSEUDOCOUNT
+        levels = fitted[genes.genes]
+        observed = profile * common_scale(profile[genes.genes], levels) + PSEUDOCOUNT
+        residuals = np.log(observed[genes.genes] / levels)
+        expressed = ~np.isnan(residuals) & (levels >= min(EXPRESSED + PSEUDOCOUNT, levels.mean()))
+        seen = ~np.isnan(observed[genes.markers])
+        if not (expressed.any() and seen.any()):
+            continue
+        residuals, differences = residuals[expressed], genes.differences[expressed]
+        spread = 1.4826 * np.median(np.abs(residuals))
+        net_outliers, unexplained[row] = _excess(observed, fitted, spread)
+
+        expected, found = np.log(fitted[genes.markers[seen]]), np.log(observed[genes.markers[seen]])
+        shared = np.median(residuals[differences <= np.quantile(differences, SHARED_QUANTILE)])
+        dilution = shared - _weighted_median(found - expected, genes.marker_weights[seen]) - bias * spread**2
+        n_expressed = max(len(residuals) / len(levels) * len(profile), MIN_BACKGROUND)
+        known = np.exp(-max(dilution + outlier_weight * net_outliers / n_expressed, 0)) * (1 - unexplained[row])
+        correlation = np.corrcoef(expected, found)[0, 1] if np.ptp(expected) > 0 and np.ptp(found) > 0 else 0.0
+        unknown[row] = 1 - min(known, (max(correlation, 0) / MIN_CORRELATION) ** 2)
+    return unknown, unexplained
+
+
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc"})
+def _excess(observed: np.ndarray, fitted: np.ndarray, spread: float) -> tuple[int, float]:
+    """Count the genes three spreads above the fit, and weigh the RNA four above; each less what is as far below."""
+    outlying, far = max(MIN_OUTLIER_FOLD, np.exp(3 * spread)), max(MIN_FOLD, np.exp(4 * spread))
+    count, excess, total = 0, 0.0, 1e-300
+    for gene in range(len(fitted)):
+        found, expected = observed[gene], fitted[gene]
+        count += int(found > outlying * expected) - int(expected > outlying * found)
+        excess += found - expected if (found > far * expected) | (expected > far * found) else 0.0
+        total += found - PSEUDOCOUNT if found > PSEUDOCOUNT else 0.0
+    return count, max(excess, 0) / total
+
+
+@numba.njit(nogil=True, cache=True)
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    order = np.argsort(values)
+    cumulative = np.cumsum(weights[order])
+    return values[order[np.searchsorted(cumulative, cumulative[-1] / 2)]]
