@@ -76,5 +76,6 @@ def simulated(cells, groupby, routes, *, like_reference, n_platforms=10):
         for method, correction in routes:
             estimates = ph.tl.deconvolve(bulk, reference, method=method, correction=correction, n_permutations=0)
             pooled = ph.get.accuracy(estimates).loc["pooled", ["rmse", "coverage"]]
+            pooled["width"] = np.mean(estimates.layers["upper"] - estimates.layers["lower"])
             scores.setdefault(f"{method}, {correction}", []).append(pooled)
     return pd.DataFrame({route: pd.DataFrame(runs).mean() for route, runs in scores.items()}).T

@@ -117,7 +117,9 @@ def _is_log1p_to_base(values: np.ndarray, base: float) -> np.ndarray:
     totals, small = linear.sum(axis=1, keepdims=True), np.where(linear < 50, linear, 0)
     # Rounded logs to base 2 or 10 give whole numbers too, but never a 2.
     counts = (np.abs(small - small.round()).max(axis=1, initial=0) < 0.01) & (small.round() == 2).any(axis=1)
-    found[found] = counts | (np.abs(totals / [1e4, 1e6] - 1) < 1e-5).any(axis=1)
+    # With some genes removed, one sample could come near a million by chance, but not several.
+    nearly = len(totals) >= 3 and ((totals > 7e5) & (totals < 1.001e6)).all()
+    found[found] = counts | nearly | (np.abs(totals / [1e4, 1e6] - 1) < 1e-5).any(axis=1)
     return found
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from scphemd._core.archetypes.cell_cycle_genes import G2M_GENES, OLD_SYMBOLS, S_GENES
 from scphemd._core.archetypes.expression import score_weights
+from scphemd._data.gene_ids import with_known_symbols
 from scphemd._data.genes import best_names, comparable
 
 MIN_GENES = 5
@@ -21,11 +22,11 @@ def cycle_genes(
         raise ValueError("Pass both `s_genes` and `g2m_genes` as lists of genes, or neither.")
 
     def present_day(names: pd.Index) -> pd.Index:
-        return names.map(lambda name: OLD_SYMBOLS.get(name, name))
+        return with_known_symbols(names).map(lambda name: OLD_SYMBOLS.get(name, name))
 
     lists = (S_GENES, G2M_GENES) if s_genes is None or g2m_genes is None else (s_genes, g2m_genes)
     wanted = [present_day(comparable(pd.Index(list(genes), dtype=str))) for genes in lists]
-    names = present_day(best_names(var, lambda names: names.isin(wanted[0].append(wanted[1])).sum()))
+    names = present_day(best_names(var, lambda names: present_day(names).isin(wanted[0].append(wanted[1])).sum()))
     s_found, g2m_found = (np.flatnonzero(names.isin(genes)) for genes in wanted)
     if s_genes is None:
         return (s_found, g2m_found) if min(len(s_found), len(g2m_found)) >= MIN_GENES else None

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._data.gene_ids import with_known_symbols
 from scphemd._data.genes import best_names
 from scphemd._data.matrix import Matrix, expression, stored_values
 
@@ -62,8 +63,12 @@ def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: d
 
 
 def mitochondrial(var: pd.DataFrame) -> np.ndarray:
-    """Mark the genes named "MT-"."""
-    return np.asarray(best_names(var, lambda names: names.str.startswith("MT-").sum()).str.startswith("MT-"))
+    """Mark the genes named "MT-", or by the Ensembl id of such a gene."""
+
+    def marked(names: pd.Index) -> np.ndarray:
+        return np.asarray(with_known_symbols(names).str.startswith("MT-"))
+
+    return marked(best_names(var, lambda names: marked(names).sum()))
 
 
 def describe(quality: Quality) -> str:

@@ -108,7 +108,7 @@ def test_log2_values_need_saying_and_z_scores_are_refused(cells, bulk, clean):
 
 def test_genes_are_matched_by_any_name(cells, bulk, clean):
     other = ad.AnnData(bulk.set_axis([f"ENSG{number:011}.4" for number in range(1000)], axis=1))
-    with pytest.raises(ValueError, match="share 0 genes.*'ENSG00000000000'.*'MT-ND1'"):
+    with pytest.raises(ValueError, match="share 0 genes.*'ENSG00000000000.4'.*'MT-ND1'"):
         ph.tl.deconvolve(other, cells)
     other.var["symbol"] = bulk.columns
     np.testing.assert_array_equal(ph.tl.deconvolve(other, cells).X, clean.X)
@@ -192,8 +192,11 @@ def test_s_mode_helps_and_intervals_cover(cells):
     routes = [("robust", None), ("nusvr", None), ("nusvr", "s_mode"), ("nusvr", "b_mode")]
     scores = known_mixtures.simulated(cells, GROUPS, routes, like_reference=True, n_platforms=6)
     assert scores.at["nusvr, s_mode", "rmse"] < scores.at["nusvr, None", "rmse"]
-    assert scores["coverage"].drop("nusvr, s_mode").between(0.8, 0.97).all()
+    assert scores["coverage"].drop(["robust, None", "nusvr, s_mode"]).between(0.8, 0.97).all()
     assert scores.at["nusvr, s_mode", "coverage"] >= 0.8  # judged without the correction, so on the wide side
+    # The default's prior cuts its error on even mixtures, so it is their width that bounds its intervals.
+    assert scores.at["robust, None", "coverage"] >= 0.9
+    assert scores.at["robust, None", "width"] <= 4.5 * scores.at["robust, None", "rmse"]
 
 
 @real_bulk_may_warn

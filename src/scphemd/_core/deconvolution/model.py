@@ -10,7 +10,7 @@ from .fit_quality import marker_fit, share_intervals
 from .log_fit import TOLERANCE, Tuning, fit_log
 from .nnls import fit_nnls
 from .nusvr import fit_nusvr
-from .unknown import Background, compression, unknown_content
+from .unknown import Background, compression, judge
 
 type Method = Literal["robust", "nusvr", "nnls"]
 
@@ -19,9 +19,10 @@ WEIGHT_POWER = {"robust": 0, "nusvr": 1, "nnls": 2}
 TUNING = Tuning()
 ROUGH_TOLERANCE = 1e-3
 MAX_STRETCH = 4.0
-# The mismatch between a reference and real bulk does not average out over genes. Per unit of a sample's misfit:
-MARKER_CORRELATION = 0.02  # between the errors of one type's markers
-TYPE_BIAS = 0.3  # standard deviation of the log of a factor on all of a type's genes
+STRETCH_DOUBT = 1.5  # one power undoes a platform's compression only roughly
+# The mismatch between a reference and real bulk does not average out over genes. In proportion to it:
+MARKER_CORRELATION = 0.08  # between the errors of one type's markers
+TYPE_BIAS = 0.4  # standard deviation of the log of a factor on all of a type's genes
 TYPE_VARIATION = 2.0  # squared coefficient of variation: 1 for the reference's cells, as much again for the sample's
 N_ARTIFICIAL = 1000
 
@@ -105,19 +106,25 @@ def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray
     power = WEIGHT_POWER[model.method]
     statistics, covariances = marker_fit(model.design, model.errors, model.gene_weights, marked, shares, power)
     fit_r, fit_rmse = statistics.T
+    unknown, unexplained, mismatch = judge(model.signature, model.background, profiles, powers, shares)
+    mismatch = np.hypot(mismatch, STRETCH_DOUBT * (powers - 1) * fit_rmse)
+    covariances = _widened(model, covariances, shares, mismatch, fit_rmse)
     to_fractions = (np.eye(len(model.content)) if model.members is None else model.members) / model.content[:, None]
-    fractions, lower, upper = share_intervals(shares, _widened(model, covariances, shares, fit_rmse), to_fractions)
-    unknown, unexplained = unknown_content(model.signature, model.background, profiles, powers, shares)
+    fractions, lower, upper = share_intervals(shares, covariances, to_fractions)
     quality = {"fit_r": fit_r, "fit_rmse": fit_rmse, "compression": narrowing, "unexplained": unexplained}
+    quality["has_zeros"] = (profiles == 0).any(axis=1)
     return {"fractions": fractions, "lower": lower, "upper": upper, "unknown": unknown, **quality, **report}
 
 
-def _widened(model: Model, covariances: np.ndarray, shares: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+def _widened(
+    model: Model, covariances: np.ndarray, shares: np.ndarray, mismatch: np.ndarray, misfit: np.ndarray
+) -> np.ndarray:
     """Add the errors that a type's markers have in common to those of independent genes."""
     n_types, weights = len(model.content), model.gene_weights
-    design_effect = 1 + MARKER_CORRELATION * weights.sum() ** 2 / (weights**2).sum() / n_types
-    log_variances = (TYPE_BIAS * misfit[:, None]) ** 2 + model.content_error**2 + TYPE_VARIATION / model.n_cells
-    return design_effect * covariances + (shares**2 * log_variances)[:, :, None] * np.eye(n_types)
+    correlation = MARKER_CORRELATION * (mismatch / misfit.clip(1e-12)).clip(max=1) ** 2
+    design_effect = 1 + correlation * weights.sum() ** 2 / (weights**2).sum() / n_types
+    log_variances = (TYPE_BIAS * mismatch[:, None]) ** 2 + model.content_error**2 + TYPE_VARIATION / model.n_cells
+    return design_effect[:, None, None] * covariances + (shares**2 * log_variances)[:, :, None] * np.eye(n_types)
 
 
 def rebuilt_moments(model: Model, profiles: np.ndarray) -> Moments:

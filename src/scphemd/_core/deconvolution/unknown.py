@@ -17,7 +17,8 @@ SHARED_QUANTILE = 0.4  # of how much a gene differs between the types
 SELECTION_BIAS = 0.15  # per unit of variance: markers were chosen for being high, and so are lower on another platform
 OUTLIER_WEIGHT = 14.0  # the log of the known share falls by this times the share of genes in excess
 MIN_FOLD = 1.5
-MIN_OUTLIER_FOLD = 4.0
+OUTLIER_FOLDS = (2.0, 4.0)  # the least that counts, where the markers fit well and where they do not
+USUAL_MISMATCH = 0.4  # of the markers' variance, where there are no other genes to measure it against
 MIN_CORRELATION = 0.5  # below it, a fit is explained less and less by the reference
 
 
@@ -27,6 +28,8 @@ class Background(NamedTuple):
     genes: np.ndarray  # evenly spread over the levels of expression
     signature: np.ndarray  # types × those
     differences: np.ndarray  # of each, between its highest and lowest type
+    exclusive: float  # the share of a typical type's RNA that stands out from the other types
+    is_marker: np.ndarray
     markers: np.ndarray
     marker_weights: np.ndarray
 
@@ -37,7 +40,12 @@ def background(signature: np.ndarray, marker_weights: np.ndarray) -> Background:
     genes = np.sort(np.argsort(signature.mean(axis=0), kind="stable")[stride // 2 :: stride])
     sample, markers = signature.take(genes, axis=1), np.flatnonzero(marker_weights)
     differences = (sample.max(axis=0) + PSEUDOCOUNT) / (sample.min(axis=0) + PSEUDOCOUNT)
-    return Background(genes, sample, differences, markers, marker_weights[markers])
+    others = (signature.sum(axis=0) - signature) / (len(signature) - 1)
+    stands_out = signature + PSEUDOCOUNT > OUTLIER_FOLDS[1] * (others + PSEUDOCOUNT)
+    exclusive = max(float(((signature - others) * stands_out).sum() / signature.sum()), 1e-3)
+    return Background(
+        genes, sample, differences, exclusive, marker_weights[genes] > 0, markers, marker_weights[markers]
+    )
 
 
 def compression(genes: Background, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -55,28 +63,27 @@ def compression(genes: Background, profiles: np.ndarray, shares: np.ndarray) -> 
     return np.where((n_seen[:, 0] >= MIN_BACKGROUND) & np.isfinite(ratios), ratios, np.nan)
 
 
-def unknown_content(
+def judge(
     signature: np.ndarray, genes: Background, profiles: np.ndarray, powers: np.ndarray, shares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the share of each profile, raised to its power, that the reference lacks; and the part far above the fit."""
+) -> np.ndarray:
+    """Return three rows for the profiles, each raised to its power.
+
+    They are the share that the reference lacks, the share of RNA far above the fit, and the standard deviation of the
+    markers' residuals beyond that of other genes. A platform disturbs all genes alike; cells that differ from the
+    reference disturb their markers more.
+    """
     # Single precision makes the powers of all genes several times quicker.
     scaled = (profiles / np.fmax(np.fmax.reduce(profiles, axis=1, keepdims=True), 1e-300)).astype(np.float32)
     with np.errstate(divide="ignore"):
         stretched = np.exp(np.log(scaled) * powers[:, None].astype(np.float32))
-    return _unknown_content(signature.astype(np.float32), genes, stretched, shares, SELECTION_BIAS, OUTLIER_WEIGHT)
+    return _judge(signature.astype(np.float32), genes, stretched, shares, SELECTION_BIAS, OUTLIER_WEIGHT)
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
-def _unknown_content(
-    signature: np.ndarray,
-    genes: Background,
-    profiles: np.ndarray,
-    shares: np.ndarray,
-    bias: float,
-    outlier_weight: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Cells that the reference lacks dilute its markers but not the genes that all types share, and add their own."""
-    unknown, unexplained = np.full(len(profiles), np.nan), np.full(len(profiles), np.nan)
+def _judge(
+    signature: np.ndarray, genes: Background, profiles: np.ndarray, shares: np.ndarray, bias: float, weight: float
+) -> np.ndarray:
+    result = np.full((3, len(profiles)), np.nan)
     for row, profile in enumerate(profiles):
         if np.isnan(shares[row]).any():
             continue
@@ -88,31 +95,46 @@ def _unknown_content(
         seen = ~np.isnan(observed[genes.markers])
         if not (expressed.any() and seen.any()):
             continue
+        others = residuals[expressed & ~genes.is_marker]
         residuals, differences = residuals[expressed], genes.differences[expressed]
-        spread = 1.4826 * np.median(np.abs(residuals))
-        net_outliers, unexplained[row] = _excess(observed, fitted, spread)
-
+        spread = _spread(residuals)
         expected, found = np.log(fitted[genes.markers[seen]]), np.log(observed[genes.markers[seen]])
+
+        # Cells that the reference lacks dilute its markers but not the genes that all types share, and add their own.
         shared = np.median(residuals[differences <= np.quantile(differences, SHARED_QUANTILE)])
         dilution = shared - _weighted_median(found - expected, genes.marker_weights[seen]) - bias * spread**2
+        variance = np.var(found - expected)
+        least = min(max(np.exp(3 * np.sqrt(variance)), OUTLIER_FOLDS[0]), OUTLIER_FOLDS[1])
+        outlying, far = max(least, np.exp(3 * spread)), max(MIN_FOLD, np.exp(4 * spread))
+        n_outliers, in_outliers, unexplained = _excess(observed, fitted, outlying, far)
         n_expressed = max(len(residuals) / len(levels) * len(profile), MIN_BACKGROUND)
-        known = np.exp(-max(dilution + outlier_weight * net_outliers / n_expressed, 0)) * (1 - unexplained[row])
+        known = np.exp(-max(dilution + weight * n_outliers / n_expressed, 0))
+        # On a quiet platform a little of a foreign type makes many outliers. Their RNA bounds how much there is.
+        known = max(known, min(np.exp(-max(dilution, 0)), 1 - in_outliers / genes.exclusive))
         correlation = np.corrcoef(expected, found)[0, 1] if np.ptp(expected) > 0 and np.ptp(found) > 0 else 0.0
-        unknown[row] = 1 - min(known, (max(correlation, 0) / MIN_CORRELATION) ** 2)
-    return unknown, unexplained
+        known = min(known, 1 - unexplained, (max(correlation, 0) / MIN_CORRELATION) ** 2)
+
+        beyond = variance - _spread(others) ** 2 if len(others) >= MIN_BACKGROUND else USUAL_MISMATCH * variance
+        result[:, row] = 1 - known, unexplained, np.sqrt(max(beyond, 0.0))
+    return result
+
+
+@numba.njit(nogil=True, cache=True)
+def _spread(residuals: np.ndarray) -> float:
+    return 1.4826 * float(np.median(np.abs(residuals)))
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc"})
-def _excess(observed: np.ndarray, fitted: np.ndarray, spread: float) -> tuple[int, float]:
-    """Count the genes three spreads above the fit, and weigh the RNA four above; each less what is as far below."""
-    outlying, far = max(MIN_OUTLIER_FOLD, np.exp(3 * spread)), max(MIN_FOLD, np.exp(4 * spread))
-    count, excess, total = 0, 0.0, 1e-300
+def _excess(observed: np.ndarray, fitted: np.ndarray, outlying: float, far: float) -> tuple[int, float, float]:
+    """Return the net count of genes `outlying` times the fit, their share of RNA, and the net share `far` times it."""
+    count, in_outliers, excess, total = 0, 0.0, 0.0, 1e-300
     for gene in range(len(fitted)):
         found, expected = observed[gene], fitted[gene]
         count += int(found > outlying * expected) - int(expected > outlying * found)
+        in_outliers += found - expected if found > outlying * expected else 0.0
         excess += found - expected if (found > far * expected) | (expected > far * found) else 0.0
         total += found - PSEUDOCOUNT if found > PSEUDOCOUNT else 0.0
-    return count, max(excess, 0) / total
+    return count, in_outliers / total, max(excess, 0) / total
 
 
 @numba.njit(nogil=True, cache=True)

@@ -39,6 +39,7 @@ CONTENT_ERROR = 0.15  # standard deviation of the log of a cell's RNA, when that
 MAX_UNKNOWN = 0.25
 MIN_FIT_R = 0.4
 MAX_COMPRESSION = 2.0  # beyond any platform's
+MAX_SEQUENCED_COMPRESSION = 1.3  # of logs with zeros; natural logs taken for log2 have about 1.4
 _TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
 
 
@@ -163,7 +164,9 @@ def deconvolve(
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
     trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R) & (results["unknown"] <= MAX_UNKNOWN)
-    results["poor_fit"] = ~trusted | (results["compression"] > MAX_COMPRESSION)
+    is_sequenced_log2 = results.pop("has_zeros") & (profiles.scale == "log2")
+    is_narrow = results["compression"] > np.where(is_sequenced_log2, MAX_SEQUENCED_COMPRESSION, MAX_COMPRESSION)
+    results["poor_fit"] = ~trusted | is_narrow
 
     signature = summed_signature(replace(signature, rna_content=content), members)
     design = (genes.reference @ signature.statistics["mean"])[model.markers].T
@@ -191,7 +194,7 @@ def deconvolve(
     )
     write(specimens, result, {Deconvolution.signature: design})
     keep_genes(specimens, bulk, profiles, signature, genes)
-    _warn_if_doubtful(specimens)
+    _warn_if_doubtful(specimens, is_narrow=bool(is_narrow.any()))
     return specimens
 
 
@@ -308,9 +311,9 @@ def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, result
     return specimens
 
 
-def _warn_if_doubtful(specimens: AnnData) -> None:
+def _warn_if_doubtful(specimens: AnnData, *, is_narrow: bool) -> None:
     failed, poor = np.isnan(specimens.X[:, 0]), specimens.obs["poor_fit"].to_numpy()
-    notes, is_narrow = [], bool((specimens.obs["compression"] > MAX_COMPRESSION).any())
+    notes = []
     if failed.any():
         notes.append(f"The samples {listed(specimens.obs_names[failed])} express too few markers, and are NaN.")
     if (poor & ~failed).any():

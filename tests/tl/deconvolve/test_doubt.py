@@ -1,0 +1,150 @@
+"""Unknown content, intervals and close relatives, on real mixtures and on planted ones."""
+
+from dataclasses import replace
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from known_mixtures import read_bulk, read_reference
+from mixture_sets import SETS, read_set, score, unknown_content
+
+import scphemd as ph
+
+may_warn = pytest.mark.filterwarnings("ignore:.*(fit poorly|close relatives|of the 12,328)")
+
+
+@pytest.fixture(scope="module")
+def pbmc(real_data):
+    cells = read_reference("pbmc3k", real_data)[0]
+    ph.tl.signature(cells, "cell_type")
+    return cells
+
+
+@pytest.fixture(scope="module")
+def monaco(real_data):
+    return read_bulk("monaco", real_data)[0]
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Four types with 100 markers each among 3,000 genes."""
+    rng = np.random.default_rng(0)
+    folds = np.where(np.arange(3000)[:, None] // 100 == np.arange(4), 30, rng.lognormal(0, 0.1, (3000, 4)))
+    values = rng.lognormal(3, 1.5, (3000, 1)) * folds
+    return pd.DataFrame(1e6 * values / values.sum(axis=0), columns=list("abcd")).add_prefix("g", axis=0)
+
+
+def mixed(table, shares, noise=0.2):
+    values = np.asarray(shares) @ table.T.to_numpy()
+    return pd.DataFrame(values * np.random.default_rng(1).lognormal(0, noise, values.shape), columns=table.index)
+
+
+@may_warn
+@pytest.mark.slow
+def test_real_mixtures(real_data):
+    sets = {name: read_set(name, real_data) for name in SETS}
+    scores = pd.DataFrame([score(mixtures.deconvolve(), mixtures.truth) for mixtures in sets.values()])
+    means = scores.mean()
+    assert means["per-type r"] >= 0.85
+    assert means["RMSE"] <= 0.09
+    assert 0.8 <= means["coverage"] <= 0.97
+    assert scores["coverage"].min() >= 0.6
+    assert means["width"] <= 4 * means["RMSE"]
+    flags, auc = unknown_content(sets)
+    assert auc >= 0.8
+    assert flags["flagged, whole"].mean() <= 0.25
+    assert flags["flagged, lacking"].mean() >= 0.6
+    assert sets["newman"].deconvolve().obs["poor_fit"].all()
+    rats = sets["rat_tissues"]
+    assert score(rats.deconvolve(), rats.truth)["width"] < 0.1
+    shuffled = rats.bulk.set_axis(np.random.default_rng(0).permutation(rats.bulk.columns), axis=1)
+    assert (replace(rats, bulk=shuffled).deconvolve().obs["unknown"] > 0.9).all()
+
+
+@may_warn
+def test_flags_depend_on_neither_the_panel_nor_the_form_of_the_reference(pbmc, monaco):
+    whole, table = ph.tl.deconvolve(monaco, pbmc), ph.get.signature(pbmc)
+    markers = monaco[whole.uns["deconvolution"]["markers"]]
+    for result in (whole, ph.tl.deconvolve(markers, pbmc), ph.tl.deconvolve(monaco, table)):
+        assert not result.obs["poor_fit"].any()
+    lymphoid = table.drop(columns=["CD14+ Mono", "FCGR3A+ Mono", "DC"])
+    assert ph.tl.deconvolve(monaco, lymphoid).obs["poor_fit"].all()
+    alone = ph.tl.deconvolve(monaco[3:4], pbmc)
+    np.testing.assert_array_equal(alone.X[0], whole.X[3])
+    assert alone.obs["unknown"].iloc[0] == whole.obs["unknown"].iloc[3]
+
+
+@may_warn
+def test_breast_cancer_is_novel_on_a_map_of_blood(pbmc, monaco, real_data):
+    folder, blood = real_data / "mcf7", ph.tl.deconvolve(monaco, pbmc)
+    ph.tl.emd(blood)
+    ph.tl.specimen_map(blood)
+    cancer = ph.tl.deconvolve(pd.read_csv(folder / "fdi6.tsv.gz", sep="\t", index_col=0).T, pbmc)
+    with pytest.warns(UserWarning, match="unlike anything in the reference"):
+        assert (ph.tl.project(cancer, blood).obs["novelty"] > 0.5).all()
+    wells = ph.io.read_lincs(
+        folder / "level3.gctx", inst_info=folder / "inst_info.txt", gene_info=folder / "gene_info.txt"
+    )
+    assert (ph.tl.deconvolve(wells, pbmc).obs["unknown"] > 0.5).all()
+
+
+@may_warn
+@pytest.mark.parametrize("base", [np.e, 10])
+def test_other_logs_declared_as_log2(pbmc, monaco, base):
+    per_million = 1e6 * monaco.div(monaco.sum(axis=1), axis=0)
+    for values in (per_million, monaco, (30 * monaco).round()):
+        with pytest.raises(ValueError, match="natural logs, not log2" if base == np.e else "decimal logs"):
+            ph.tl.deconvolve(np.log1p(values) / np.log(base), pbmc, scale="log2")
+    # In no telltale unit, only the narrow range shows it. A sample is then flagged, or stretched back.
+    right = ph.tl.deconvolve(np.log2(1 + 4 * monaco), pbmc, scale="log2")
+    assert not right.obs["poor_fit"].any()
+    with pytest.warns(UserWarning, match="samples fit poorly.*`scale` may be wrong"):
+        wrong = ph.tl.deconvolve(np.log1p(4 * monaco) / np.log(base), pbmc, scale="log2")
+    assert (wrong.obs["poor_fit"] | (np.abs(wrong.X - right.X).max(axis=1) < 0.05)).all()
+
+
+def test_sister_types_are_named_and_their_sum_is_surer(monaco, real_data):
+    cells = read_reference("pbmc_sorted", real_data)[0]
+    ph.tl.signature(cells, "cell_type")
+    with pytest.warns(UserWarning, match="close relatives.*Helper2"):
+        parts = ph.tl.deconvolve(monaco, cells)
+    families = parts.var["family"]
+    assert families["CD4+/CD45RO+ Memory"] == families["CD4+ T Helper2"]
+    assert families["CD19+ B"] == "CD19+ B"
+    sums, name = ph.tl.deconvolve(monaco, cells, types=families), families["CD4+ T Helper2"]
+    members = parts[:, families == name]
+    np.testing.assert_allclose(sums[:, name].X[:, 0], members.X.sum(axis=1))
+    widths = [(part.layers["upper"] - part.layers["lower"]).sum(axis=1) for part in (sums[:, name], members)]
+    assert (widths[0] < widths[1] / 2).all()
+
+
+@may_warn
+def test_unknown_grows_with_the_share_of_a_missing_type(table):
+    missing = np.array([0, 0.1, 0.3, 0.6])
+    bulk = mixed(table, np.column_stack([np.outer(1 - missing, [0.5, 0.3, 0.2]), missing]))
+    result = ph.tl.deconvolve(bulk, table[["a", "b", "c"]])
+    np.testing.assert_allclose(result.obs["unknown"][:3], missing[:3], atol=0.04)
+    assert 0.4 < result.obs["unknown"].iloc[3] < 0.7  # a majority distorts the scale that it is measured on
+    assert result.obs["poor_fit"].tolist()[::2] == [False, True]
+    np.testing.assert_allclose(result.X[:3], [[0.5, 0.3, 0.2]] * 3, atol=0.03)
+    assert not ph.tl.deconvolve(bulk, table).obs["poor_fit"].any()
+
+
+def test_a_compressed_platform_is_stretched_back(table):
+    truth = np.array([[0.8, 0.15, 0.05, 0]])
+    result = ph.tl.deconvolve(mixed(table, truth, 0.05) ** 0.65, table)
+    assert result.obs["compression"].iloc[0] == pytest.approx(1 / 0.65, rel=0.1)
+    np.testing.assert_allclose(result.X, truth, atol=0.03)
+
+
+def test_intervals_of_sums_match_the_spread_of_repeats(table):
+    twins = table.assign(twin=table["a"] * np.random.default_rng(2).lognormal(0, 0.05, 3000))
+    bulk = ad.AnnData(mixed(twins, np.full((200, 5), 0.2), 0.3).rename(index=str))
+    bulk.obsm["true_rna_fractions"], bulk.uns["true_groups"] = np.full((200, 5), 0.2), list(twins)
+    sums = ph.tl.deconvolve(bulk, twins, types={"twin": "a"})
+    assert list(sums.var_names) == list("abcd")
+    assert ph.get.accuracy(sums).at["a", "coverage"] >= 0.85
+    assert np.mean(sums.layers["upper"] - sums.layers["lower"], axis=0)[0] < 2 * 3.29 * sums.X[:, 0].std()
+    with pytest.raises(KeyError, match="`types` names 'e'"):
+        ph.tl.deconvolve(bulk, twins, types={"e": "a"})
