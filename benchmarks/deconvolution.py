@@ -6,6 +6,7 @@ from itertools import product
 import pandas as pd
 from common import markdown
 from known_mixtures import blood, cell_lines, read_reference, simulated, without_labels
+from mixture_sets import SETS, read_set, score, unknown_content
 
 import scphemd as ph
 
@@ -14,6 +15,12 @@ ROUTES = list(product(("robust", "nusvr", "nnls"), (None, "s_mode", "b_mode")))
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    sets = {name: read_set(name) for name in SETS}
+    scores = pd.DataFrame({name: score(mixtures.deconvolve(), mixtures.truth) for name, mixtures in sets.items()}).T
+    flags, auc = unknown_content(sets)
+    for table in (scores, flags):
+        print(markdown(pd.concat([table, table.mean().to_frame("mean").T]), 3), end="\n\n")
+    print(f"AUC of unknown content: {auc:.3f}", end="\n\n")
     print(markdown(blood(ROUTES).rename_axis("Method, correction"), 3), end="\n\n")
     learned = pd.DataFrame([without_labels(rng=seed) for seed in range(3)])
     others = {"no labels, newman": learned.mean(), "the same, worst seed": learned.min(), "cell lines": cell_lines()}

@@ -36,7 +36,7 @@ def pathways(
     adata
         Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run.
     gene_sets
-        The genes of each pathway; or a table with the columns `source` and `target`, as `decoupler.op.hallmark()` gives.
+        The genes of each pathway; or a table with the columns `source` and `target`, like `decoupler.op.hallmark()`.
         Rows with a negative `weight` are left out. Genes are matched through any column of `var`.
     n_markers
         The most markers to take for a group.
@@ -72,7 +72,7 @@ def pathways(
     if net.empty:
         raise ValueError(
             f"No set has {MIN_SET_SIZE} expressed genes. `gene_sets` has {listed(links['target'], 3)}, and `{source}` "
-            f"has {listed(names, 3)}. Put names of one kind in a column of `.var`; `ph.get.gene_symbols` translates them."
+            f"has {listed(names, 3)}. Put the same kind in a column of `.var`; `ph.get.gene_symbols` translates them."
         )
     means, scores = (signature.statistics[name][expressed] for name in ("mean", "wilcoxon"))
     folds = (means + 1) / ((means.sum(axis=1, keepdims=True) - means) / (means.shape[1] - 1) + 1)

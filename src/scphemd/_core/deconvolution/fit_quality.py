@@ -53,7 +53,7 @@ def marker_fit(
 
 @numba.njit(nogil=True, cache=True)
 def common_scale(profile: np.ndarray, fitted: np.ndarray) -> float:
-    """Return the factor that puts a profile above the fit, less its pseudocount, in half of the well-expressed genes."""
+    """Return the factor that puts a profile above the fit, less its pseudocount, in half the well-expressed genes."""
     levels = fitted - PSEUDOCOUNT
     usable = (profile > 0) & (levels >= min(PSEUDOCOUNT, levels.mean()))
     return float(np.median(levels[usable] / profile[usable])) if usable.any() else 0.0

@@ -146,7 +146,7 @@ def inseparable_pairs(profiles: np.ndarray) -> np.ndarray:
 
 
 def families(profiles: np.ndarray) -> np.ndarray:
-    """Number the groups of types that are linked by being far more alike, on these genes, than other types are."""
+    """Label the groups of types that are linked by being far more alike, on these genes, than other types are."""
     distances = pdist((profiles / (profiles.mean(axis=1, keepdims=True) + FOLD_PSEUDOCOUNT)).T)
     close = squareform(distances < RELATIVE_DISTANCE * np.quantile(distances, 0.75))
     return sparse.csgraph.connected_components(sparse.csr_array(close), directed=False)[1]

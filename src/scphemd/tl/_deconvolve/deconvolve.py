@@ -93,8 +93,8 @@ def deconvolve(
         A name for each type of the reference. Those with one name are fitted apart and reported as their sum, with its
         own interval. Types that it leaves out keep their names. `var["family"]` of a first result sums close relatives.
     gene_lengths
-        For counts of reads against a reference of UMIs: a column of the bulk's `var`, or a length for each of the bulk's
-        genes by name. Counts are divided by it, and genes without a length are left out.
+        For counts of reads against a reference of UMIs: a column of the bulk's `var`, or each gene's length by
+        name. Counts are divided by it, and genes without a length are left out.
     markers
         `"specific"`, by fold change; `"wilcoxon"`, as in the paper; `"all"`; or a list of genes. The default is
         "specific" for the robust fit. For the others it is "wilcoxon" with cells, and "all" with a table.
