@@ -12,6 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+from pandas.errors import ParserError
+
 from scphemd._utils import available_bytes
 
 type PathLike = str | os.PathLike[str]
@@ -31,24 +34,19 @@ def existing(path: PathLike, argument: str) -> Path:
     return file
 
 
-def is_gzip(path: Path) -> bool:
-    """Go by the content, because browsers unpack downloads without renaming them."""
-    with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 text, gzipped or not."""
+    """Open UTF-8 text, gzipped or not. Browsers unpack downloads without renaming them, so the name does not tell."""
+    opener = gzip.open if np.fromfile(path, "S2", 1).tobytes() == b"\x1f\x8b" else open
     try:
-        with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             yield file
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text ({error.reason}). Save it again as text in UTF-8.") from error
+        raise ValueError(f"{path} is not UTF-8 text. Save it again as UTF-8, or gunzip a packed GCTX.") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is truncated or damaged ({error}). Download or copy it again.") from error
-    except csv.Error as error:
-        raise ValueError(f"{path} cannot be split into fields ({error}). Look for an unclosed quote.") from error
+    except (csv.Error, ParserError) as error:
+        raise ValueError(f"{path} is truncated, or has an unclosed quote ({error}).") from error
 
 
 @contextmanager

@@ -104,3 +104,19 @@ def test_gaps_and_unshared_columns_are_reported(folder):
         pytest.warns(UserWarning, match="'odd.csv' have empty.*'CD19'"),
     ):
         assert ph.io.read_tables(folder).shape == (8, 2)
+
+
+@pytest.mark.parametrize("text", ["CD3\n1,5\n2,25\n", "CD3,CD4\n1,5,7\n2,25,8\n"])
+def test_decimal_commas_are_not_taken_for_row_names(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(ValueError, match="line 2 has one field more.*decimal="):
+        ph.io.read_tables(tmp_path)
+    assert list(ph.io.read_tables(tmp_path, decimal=".").to_df()["CD3"]) == [5, 25]
+
+
+def test_no_column_is_lost(tmp_path):
+    (tmp_path / "a.csv").write_text(",CD4,gate,gate\nAAAC,2,T,CD4\nAAAG,3,B,naive\n")
+    assert list(ph.io.read_tables(tmp_path).obs.iloc[0, 2:]) == ["AAAC", "T", "CD4"]
+    (tmp_path / "a.csv").write_text(",CD4\n1.5,2\n2.5,3\n")
+    with pytest.raises(ValueError, match="first column has no name"):
+        ph.io.read_tables(tmp_path)

@@ -36,6 +36,9 @@ def fcs(path, columns):
             "Intensity_MeanIntensity_CD3",
             "ImageNumber;ObjectNumber;Location_Center_X;AreaShape_Area;Intensity_StdIntensity_CD3",
         ),
+        ("Intensity_MeanIntensity_CD3;Intensity_MedianIntensity_p53", "Intensity_IntegratedIntensity_CD3"),
+        ("Intensity_MC_Ch02", "Raw Max Pixel_MC_Ch02;Bkgd Mean_Ch02;Contrast_M01_Ch01;Circularity;Flow Speed"),
+        ("Cell: CD3 mean", "Nucleus: Area;Cell: Area µm^2;Cell: Max caliper"),
         ("FSH;LDH;SSA;FSCN1;ID2;Nd145Di=IR;FL1-A=Paxillin Y118;SS=CD8;FL2-A=SS;Sm147Di=Center", "Time"),
     ],
 )
@@ -65,3 +68,16 @@ def test_values_tell_whatever_the_name(tmp_path, seed, counts):
         table.assign(d=rng.integers(1, 15, n), e=rng.random(n) // 0.9).to_csv(tmp_path / f"{file}.csv", index=False)
     with pytest.warns(UserWarning, match=r"'a' \(a row number\), 'b' .*'c' \(constant.*'d' \(a cluster.*'e'"):
         assert analysed(ph.io.read_tables(tmp_path)) == ["CD3", "CD4", "dim"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("names", ["Y89Di_CD45 Nd142Di_pS6 Nd143Di_Ki67 Sm147Di_pErk", "CD45 IL-2 CD19 CD4"])
+def test_dim_counts_and_empty_channels_are_stains(tmp_path, seed, names):
+    rng, n = np.random.default_rng(seed), 400
+    for file in range(3):
+        counts = rng.poisson([rng.lognormal(4, 1, n), *np.outer([0.03, 0.4, 12], np.ones(n))]).T
+        table = pd.DataFrame(counts, columns=names.split())
+        table.assign(unseen=0, ratio=rng.random(n), CD4_gate=rng.integers(2, size=n)).to_csv(tmp_path / f"{file}.csv")
+    with pytest.warns(UserWarning, match=r"Not analysing 'CD4_gate' \(a cluster or a flag\), going"):
+        cells = ph.io.read_tables(tmp_path)
+    assert list(cells.var["analysed"]) == [True] * 6 + [False]

@@ -202,3 +202,9 @@ for limit in (0, 1000, 5000, 20_000, 300_000):
     result = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
     assert (result.returncode, result.stdout.split()) == (0, ["refused"] * 5), result.stderr
     assert path.read_text() == "precious" and list(tmp_path.iterdir()) == [path]
+
+
+def test_labels_that_look_like_numbers_read_back(tmp_path):
+    bulk = ad.AnnData(np.ones((2, 1)), pd.DataFrame({"batch": ["1", "2"], "n": [1, 2]}, ["a", "b"]))
+    ph.io.write_gctx(bulk, tmp_path / "file.gctx")
+    assert ph.io.read_gct(tmp_path / "file.gctx").obs.to_dict() == bulk.obs.to_dict()

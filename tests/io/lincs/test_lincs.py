@@ -213,3 +213,15 @@ def test_doses_with_their_units_and_older_plates(path):
     assert list(obs.loc["007", STANDARD]) == ["MCF7", "taxol", "BRD-1", "trt_cp", 1.11, "um", 24, "h", "01", "A01"]
     assert obs[["dose", "dose_unit"]].dropna(how="all").to_numpy().tolist() == [[1.11, "um"], [10, "µM"], [500, "nM"]]
     assert obs.loc["NA", "perturbation_type"] == "ctl_vehicle"
+
+
+@pytest.mark.parametrize(("column", "slip"), [("cell_id", "mcf7"), ("pert_iname", "taxol.")])
+def test_two_spellings_of_one_label(path, column, slip):
+    with pytest.warns(UserWarning, match=f"'{slip}'.*count as different"):
+        ph.io.read_lincs(path, inst_info=WELLS.assign(**{column: [*WELLS[column][:-1], slip]}))
+
+
+def test_the_columns_of_small_molecule_plates(path):
+    names = "inst_id CL_Name SM_Name SM_LINCS_ID SM_Pert_Type SM_Dose SM_Dose_Unit SM_Time SM_Time_Unit".split()
+    older = WELLS.set_axis([*names, "det_plate", "det_well"], axis=1)
+    pd.testing.assert_frame_equal(*(ph.io.read_lincs(path, inst_info=wells).obs[STANDARD] for wells in (older, WELLS)))

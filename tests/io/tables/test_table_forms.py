@@ -7,6 +7,7 @@ import tracemalloc
 
 import anndata as ad
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -81,6 +82,8 @@ def test_damaged_tables_are_read_or_refused_by_name(saved):
         ("gene,a,b\nA,1,0\nB,3,n.d.\nC,5,<LOD\nD,6,0\nE,2,0\n", "line 3, column 'b': 'n.d.'"),
         ("gene,a,b\nA,1,#REF!\nB,3,#REF!\n", "line 2, column 'b': '#REF!'"),
         ("gene,a,b\nA,1,2\nB,3,4\0\0\0\n", "line 3 has zero bytes"),
+        ("gene,a,b\nA,1,-\nB,4,-\nC,1,-\nD,1,-\nE,1,7\n", "line 2, column 'b': '-'"),
+        ("group,a,b,c\ngene,0,6,24\nA,1,2,3\nB,4,5,6\n", "line 2 looks like a second header"),
         ("gene,a,b\nA,1,5,2\nB,3,5,4\n", "line 2: 4 fields"),
     ],
 )
@@ -232,3 +235,41 @@ def test_fractions_carry_their_uncertainty(tmp_path):
     ]
     ph.io.write_fractions(specimens, tmp_path / "out.csv")
     assert (tmp_path / "out.uncertainty.csv").read_text() == "Mixture\nblood\n"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
+def test_labels_that_look_like_numbers_read_back(saved, tmp_path, suffix):
+    labels = ["1 2 3", "0,5 1,5 2,5", "-1 0 1", "1 NA 2", "'1 ''2 3", "1 2 x", "1. 2. 3.", "0.5 1 -2e3"]
+    table = pd.DataFrame({f"{i},x": row.split() for i, row in enumerate(labels)}, ["1", "2", "3"]).assign(n=[1, 2, 3])
+    ph.io.write_table(table.rename_axis("sample, as named"), tmp_path / f"samples.{suffix}")
+    back = ph.io.read_bulk(saved("gene,1,2,3\nA,4,5,6\n"), metadata=tmp_path / f"samples.{suffix}").obs
+    assert back.to_dict() == table.to_dict()
+
+
+def test_quantities_stay_numbers_however_they_are_stored(obs, saved, tmp_path):
+    assert list(obs('sample,dose\n"S1","1.5"\n"S2","2"\n"S3","3"\n')["dose"]) == [1.5, 2, 3]
+    assert list(obs("sample,weight\nS1,1.10\nS2,2.5\nS3,3.25\n")["weight"]) == [1.1, 2.5, 3.25]
+    book = openpyxl.Workbook()
+    for row in [("sample", "dose"), ("S1", "0.5"), ("S2", "10"), ("S3", "2")]:
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 2).number_format = "@"
+    book.save(tmp_path / "text.xlsx")
+    assert list(ph.io.read_bulk(saved(BULK), metadata=tmp_path / "text.xlsx").obs["dose"]) == [0.5, 10, 2]
+    with pytest.warns(UserWarning, match="'dose' is read as text.*'0,5'"):
+        obs('sample\tdose\nS1\t"0,5"\nS2\t1\nS3\t2\n')
+
+
+def test_categories_stay_labels(saved):
+    samples = pd.DataFrame({"batch": pd.Categorical([1, 2, 1])}, ["S1", "S2", "S3"])
+    assert list(ph.io.read_bulk(saved(BULK), metadata=samples).obs["batch"]) == ["1", "2", "1"]
+
+
+@pytest.mark.parametrize("gap", ["#REF!", "nan", "N/A"])
+def test_labels_that_look_missing(obs, gap):
+    with pytest.warns(UserWarning, match=f"'{gap}' in 'arm', which count as labels"):
+        obs(f"sample,arm\nS1,{gap}\nS2,a\nS3,b\n")
+
+
+@pytest.mark.parametrize(("header", "rest"), [("Run,kind", "sample"), ("Run,kind,", "sample,x")])
+def test_a_spare_row_is_not_the_header(obs, header, rest):
+    assert list(obs(header + "".join(f"\nS{i},{rest}" for i in range(4)))["kind"]) == ["sample"] * 3

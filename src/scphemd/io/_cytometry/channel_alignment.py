@@ -81,8 +81,7 @@ def _keys(panels: list[list[Channel]]) -> list[dict[Key, int]]:
     repeated = {name for count in counts for name, n in count.items() if n > 1}
     keyed = []
     for channels in panels:
-        keys: dict[Key, int] = {}
-        seen: Counter[tuple[str, str]] = Counter()
+        keys, seen = dict[Key, int](), Counter[tuple[str, str]]()
         for i, one in enumerate(channels):
             name = bare_name(one.name)
             pair = name, bare_name(one.channel) if name in repeated else ""

@@ -21,6 +21,7 @@ _ISOTOPE = (
 _TAG = re.compile(rf"\(?(?<![A-Za-z\d])({_ISOTOPE})\)?(?i:D[id])?\)?(?![A-Za-z\d])|\(\d+:\d+\)D[id]$")
 _BACKGROUND = re.compile("ArAr|Kr|Sr|Xe|Cs|Ba|Pb|BCKG")
 _ANTIGEN = re.compile(r"(?i)\b(CD\d|HLA|Ig[ADEGM]\b|C[CX]+R\d|TCR|IL-?\d)")
+NAMES_A_STAIN = re.compile(rf"{_TAG.pattern}|-[AH]$|^(?i:CD|IL-?)\d+\w{{0,2}}$")  # a mass, a detector or an antigen
 _DETECTOR = re.compile(r"(UV|V|B|YG|R|ImgB)\d+( ?\(\d+\))?-[AHWT]")  # of a spectral cytometer
 _DECLARED = {"time": "time", "scatter|volume": "scatter", "index|classification|feature|deriv": "annotation"}
 # These patterns are for a bare name without its -A, -H or -W. The first hold for a label too.
@@ -42,8 +43,9 @@ _NOT_STAINS = {
     r"|[xyz](pos(ition)?|centroid)?|pos[xyz]|area(m\d.*|mc)?|size|perimeter|solidity|extent|orientation|eulernumber"
     r"|(areashape|location|metadata|parent|children|neighbors|numberobject|texture|granularity|radial|correlation"
     r"|centroid|centerofmass|deltacom|eccentricity|diffusivity|(max|total)intensity|(long|short|major|minor)axis"
-    r"|axism(aj|in)or|aspectratio|gradientrms|size(fsc|ssc|light|img)).*"
-    r"|intensity((integrated|m(in|ax|ad|edian)|std|(low|upp)erquartile)intensity|meanintensityedge|massdisp).*",
+    r"|axism(aj|in)or|aspectratio|gradientrms|size(fsc|ssc|light|img)|bkgd|brightdetail|raw(max|min)pixel|contrastm"
+    r"|distance|intensity((m(in|ax|ad)|std|(low|upp)erquartile)intensity|\w+intensityedge|massdisp)).*"
+    r"|(nucleus|cell)?(area|perimeter|circularity|eccentricity|solidity|(max|min)caliper)(\wm2?)?|flowspeed|pseudotime",
 }
 _STAINS = {
     "DNA": r"dna\d*|(ir|dna)?intercalator\d*|iridium\d*|dapi|hoechst\d*|draq5",
@@ -90,16 +92,18 @@ def panel(columns: Sequence[tuple[str, str, str]], rename: Mapping[str, str]) ->
     second_measures = _second_measures([one for one in channels if one.kind == "marker"])
     # A spectral cytometer may store its detectors beside the fluorochromes that it unmixed from them.
     stains = {one.channel: columns[i][2].casefold() for i, one in enumerate(channels) if one.kind == "marker"}
+    # CellProfiler measures a stain in several ways, of which one is enough.
+    means = {name.replace("_Mean", way) for name in stains if "_MeanInt" in name for way in ("_Median", "_Integrated")}
     raw = {one.channel for one in channels if _DETECTOR.fullmatch(one.channel) and not one.marker}
     if any("unmixed" in declared for declared in stains.values()):
         compensated |= {name for name, declared in stains.items() if "raw" in declared}
     elif len(raw) > 30 and set(stains) - raw:
         compensated |= raw
-    for i, one in enumerate(channels):
-        if one.kind != "marker":
-            continue
+    for i, one in [(i, one) for i, one in enumerate(channels) if one.kind == "marker"]:
         if one.channel in compensated:
             channels[i] = replace(one, kind="uncompensated")
+        elif one.channel in means:
+            channels[i] = replace(one, kind="annotation")
         elif one.channel in second_measures:
             channels[i] = replace(one, kind="pulse shape")
         elif one.mass and not one.marker and has_antibodies:

@@ -6,7 +6,9 @@ import pandas as pd
 from scphemd._utils import listed, warn
 from scphemd.io._files import note
 
-_FEWEST_CELLS, _MOST_CLUSTERS, _SAMPLE = 10, 500, 500
+from .channel_names import NAMES_A_STAIN
+
+_FEWEST_CELLS, _MOST_CLUSTERS, _SAMPLE, _CLUSTER = 10, 500, 500, "a cluster or a flag"
 
 
 def judged(var: pd.DataFrame, values: np.ndarray, counts: list[int]) -> pd.DataFrame:
@@ -19,9 +21,12 @@ def judged(var: pd.DataFrame, values: np.ndarray, counts: list[int]) -> pd.DataF
     sample = values[:: -(-len(values) // _SAMPLE)][:, markers]
     n_levels = 1 + (np.diff(np.sort(sample, axis=0), axis=0) > 0).sum(axis=0)
     suspects, guesses = (np.isnan(sample) | (sample == sample.round())).all(axis=0) | (n_levels <= len(counts)), {}
-    for i in np.flatnonzero(suspects):
-        if role := _role(values[:, markers[i]], starts, int(n_levels.max()) if suspects.all() else None):
-            guesses[var.index[markers[i]]] = role
+    # Where whole numbers are the rule, the stains are counts, and a dim one has as few levels as a flag.
+    count_levels = int(n_levels.max()) if 2 * suspects.sum() > len(markers) else None
+    for i in markers[suspects]:
+        role, is_named = _role(values[:, i], starts, count_levels), NAMES_A_STAIN.search(var["channel"].iloc[i])
+        if role and values[:, i].any() and not (count_levels and is_named and role == _CLUSTER):
+            guesses[var.index[i]] = role
     if guesses and len(guesses) < len(markers):
         roles = ", ".join(f"{name!r} ({role})" for name, role in guesses.items())
         warn(f"Not analysing {roles}, going by the values. For a stain, set `var['analysed']` to True.")
@@ -44,6 +49,4 @@ def _role(column: np.ndarray, starts: np.ndarray, count_levels: int | None) -> s
     # The counts of a dim stain have few levels too, but thin out towards the top.
     is_even = count_levels is None or (sizes.min() >= max(3, len(column) / 500) and 4 * len(sizes) < count_levels)
     is_dense = len(sizes) <= 20 or np.ptp(levels) < 1.2 * len(sizes)
-    return (
-        "a cluster or a flag" if is_even and is_dense and len(sizes) <= min(len(column) / 3, _MOST_CLUSTERS) else None
-    )
+    return _CLUSTER if is_even and is_dense and len(sizes) <= min(len(column) / 3, _MOST_CLUSTERS) else None

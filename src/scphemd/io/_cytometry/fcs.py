@@ -3,9 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,7 @@ _NUMBER = re.compile(r" *[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)? *")
 _TYPES = {("F", 32): "f4", ("D", 64): "f8", ("I", 24): "3u1"} | {("I", 8 * n): f"u{n}" for n in (1, 2, 4, 8)}
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """A channel, as the keywords describe it."""
 
     channel: str
@@ -29,8 +27,7 @@ class Parameter:
     factor: float
 
 
-@dataclass(frozen=True)
-class DataSet:
+class DataSet(NamedTuple):
     """A data set whose events are known to lie within its file."""
 
     path: Path
@@ -151,8 +148,7 @@ def _checked(path: Path, keywords: dict[str, str], spans: list[int], offset: int
     start = offset + _data_start(path, keywords, spans, n_events, record.itemsize) if n_events else 0
     if start + n_events * record.itemsize > path.stat().st_size:
         raise EOFError
-    has_next = _number(keywords.get("$nextdata")) > 0
-    return DataSet(path, keywords, parameters, record, start, n_events, has_next)
+    return DataSet(path, keywords, parameters, record, start, n_events, has_next=_number(keywords.get("$nextdata")) > 0)
 
 
 def _parameter(n: int, keywords: dict[str, str], *, is_integer: bool) -> Parameter:
@@ -168,7 +164,7 @@ def _parameter(n: int, keywords: dict[str, str], *, is_integer: bool) -> Paramet
         factor = _number(keywords.get("$timestep")) or 1
     else:
         factor = 1 / (_number(keywords.get(f"$p{n}g")) or 1)
-    is_feature = keywords.get(f"$p{n}feature", "").casefold() not in ("", "area", "height", "width")
+    is_feature = keywords.get(f"$p{n}feature", "").casefold() not in ("", "area", "height", "width", "intensity")
     declared = "feature" if is_feature else keywords.get(f"$p{n}type", "")
     return Parameter(channel, keywords.get(f"$p{n}s", ""), declared, limit, decades, factor)
 

@@ -1,6 +1,7 @@
 """Cells exported as one table a specimen."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -8,8 +9,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils import check_choice, listed, warn
+from scphemd._utils import listed, warn
 from scphemd.io._files import PathLike
+from scphemd.io._gct.read import made_unique
 from scphemd.io._tables.metadata import frame
 from scphemd.io._tables.numbers import read_numbers
 from scphemd.io._tables.spelling import NUMBER_LIKE, unescaped
@@ -57,7 +59,6 @@ def read_tables(
     >>> cells.var["analysed"].to_dict()
     {'Time': False, 'CD19': True}
     """
-    check_choice("decimal", decimal, (".", ","), optional=True)
     files = list_files(paths, _SUFFIXES, metadata)
     rows = describe_files(list(files), metadata, decimal)
     layouts, numbers, texts = zip(*(_read(path, decimal) for path in files.values()), strict=True)
@@ -80,8 +81,13 @@ def _read(path: Path, decimal: str | None) -> tuple[Columns, np.ndarray, pd.Data
     source = Table(path, lambda name: False, NUMBER_LIKE.fullmatch)
     row_names = [] if source.names[source.first] else [source.first]  # as R and pandas write them
     table = read_numbers(source, row_names, decimal)
-    if row_names and table.iloc[:, 0].duplicated().any():
+    if source.omits_corner and source.separator == "," and decimal != "." and "".join(chain(*source.top)).isdigit():
+        remedy = "Pass `decimal='.'` if that is a row name. If it is a decimal comma, export with decimal points"
+        raise ValueError(f"{source.where(0)} has one field more than the header. {remedy}.")
+    if row_names and (table.iloc[:, 0].duplicated().any() or table.iloc[:, 0].str.fullmatch(r"-?\d+[.,]\d+").all()):
         raise ValueError(f"{source.where()}: the first column has no name, and does not name the rows. Name it.")
+    if row_names and not table.iloc[:, 0].str.isdigit().all():
+        source.names[row_names.pop()] = "row_name"
     table = table.drop(columns=row_names).rename(columns=lambda i: unescaped(source.names[i]))
     numeric = np.array([dtype.kind in "iuf" for dtype in table.dtypes], dtype=bool)
     if not numeric.any():
@@ -89,4 +95,5 @@ def _read(path: Path, decimal: str | None) -> tuple[Columns, np.ndarray, pd.Data
     # FlowJo writes `channel :: marker`.
     parts = (name.partition("::") for name in table.columns[numeric])
     columns = tuple((channel.strip(), label.strip(), "") for channel, _, label in parts)
-    return columns, table.loc[:, numeric].to_numpy(np.float32), table.loc[:, ~numeric & ~table.columns.duplicated()]
+    texts = table.loc[:, ~numeric].set_axis(made_unique(table.columns[~numeric]), axis=1)
+    return columns, (table if numeric.all() else table.loc[:, numeric]).to_numpy(np.float32), texts

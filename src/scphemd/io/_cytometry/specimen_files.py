@@ -71,8 +71,7 @@ def describe_files(names: Sequence[str], metadata: Info | None, decimal: str | N
 
 def cell_matrix(n_cells: int, n_channels: int) -> np.ndarray:
     """Allocate the result, or refuse."""
-    remedy = "Read fewer files at a time, and write each part to disk."
-    require_room(f"{n_cells:,} cells × {n_channels:,} channels", 4 * n_cells * n_channels, remedy)
+    require_room(f"{n_cells:,} cells × {n_channels:,} channels", 4 * n_cells * n_channels, "Read fewer files at once.")
     return np.empty((n_cells, n_channels), dtype=np.float32)
 
 

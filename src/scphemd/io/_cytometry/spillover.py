@@ -1,7 +1,7 @@
 """Compensation of fluorescence spillover, by channel name."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,7 @@ _REMEDY = "Pass a matrix as `compensate`, or `compensate=False` for the stored v
 _SAMPLE = 5_000  # events that show whether a matrix fits
 
 
-@dataclass(frozen=True)
-class Compensation:
+class Compensation(NamedTuple):
     """Columns of a file, the matrix to multiply them by, and whether it removes spillover that is not there."""
 
     columns: list[int]
@@ -93,9 +92,7 @@ def _stored(data: DataSet) -> pd.DataFrame | None:
 def _square(matrix: pd.DataFrame) -> pd.DataFrame:
     rows = matrix.columns if isinstance(matrix.index, pd.RangeIndex) else matrix.index
     if matrix.columns.has_duplicates or len(matrix) != matrix.shape[1] or set(rows) != set(matrix.columns):
-        raise ValueError(
-            "`compensate` must name the same channels in its rows and columns. Read it with `index_col=0`."
-        )
+        raise ValueError("`compensate` must name the same channels in rows and columns. Read it with `index_col=0`.")
     return matrix.set_axis(rows).loc[matrix.columns]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 
 from scphemd.io._files import block_rows
 from scphemd.io._tables import metadata as _metadata
@@ -71,7 +72,7 @@ class Gctx:
             raise ValueError(f"{self.path} declares /{name} as {dataset.shape}, more than it holds. Export it again.")
         return dataset
 
-    def _fields(self, group: str, length: int) -> Iterator[tuple[str, np.ndarray]]:
+    def _fields(self, group: str, length: int) -> _metadata.Fields:
         with self._open() as file:
             for name, item in file[group].items():
                 # cmapPy writes a field whose name has a slash as a subgroup.
@@ -80,5 +81,6 @@ class Gctx:
                         continue
                     if (dataset := self._dataset(file, f"{group}/{key}")).size != length:
                         raise ValueError(f"{self.path} has {key!r} of the wrong length. Export it again.")
-                    values = dataset[...].ravel()
-                    yield key, values.astype(values.dtype.newbyteorder("="), copy=False)
+                    values = dataset[...].ravel().astype(dataset.dtype.newbyteorder("="), copy=False)
+                    # Other writers store quantities as text too, so ours marks its labels.
+                    yield key, pd.Series(_metadata.labels(values)) if dataset.attrs.get("is_text") else values

@@ -1,10 +1,7 @@
 """Reading a matrix of either format, or a part of it by name."""
 
-import gzip
 import warnings
-import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -14,7 +11,7 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 
 from scphemd._utils import listed, warn
-from scphemd.io._files import PathLike, existing, is_gzip, require_room
+from scphemd.io._files import PathLike, existing, require_room
 from scphemd.io._tables.metadata import check_samples, frame, ids
 
 from .hdf5 import Gctx
@@ -27,11 +24,6 @@ type Names = str | int | Iterable[str | int]
 def open_matrix(path: PathLike) -> Source:
     """Open a GCT or GCTX file, whatever its name."""
     file = existing(path, "path")
-    if is_gzip(file):
-        # The text reader reports a damaged archive.
-        with suppress(EOFError, zlib.error, gzip.BadGzipFile), gzip.open(file) as packed:
-            if packed.read(4) == b"\x89HDF":
-                raise ValueError(f"{file} is a gzipped GCTX, which cannot be read in parts. Unpack it with gunzip.")
     source = Gctx(file) if h5py.is_hdf5(file) else Gct(file)
     check_samples(file, source.sample_ids)
     return source

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -81,12 +82,10 @@ class Gct:
         return fields[: keep or self._width]
 
     def _numbers(self, number: int, cells: list[str]) -> np.ndarray:
-        try:
+        with suppress(ValueError):
             return np.array(cells, dtype=np.float32)
-        except ValueError:
-            cells = ["nan" if cell.strip().casefold() in NOT_A_NUMBER else cell for cell in cells]
         try:
-            return np.array(cells, dtype=np.float32)
+            return np.array(["nan" if c.strip().casefold() in NOT_A_NUMBER else c for c in cells], dtype=np.float32)
         except ValueError as error:
             remedy = "Write numbers with a decimal point and no thousands separator, and missing values as NA"
             raise ValueError(f"{self.path}, line {number:,}: {error}. {remedy}.") from error

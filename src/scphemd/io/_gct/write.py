@@ -52,12 +52,11 @@ def write_gctx(adata: AnnData, path: PathLike) -> None:
         for group in (SAMPLES, GENES):
             file.create_group(group, track_order=True)
         for name, field in fields.items():
-            file[name] = field
+            file.create_dataset(name, data=field).attrs["is_text"] = int(field.dtype.kind == "S")
         matrix = file.create_dataset(MATRIX, adata.shape, dtype=np.float32)
         step = block_rows(adata.n_vars)
         for start in range(0, adata.n_obs, step):
-            block = values[start : start + step]
-            matrix[start : start + step] = dense(as_block(block), np.float32)
+            matrix[start : start + step] = dense(as_block(values[start : start + step]), np.float32)
 
 
 def _fields(table: pd.DataFrame, slot: str, group: str) -> dict[str, np.ndarray]:

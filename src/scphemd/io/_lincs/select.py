@@ -7,7 +7,7 @@ import pandas as pd
 
 from scphemd._utils import listed, warn
 from scphemd.io._gct.read import Names, Source, made_unique, requested
-from scphemd.io._tables.join import Info, aligned, keyed, origin
+from scphemd.io._tables.join import Info, aligned, keyed, origin, report_slips
 from scphemd.io._tables.metadata import frame, labels
 from scphemd.io._tables.spelling import report_dates
 
@@ -95,7 +95,9 @@ def choose_wells(
             raise ValueError(f"{problem}. Pass `qc=False` to read them.")
         warn(f"{problem}. They are left out; `qc=False` keeps them.")
         rows = rows[~bad]
-    return rows, with_quantities(aligned(table, ids[rows]), where)
+    obs = with_quantities(aligned(table, ids[rows]), where)
+    report_slips(obs[["cell_line", "perturbation", "perturbation_id", "plate"]], where)
+    return rows, obs
 
 
 def _matching(columns: pd.DataFrame, among: np.ndarray, argument: str, names: Names, scope: str) -> np.ndarray:

@@ -17,6 +17,7 @@ from .table import Table
 type Info = PathLike | pd.DataFrame
 type Match = Callable[[str], str]
 
+_NO_LABEL = re.compile(rf"nan|NaN|N/A|n/a|NULL|<NA>|{SPREADSHEET_ERROR.pattern}")
 _PERSON = re.compile("donor|patient|subject|sample")
 # Dates, versions and lists of numbers are labels, though they have only digits and marks.
 _NOT_A_QUANTITY = re.compile(r"0\d.*|.*%|\d+([.,]\d{1,2}[.,].*|\s+\d{1,2}(\s.*)?|,\s.*)")
@@ -71,14 +72,15 @@ def keyed(
         note(f"{source.where(table.index[index == ''][0])}: left out this row, and any other with no {names[key]!r}.")
         table, index = table[index != ""], index[index != ""]
     fields = [(name, table.iloc[:, i]) for i, name in enumerate(names)]
-    texts = [name for name, cells in fields if source and any(unescaped(c) not in (c, "NA") for c in cells.unique())]
     if source:
         # Between semicolons, one column's 1.1 may be a label, and says nothing of another's 1.000.
         shown = marks_shown(cell for row in source.top for cell in row) - set("." * (source.separator == ";"))
         for i, (name, cells) in enumerate(fields):
-            fields[i] = name, cells.map(unescaped if i == key else _respelled(source, name, cells, shown, decimal))
-    table = frame(fields, index, texts=texts)
-    table = table.rename_axis(table.columns[key] if key >= 0 else None)
+            spelled = cells.map(unescaped if i == key else _respelled(source, name, cells, shown, decimal))
+            is_text = any(unescaped(cell) not in (cell, "NA") for cell in cells.unique())
+            fields[i] = name, spelled.astype("category") if is_text else spelled
+    table = frame(fields, index)
+    table.index = index.rename(table.columns[key] if key >= 0 else None)
     if index.has_duplicates:
         table = table[~table.reset_index(allow_duplicates=True).duplicated().to_numpy()]
         if len(conflicts := table.index[table.index.duplicated()].intersection(ids)):
@@ -89,7 +91,7 @@ def keyed(
 def _respelled(source: Table, name: str, cells: pd.Series, shown: set[str], decimal: str | None) -> dict[str, str]:
     """Map a column's cells to labels as they were meant, or to numbers with decimal points."""
     spelled = {cell: unescaped(cell) for cell in cells.unique()}
-    filled = [cell for cell in spelled if spelled[cell].casefold() not in NOT_A_NUMBER]
+    filled = [cell for cell in spelled if cell.casefold() not in NOT_A_NUMBER]
     numbers = [cell for cell in filled if NUMBER_LIKE.fullmatch(cell) and not _NOT_A_QUANTITY.fullmatch(cell)]
     is_label = LABEL_COLUMN.fullmatch(plain(name))
     if numbers and not is_label:
@@ -97,9 +99,12 @@ def _respelled(source: Table, name: str, cells: pd.Series, shown: set[str], deci
         if not others:
             if source.separator != ";" and marks_shown(numbers) == {","}:
                 note(f"{source.path}: the commas in the column {name!r} are read as decimal marks.")
-            return spelled | {"NA": ""} | with_points(source, cells.replace("'NA", ""), shown, decimal)
+            return spelled | {"NA": ""} | with_points(source, cells, shown, decimal)
         if len(others) < len(numbers) and not any(cell.startswith(("0", "'")) for cell in others):
             warn(f"{source.path}: the column {name!r} is read as text, since it has {listed(others, 3)} among numbers.")
+    # Excel may quote decimal commas between tabs, as we quote labels.
+    if not is_label and (commas := [cell[1:] for cell in filled if re.fullmatch(r"'\d+,\d+", cell)]):
+        (warn if numbers else note)(f"{source.path}: {name!r} is read as text, since {listed(commas, 3)} are quoted.")
     # R writes a missing value as a bare NA. Only where text is not quoted may that be the name of one specimen.
     is_name = not source.quotes_all_text and (is_label or _PERSON.fullmatch(plain(name))) and cells.eq("NA").sum() == 1
     if "NA" in spelled and not is_name:
@@ -110,20 +115,24 @@ def _respelled(source: Table, name: str, cells: pd.Series, shown: set[str], deci
 
 
 def described(table: pd.DataFrame, ids: pd.Index, say: Callable[[str], None]) -> pd.DataFrame:
-    """Return a row for each sample or file, and warn of those without one and of labels that look mistyped."""
+    """Return a row for each sample or file, and warn of those without one."""
     if len(spare := table.index.difference(ids, sort=False)):
         say(f"`metadata` has rows for {listed(spare)}, which are not in the data.")
     if len(absent := ids.difference(table.index, sort=False)):
         warn(f"`metadata` has no row for {listed(absent)}. They are kept, with missing values.")
-    table = aligned(table, ids)
+    report_slips(table := aligned(table, ids), "`metadata`")
+    return table
+
+
+def report_slips(table: pd.DataFrame, where: str) -> None:
+    """Warn of labels that look like two spellings of one, or like a missing value."""
     for name, column in table.select_dtypes("category").items():
         labels = column.cat.categories
         folded = pd.Index([unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in labels])
-        if folded.has_duplicates:
-            warn(
-                f"`metadata` has {listed(labels[folded.duplicated(keep=False)])} in {name!r}, which count as different."
-            )
-    return table
+        if len(twins := labels[folded.duplicated(keep=False)]):
+            warn(f"{where} has {listed(twins)} in {name!r}, which count as different.")
+        if len(labels) > 1 and (gaps := [label for label in labels if _NO_LABEL.fullmatch(label)]):
+            warn(f"{where} has {listed(gaps)} in {name!r}, which count as labels. Empty the cells that are missing.")
 
 
 def aligned(table: pd.DataFrame, ids: pd.Index) -> pd.DataFrame:

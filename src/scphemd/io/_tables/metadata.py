@@ -1,16 +1,18 @@
 """Turning metadata fields into columns that AnnData can store."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from scphemd._utils import listed
+from scphemd.io._files import note
 
 from .spelling import NOT_A_NUMBER, plain
 
+type Fields = Iterable[tuple[object, np.ndarray | pd.Series]]
 MISSING = -666
 
 _MISSING_TEXT = re.compile(r"(-666(\.0*)?)?")
@@ -52,14 +54,13 @@ def labels(values: np.ndarray | pd.Series) -> "pd.Categorical[Any]":
     """Read a field as text, with -666 and empty cells missing."""
     codes, distinct = pd.factorize(values)
     texts = [text(value) for value in np.asarray(distinct)]
-    names = sorted(name for name in set(texts) if not _MISSING_TEXT.fullmatch(name))
-    categories = pd.Index(names, dtype=str)
+    categories = pd.Index(sorted(name for name in set(texts) if not _MISSING_TEXT.fullmatch(name)), dtype=str)
     return pd.Categorical.from_codes(np.append(categories.get_indexer(pd.Index(texts)), -1)[codes], categories)
 
 
 def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categorical:
     """Read a field as numbers if it holds nothing else and its name is not that of a label."""
-    if LABEL_COLUMN.fullmatch(plain(name)):
+    if LABEL_COLUMN.fullmatch(plain(name)) or isinstance(values.dtype, pd.CategoricalDtype):
         return labels(values)
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         numbers = np.asarray(values)
@@ -74,8 +75,10 @@ def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categor
         return field
     # Visits 1.9 and 1.10 count on, and 1.1 and 1.10 are two.
     spellings, parts = set(map(without_point, known)), {number.partition(".")[2] for number in known}
-    counts_on = "10" in parts and all(part[:1] > "0" for part in parts) and any(len(part) == 1 for part in parts)
+    tens = {number[:-2] for number in known if number.endswith(".10")}
+    counts_on = all(part[:1] > "0" for part in parts) and any(number[:-1] in tens for number in known)
     if (counts_on or len(set(map(float, spellings))) < len(spellings)) and not re.search("dose|conc", plain(name)):
+        note(f"The column {name!r} is read as text, since it has numbering such as 1.1 and 1.10.")
         return field
     numbers = np.array([np.nan if c.casefold() in NOT_A_NUMBER else float(c) for c in (*field.categories, "")])
     numbers = numbers[field.codes]
@@ -83,13 +86,8 @@ def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categor
     return numbers.astype(np.int64) if whole else numbers
 
 
-def frame(
-    fields: Iterable[tuple[object, np.ndarray | pd.Series]],
-    index: pd.Index,
-    rows: np.ndarray | slice = slice(None),
-    texts: Collection[object] = (),
-) -> pd.DataFrame:
-    """Keep `rows` of each field. A field's type is that of all its rows, and those in `texts` stay text."""
+def frame(fields: Fields, index: pd.Index, rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
+    """Keep `rows` of each field. A field's type is that of all its rows, and categories stay labels."""
     columns: dict[str, np.ndarray | pd.Categorical] = {}
     for given, values in fields:
         # HDF5 and zarr take a slash for a subgroup, and anndata reserves `_index`.
@@ -97,6 +95,6 @@ def frame(
         name = name if name.strip(".") else "unnamed"
         while name in columns or name == "_index":
             name += "_"
-        kept = (labels(values) if given in texts else column(name, values))[rows]
+        kept = column(name, values)[rows]
         columns[name] = kept.remove_unused_categories() if isinstance(kept, pd.Categorical) else kept
     return pd.DataFrame(columns, index=index[rows])

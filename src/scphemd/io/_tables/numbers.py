@@ -8,6 +8,8 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
+from scphemd._utils import check_choice
+
 from .spelling import NOT_A_NUMBER, NUMBER_LIKE, SPREADSHEET_ERROR
 from .table import Table
 
@@ -59,9 +61,10 @@ def with_points(table: Table, cells: pd.Series, shown: set[str], decimal: str | 
 
 def read_numbers(table: Table, labels: Collection[int], decimal: str | None) -> pd.DataFrame:
     """Return `labels` and the columns of text as text, and the others as numbers, with NaN for empty cells and NA."""
+    check_choice("decimal", decimal, (".", ","), optional=True)
     top = {i: cells for i, cells in enumerate(zip_longest(*table.top, fillvalue="")) if i not in labels}
     words = {i for i, cells in top.items() if any(cells) and not any(map(NUMBER_LIKE.fullmatch, cells))}
-    shown = {decimal} if decimal else marks_shown({cell for cells in list(top.values())[:200] for cell in cells[:20]})
+    shown = {decimal} if decimal else marks_shown({cell for cells in list(top.values())[:200] for cell in cells[:10]})
     mark = "," if shown == {","} else "."
     texts = {*labels, *words}
     values = table.read(texts, mark)
@@ -76,7 +79,8 @@ def read_numbers(table: Table, labels: Collection[int], decimal: str | None) -> 
     for i, distinct in list(doubtful.items()):
         filled = [cell for cell in distinct if cell.casefold() not in NOT_A_NUMBER]
         numeric = [cell for cell in filled if NUMBER_LIKE.fullmatch(cell) or _NO_RESULT.fullmatch(cell)]
-        if 4 * values[i].isin(numeric).sum() < values[i].isin(filled).sum():  # a description, with a stray number
+        # A description may have a stray number. A sample that is mostly "-" or "below detection" has few other words.
+        if 2 * len(numeric) < len(filled) and 4 * values[i].isin(numeric).sum() < values[i].isin(filled).sum():
             del doubtful[i]
     shown = shown or marks_shown(cell for distinct in doubtful.values() for cell in distinct)
     for i, distinct in doubtful.items():

@@ -25,7 +25,7 @@ _UNNAMED = ("", "X", "...1", "Unnamed: 0")  # what R and pandas call a column th
 _ANNOTATION = (
     r"((gene|transcript|probe|probeset|sample|entrez|entrezgene|ensembl|ncbi|hgnc|mgi)_?)+(id|name|symbol)?s?"
     r"|id|name|symbol|description|chr|chrom|chromosome(_name)?|seqnames?|strand"
-    r"|((gene|transcript|exon|effective|eff)_?)?length|gc_?content"
+    r"|((gene|transcript|exon|exonic|effective|eff)_?)?length|gc_?content"
     r"|base_?mean|log_?2?_?(fold_?change|fc|cpm)|fold_?change|lfcse|aveexpr|[pq]_?val(ue)?|p_?adj|adj_p_val|fdr"
     r"|(row_?)?(mean|average|median)|stdev|variance"
 )
@@ -91,9 +91,7 @@ def read_bulk(
     NA   20.0  0.25
     """
     check_choice("samples", samples, ("columns", "rows"))
-    check_choice("decimal", decimal, (".", ","), optional=True)
-    file = existing(path, "path")
-    table = Table(file, _CORNER.fullmatch, NUMBER_LIKE.fullmatch, sheet)
+    table = Table(file := existing(path, "path"), _CORNER.fullmatch, NUMBER_LIKE.fullmatch, sheet)
     numbers, fields = _numbers_and_fields(table, decimal)
     if samples == "columns":
         if (fractions := fields.index.str.fullmatch(r"\d+[.,]\d*[1-9]\d*")).mean() > 0.5:
@@ -131,6 +129,8 @@ def _numbers_and_fields(table: Table, decimal: str | None) -> tuple[pd.DataFrame
         if counts_rows or (_CORNER.fullmatch(names[key + 1]) and not values[key + 1].isin(["", "NA"]).any()):
             note(f"{table.path}: the first column numbers the rows, so their names are those in {names[key + 1]!r}.")
             values, key = values.drop(columns=key) if counts_rows else values, key + 1
+    if (again := values[key].str.fullmatch(r"(?i)genes?([\W_]?(symbol|name|id))?|symbol").astype(bool)).any():
+        raise ValueError(f"{table.where(again.index[again][0])} looks like a second header. Keep only one.")
     if (summary := values[key].str.fullmatch(_SUMMARY).astype(bool)).any():
         note(f"{table.path}: left out the rows {listed(values[key][summary])}, which are totals.")
         values = values[~summary]
@@ -158,6 +158,5 @@ def _named_genes(file: Path, var: pd.DataFrame) -> pd.DataFrame:
     warn(f"{file} has repeated or empty gene names: {listed(names[unclear].unique(), 3)}. {outcome}.")
     # No repeat keeps the bare name, or matching by the index would take that one row for the whole gene.
     names = names.where(names != "", "unnamed")
-    reserved = names[unclear].unique()
-    unique = made_unique([*reserved, *names])[len(reserved) :]
+    unique = made_unique([*names[unclear].unique(), *names])[-len(names) :]
     return var.assign(**{key: _metadata.labels(var.index.to_numpy())}).set_axis(unique)

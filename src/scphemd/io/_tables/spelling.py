@@ -29,8 +29,8 @@ _CONVERTED = re.compile(
     | true | false | \#.*[!?] | \#?n/?a | nan | null | none )""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
-# Labels that would come back as missing or as another spelling of a number, unless they are quoted.
-QUOTED_LABEL = r"NA|[+-]?\d*\.\d+|\+\d+|[\d.]+[eE][+-]?\d+"
+# Labels that would come back as missing or as a number, unless they are quoted. Excel itself quotes 1,000.
+QUOTED_LABEL = r"NA|(?![1-9]\d{0,2},\d{3}\b)[+\-\u2212]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?"
 
 
 def plain(name: object) -> str:
@@ -42,12 +42,12 @@ def escaped(label: str, separator: str = ",") -> str:
     """Put an apostrophe before a label that a spreadsheet would run or, unless programs read the file, change."""
     bare = label.lstrip("' ")
     is_at_risk = _FORMULA.match(bare) if separator == "\t" and label[:1] != "'" else _CONVERTED.fullmatch(bare)
-    return f"'{label}" if is_at_risk else label
+    return f"'{label}" if is_at_risk or (label[:1] == "'" and NUMBER_LIKE.fullmatch(bare)) else label
 
 
 def unescaped(label: str) -> str:
     """Undo `escaped`."""
-    return label[1:] if label.startswith("'") and escaped(label[1:]) == label else label
+    return label[1:] if label.startswith("'") and escaped(label) != label else label
 
 
 def quoted(cell: str, separator: str, *, is_label: bool) -> str:

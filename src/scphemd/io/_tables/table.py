@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ type Rows = list[tuple[int, list[str]]]  # each with the number of its last line
 
 _TOP_LINES, _TOP_CHARACTERS, _LONGEST_LINE, _BYTES_A_FIELD = 120, 2**20, 2**24, 24
 _GEO = ("!Series_", "!Sample_", "!series_matrix_")
+_QUOTED_WORD = re.compile(r'(?<![^\t;, ])"(?!NA")[^\W\d][\w .-]*"(?![^\s;,])')
 _MISSING = sorted({spelling for word in NOT_A_NUMBER for spelling in (word, word.upper(), word.title())} | {"NaN"})
 
 
@@ -52,14 +53,15 @@ class Table:
         self._start, self.names = header
         self.top = [row for line, row in rows if line > self._start]
         self.first = next(i for i, name in enumerate(self.names) if name or any(any(r[i : i + 1]) for r in self.top))
-        self.quotes_all_text = lines[self._start - 1].startswith('"')
+        self.quotes_all_text = any(map(_QUOTED_WORD.search, lines[self._start - 1 :]))
+        self.omits_corner = not self.names[0] and lines[self._start - 1][0] not in f'"{self.separator} '
         self.writes_points = self.separator == "," or self._sheet is not None
         if skipped := [line for line, row in rows if line < self._start and not row[0].startswith("#")]:
             note(f"{path}: the header is line {self._start}; left out {len(skipped)} lines of text above it.")
         self._width, self._has_quotes, needed, granted = len(self.names), False, 0, 0
         for n_rows, (_, length) in enumerate(self._checked_rows(), 1):
             if (needed := needed + length + _BYTES_A_FIELD * self._width) > granted:
-                granted = needed + min(needed, 10**7)  # Asking the system is slow.
+                granted = needed + min(10 * needed, 10**7)  # Asking the system is slow.
                 require_room(f"{path}: its first {n_rows:,} rows", needed, "Split it, or use GCTX or h5ad.")
 
     def where(self, row: int | None = None, column: int | None = None) -> str:
@@ -78,31 +80,22 @@ class Table:
             if texts is None and self._has_quotes:
                 # pandas forgets the quotes that say "this is text", so they become the apostrophe that says so.
                 label, inside = "NA" if self.quotes_all_text else QUOTED_LABEL, f"[^{self.separator}\r\n]"
-                file = io.StringIO(re.sub(f'(?<!{inside})"({label})"(?!{inside})', r"'\1", file.read()), newline="")
-            try:
-                table = pd.read_csv(
-                    file,
-                    sep=self.separator,
-                    decimal=decimal,
-                    names=columns,
-                    index_col=False,
-                    dtype=dict.fromkeys(labels, object),
-                    na_values={i: _MISSING for i in columns if i not in labels},  # type: ignore[misc]
-                    keep_default_na=False,
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                )
-            except pd.errors.ParserError as error:
-                raise ValueError(f"{self.path} is truncated, or has an unclosed quote ({error}).") from error
+                pattern = f'(?<!{inside})"(?![^"]*{self.separator})({label})"(?!{inside})'
+                file = io.StringIO(re.sub(pattern, r"'\1", file.read()), newline="")
+            dialect: Any = {"sep": self.separator, "skipinitialspace": True, "skip_blank_lines": False}
+            missing: Any = {"keep_default_na": False, "na_values": {i: _MISSING for i in columns if i not in labels}}
+            types = dict.fromkeys(labels, object)
+            table = pd.read_csv(file, names=columns, index_col=False, dtype=types, decimal=decimal, **dialect | missing)
         filled = table.notna()
         for i in labels:
             codes, distinct = pd.factorize(table[i])
-            cells = ["" if cell.startswith(_GEO) else _tidy(cell) for cell in distinct]
+            cells = ["" if cell.startswith(_GEO) else unicodedata.normalize("NFC", cell.strip()) for cell in distinct]
             table[i] = pd.Series(np.array([*cells, ""], dtype=object)[codes], dtype=object)
             filled[i] = table[i] != ""
         if not (rows := filled.any(axis=1)).any():
             raise ValueError(f"{self.path} has a header but no rows. Download or export it again.")
-        return table.loc[rows, [used or any(self.names[i : i + 1]) for i, used in enumerate(filled.any())]]
+        kept = [used or any(self.names[i : i + 1]) for i, used in enumerate(filled.any())]
+        return table if rows.all() and all(kept) else table.loc[rows, kept]
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
@@ -136,15 +129,11 @@ class Table:
                 yield line, len(text)
 
 
-def _tidy(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip())
-
-
 def _top(file: TextIO) -> list[str]:
     """Return the first lines, fewer if they are long. GEO's description of a series counts as empty lines."""
     lines, n_filled, size = list[str](), 0, 0
     for line in islice(iter(partial(file.readline, _LONGEST_LINE), ""), 100 * _TOP_LINES):
-        lines.append("\n" if line.startswith(_GEO) else line)
+        lines.append("\n" if line.startswith(_GEO) else unicodedata.normalize("NFC", line))
         n_filled, size = n_filled + bool(lines[-1].strip()), size + len(lines[-1])
         if n_filled == _TOP_LINES or (n_filled >= 10 and size > _TOP_CHARACTERS):
             break
@@ -155,7 +144,7 @@ def _split(lines: list[str], separator: str) -> Rows:
     reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
     with suppress(csv.Error):  # With the wrong separator, a long line is one field that is too large.
         for row in reader:
-            if any(cells := list(map(_tidy, row))):
+            if any(cells := list(map(str.strip, row))):
                 rows.append((reader.line_num, cells))
     return rows
 
@@ -193,8 +182,10 @@ def _header(rows: Rows, body: list[list[str]], is_key: Test, is_value: Test) -> 
             if is_header and first not in valued:
                 return line, row
             break
-        names = {cell for cell in row[first + 1 :] if cell and not NUMBER_LIKE.fullmatch(cell)}
-        has_key = any(map(is_key, row)) and not any(map(is_value, cells))
+        # What recurs below is an entry of its column, and not its name.
+        own = ["" if cell in below else cell for cell, below in zip(row, chain(columns, repeat(())), strict=False)]
+        names = {cell for cell in own[first + 1 :] if cell and not NUMBER_LIKE.fullmatch(cell)}
+        has_key = any(map(is_key, own)) and not any(map(is_value, cells))
         candidates.append(((is_wide, has_key, len(names), not is_short), line, row))
     rank, line, row = max(candidates, key=lambda candidate: candidate[0], default=((False,), 0, []))
     return (line, row) if rank[0] else None

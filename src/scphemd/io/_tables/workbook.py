@@ -51,7 +51,10 @@ def sheet_text(path: Path, sheet: str | None) -> str | None:
 def _spelled(cell: Any) -> str:
     if not isinstance(value := cell.value, str):
         return "" if value is None else str(value).removesuffix(" 00:00:00")
-    return quoted(escaped(value) if value.startswith("'") else value, "\t", is_label=cell.number_format == "@")
+    # People format whole sheets as text, doses included. A hidden apostrophe is meant for that cell.
+    if cell.style_array.quotePrefix or value.startswith("'") or (value == "NA" and cell.number_format == "@"):
+        value = f"'{value}" if value.isdigit() else escaped(value)
+    return quoted(value, "\t", is_label=False)
 
 
 def write_sheet(path: Path, rows: Iterable[Iterable[object]], shape: tuple[int, int]) -> None:
@@ -72,7 +75,7 @@ def write_sheet(path: Path, rows: Iterable[Iterable[object]], shape: tuple[int, 
         if len(value) > _MAX_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(value):
             raise ValueError(f"{value[:40]!r} has control characters, or is too long for a cell. Write a .tsv file.")
         cell = WriteOnlyCell(page, value)
-        cell.data_type, cell.number_format = "s", "@"  # The format keeps it text when someone edits it.
+        cell.data_type, cell.number_format, cell.quotePrefix = "s", "@", True  # so that it stays text when edited
         return cell
 
     with closing(page):

@@ -65,8 +65,9 @@ def write_table(table: pd.DataFrame, path: PathLike, *, escape: bool = True) -> 
         if separator is None:
             return write_sheet(temporary, rows, (len(table) + 1, len(header)))
         with (gzip.open if name.endswith(".gz") else open)(temporary, "wt", encoding="utf-8", newline="") as file:
-            for row in rows:
-                file.write((separator.join(_field(cell, separator, escape) for cell in row) or '""') + "\n")
+            for line, row in enumerate(rows):
+                fields = (_field(cell, separator, escape, is_name=not (line and i)) for i, cell in enumerate(row))
+                file.write((separator.join(fields) or '""') + "\n")
 
 
 def _cell(value: object) -> object:
@@ -88,10 +89,11 @@ def _text(value: object, joint: str = "; ") -> str:
     return "" if pd.isna(value) else str(value)
 
 
-def _field(cell: object, separator: str, escape: bool) -> str:
+def _field(cell: object, separator: str, escape: bool, *, is_name: bool) -> str:
     if not isinstance(cell, str):
         return "" if cell is None else str(cell)
-    return quoted(escaped(cell, separator) if escape else cell, separator, is_label=escape)
+    is_label = escape and not (is_name and cell.isdigit())  # Names of rows and columns are text in any case.
+    return quoted(escaped(cell, separator) if escape else cell, separator, is_label=is_label)
 
 
 def write_fractions(specimens: AnnData, path: PathLike, *, escape: bool = True) -> None:
