@@ -33,8 +33,8 @@ def swaps(obs):
         yield np.where(labels ^ np.r_[0, flips][donors], "x", "y")
 
 
-def units(n_runs=200):
-    """A coin gives each donor its label. The rates are of p ≤ 0.05, and for abundance also of any q ≤ 0.05."""
+def units(n_runs=400):
+    """Give each donor its label by a coin. The rates are of p ≤ 0.05, and for abundance also of any q ≤ 0.05."""
     rng, rows = np.random.default_rng(0), {}
     for name in ("damond", "gong"):
         specimens = ad.read_h5ad(DATA / "compositions" / f"{name}.h5ad")
@@ -56,7 +56,7 @@ def units(n_runs=200):
             }
             return {test: np.mean(values <= 0.05) for test, values in pvalues.items()}
 
-        for unit, n_tosses in (("auto", n_runs), (None, n_runs // 20)):
+        for unit, n_tosses in (("auto", n_runs), (None, 20)):
             runs = []
             while len(runs) < n_tosses:
                 if np.bincount(coins := rng.integers(2, size=donors.max() + 1), minlength=2).min() > 1:

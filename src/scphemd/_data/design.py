@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils import listed, warn
+from scphemd._utils import listed
 
-from .columns import Labels, as_categorical, column, constant_columns, labels, text_array
+from .columns import Labels, as_categorical, column, labels, text_array
 
 type Selection = Hashable | Iterable[Hashable]
 type Trend = Literal["auto", "linear", "log", "rank"]
@@ -141,28 +141,6 @@ def _is_nested(groups: pd.Series, values: pd.Series) -> bool:
     is_constant = len(set(zip(codes, levels, strict=True))) == codes.max() + 1
     enough = max(_MIN_UNNAMED_UNITS, 0 if is_number(values) else 2 * (levels.max() + 1))
     return is_constant and n_groups >= enough and agreement ** (len(codes) - codes.max() - 1) < 1e-3
-
-
-def batch_labels(adata: AnnData, batch_key: str, *, known: Collection[str] = ()) -> Labels:
-    """Read batches, and warn of other columns than the `known` ones that aligning them would erase."""
-    batches = labels(adata, batch_key, "batch_key")
-    n_batches = len(batches.names)
-    if n_batches > max(adata.n_obs // 5, 2):
-        raise ValueError(
-            f"`obs[{batch_key!r}]` has {n_batches:,} different values for {adata.n_obs:,} cells, so it does not name "
-            "batches. Pass a column such as the run or the plate as `batch_key`."
-        )
-    confounded = [
-        name
-        for name in constant_columns(adata, batches.codes)
-        if name != batch_key and name not in known and adata.obs[name].nunique() > 1
-    ]
-    if confounded:
-        warn(
-            f"`obs[{batch_key!r}]` is confounded with {listed(confounded)}: each batch holds one value only, so "
-            "aligning the batches also removes those differences. If they are what you study, leave out `batch_key`."
-        )
-    return batches
 
 
 def as_list(selection: Selection) -> list:
