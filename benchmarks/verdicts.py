@@ -3,10 +3,10 @@
 from functools import cache
 
 import anndata as ad
+import common
 import numpy as np
 import pandas as pd
 from cell_verdicts import verdict_rows
-from common import markdown
 from planted_families import counted, family, shuffled
 from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
@@ -139,8 +139,11 @@ def levelling(name):
 
 def main():
     columns = ["Verdict", "Negative control", "Rate", "Positive control", "Rate "]
-    print(markdown(pd.DataFrame([*specimen_rows(), *verdict_rows()], columns=columns).set_index("Verdict")), end="\n\n")
-    print(markdown(pd.DataFrame([levelling(name) for name in COHORTS], index=pd.Index(COHORTS, name="Cohort"))))
+    print(
+        common.markdown(pd.DataFrame([*specimen_rows(), *verdict_rows()], columns=columns).set_index("Verdict")),
+        end="\n\n",
+    )
+    print(common.markdown(pd.DataFrame([levelling(name) for name in COHORTS], index=pd.Index(COHORTS, name="Cohort"))))
 
 
 if __name__ == "__main__":

@@ -90,7 +90,8 @@ def specimen_map(
     if solid:
         style["depthshade"] = False  # Shading would make the colours differ from the legend's.
     for marker, rows in shapes.items():
-        ax.scatter(*points[rows].T, **style | {"c": coloring.colors[rows], "marker": marker})
+        style.update(c=coloring.colors[rows], marker=marker)
+        ax.scatter(*points[rows].T, **style)
     for rows in lines:
         ax.plot(*points[rows].T, color="0.65", linewidth=0.8, zorder=0.5)
     ax.locator_params(nbins=5)
