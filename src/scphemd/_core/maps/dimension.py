@@ -85,7 +85,7 @@ def corrected_estimate(distances: np.ndarray, floors: np.ndarray | float) -> Est
     readings = _cube_readings(n_points, k_min, k_max, censored)
 
     def corrected(values: np.ndarray) -> np.ndarray:
-        return np.interp(values, [0, *readings], [0, *_CUBES])
+        return np.minimum(np.interp(values, [0, *readings], [0, *_CUBES]), n_points - 1)
 
     counts, spans = (term[:, chosen].sum(axis=1) for term in _terms(nearest, blur))
     plain = _curve(nearest, blur)
