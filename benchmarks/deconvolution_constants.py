@@ -31,7 +31,7 @@ def fraction_scores(sets):
     for n_markers, quantile in product((60, 90, 140), (0.3, 0.6)):
         with patch.multiple(markers, N_SPECIFIC=n_markers, RIVAL_QUANTILE=quantile):
             inputs = {name: prepared(mixtures) for name, mixtures in sets.items()}
-        for *tuning, stretch in product((1.5, 3.0), (0.0, 0.03, 0.1), (0.0, 0.5), (1.0, 4.0)):
+        for *tuning, stretch in product((1.5, 3.0), (0.0, 0.03, 0.1), (0.0, 0.012), (1.0, 4.0)):
             with patch.multiple(model, TUNING=Tuning(*tuning), MAX_STRETCH=stretch):
                 for name, mixtures in sets.items():
                     truth, found = mixtures.truth.to_numpy(), deconvolve_block(*inputs[name])["fractions"]

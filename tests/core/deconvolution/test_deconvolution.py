@@ -38,7 +38,7 @@ def test_log_fit_recovers_exact_mixtures_in_any_unit(seed, n_types, unit):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(("leak", "prior"), [(0.0, 0.0), (0.1, 5.0)])
+@pytest.mark.parametrize(("leak", "prior"), [(0.0, 0.0), (0.1, 0.1)])
 def test_log_fit_is_the_minimum_of_its_loss(seed, leak, prior):
     rng = np.random.default_rng(seed)
     signature = rng.lognormal(12, 1.5, (4, 200))  # so large that the pseudocount's unit does not matter
@@ -51,7 +51,7 @@ def test_log_fit_is_the_minimum_of_its_loss(seed, leak, prior):
         residuals = np.log((profile + PSEUDOCOUNT) / (weights @ cleaned + PSEUDOCOUNT))
         growth = 1 + (residuals / scale) ** 2
         misfit = scale**2 * np.where(residuals > 0, 2 * (growth**0.25 - 1), 2 / 3 * (growth**0.75 - 1)).sum()
-        return misfit - prior * mismatch**2 * np.log(weights / weights.sum() + PRIOR_OFFSET).sum()
+        return misfit - prior * 200 / 4 * mismatch**2 * np.log(weights / weights.sum() + PRIOR_OFFSET).sum()
 
     best = optimize.minimize(loss, np.full(4, 0.25), bounds=[(1e-12, None)] * 4, tol=1e-13).x
     found = fit(signature, profile[None], leak=leak, prior=prior)[0][0]

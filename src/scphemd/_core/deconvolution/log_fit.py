@@ -20,7 +20,7 @@ class Tuning(NamedTuple):
 
     loss_scale: float = 3.0
     leak: float = 0.03  # of a marker into the other types' profiles, as ambient RNA and doublets cause
-    prior: float = 0.5  # towards even shares
+    prior: float = 0.012  # towards even shares; against the weight of a type's markers, so that few are not overruled
 
 
 @numba.njit(nogil=True, cache=True)
@@ -59,7 +59,7 @@ def fit_log(
         step, previous = 1.0, np.zeros(n_types)
         for _ in range(MAX_ITERATIONS):
             gram, target = _linearised(cleaned, errors, weights, observed, shares, tuning.loss_scale)
-            _add_prior(gram, target, shares, tuning.prior * mismatch**2)
+            _add_prior(gram, target, shares, tuning.prior * mismatch**2 * weights.sum() / n_types)
             change = solve_nonnegative(gram, target, shares) - shares
             step = step / 2 if (change * previous).sum() < -0.5 * (previous**2).sum() else min(1.1 * step, 1.0)
             converged[row] = np.abs(change).max() < tolerance
