@@ -54,6 +54,14 @@ def test_the_marker_and_its_subtype_are_named(panel):
     assert not hits(ph.tl.differential_state(panel, "arm", unit=None))
 
 
+def test_one_wild_value_hides_nothing(panel):
+    cells = ad.AnnData(panel.X.copy(), panel.obs[["specimen", "population", "donor", "arm"]].copy(), panel.var.copy())
+    cells.X[30, 4] = -999
+    with pytest.warns(UserWarning, match="cell"):
+        fitted(cells, subtype_key="population", n_draw=300)
+    assert hits(ph.tl.differential_state(cells, "arm")) == {("p1", "m4")}
+
+
 def test_depth_is_no_state_and_cells_may_stay_on_disk(genes, tmp_path):
     table = ph.tl.differential_state(genes, "arm")
     assert hits(table) == {("p0", "0")} and table.loc[0, "lower"] < 2 < table.loc[0, "upper"]

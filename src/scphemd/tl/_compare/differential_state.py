@@ -14,6 +14,7 @@ from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Cohort, cohort, companion, specimen_table
 from scphemd._utils import check_count, check_level
+from scphemd.get._levels import usual_range_of
 from scphemd.tl._phemd.representation import analysed_channels
 
 from .study import Names, Study, read_contrasts, read_study
@@ -106,8 +107,8 @@ def differential_state(
         matrix = matrix.select(analysed | np.isin(matrix.features, result.manifold.representation.features))
     owners = cohort.specimen_labels(cells.adata, result)[0].codes
     subtypes = cohort.subtype_labels(cells.adata, result, allow_merged=True).codes
-    totals = add_up(matrix, np.where(owners < 0, -1, subtypes * specimens.n_obs + owners), specimens.shape[::-1])
-
+    groups = np.where(owners < 0, -1, subtypes * specimens.n_obs + owners)
+    totals = add_up(matrix, groups, specimens.shape[::-1], usual_range_of(matrix, result))
     # The fit may have split a type of cell by the very condition, which leaves nothing to compare in either half.
     pools = _lineages(companion.subtype_distance(specimens))
     if result.subtype_key is not None:

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from scphemd._core.cells.wild import tamed
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_sums
 from scphemd._core.stats import moderated
@@ -34,14 +35,15 @@ class Totals:
         return moderated.from_means(sums, self.squares[pool].sum(axis=0)[rows], depths)
 
 
-def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...]) -> Totals:
-    """Add up the cells of each group; -1 is none."""
+def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...], usual: np.ndarray | None) -> Totals:
+    """Add up the cells of each group; -1 is none. Values far outside a `usual` range are moved to its end."""
     scale, size = _scale(matrix, np.arange(0, len(groups), -(-len(groups) // 256))), int(np.prod(shape))
 
     def add_block(rows: slice) -> tuple[np.ndarray, list[np.ndarray]]:
         block: Block = matrix.read_finite(rows).astype(np.float64)
         parts: list[Block]
         if scale == "values":
+            block = tamed(block, usual)
             parts = [np.ones((block.shape[0], 1)), block, block * block]
         elif scale == "counts":
             parts = [block @ np.ones((block.shape[1], 1)), block]
