@@ -35,7 +35,7 @@ def columns(rng: np.random.Generator, *, whole: bool) -> tuple[str, str]:
             values = np.round(np.sinh(values) * (5 if "bcrxl" in name or "radiation" in name else 150))
         n = len(values)
         added = np.c_[np.arange(n), np.repeat(range(4), n // 4), rng.integers(20, size=n), rng.random(n) < 0.1]
-        var = pd.DataFrame({"kind": "marker", "analysed": True}, map(str, range(values.shape[1] + 4)))
+        var = pd.DataFrame({"channel": "", "kind": "marker", "analysed": True}, map(str, range(values.shape[1] + 4)))
         left_out = ~judged(var, np.c_[values, added].astype(np.float32), [n // 4] * 4)["analysed"].to_numpy()
         stains, planted = [*stains, *left_out[:-4]], [*planted, *left_out[-4:]]
     return f"{sum(stains)} of {len(stains)}", f"{sum(planted)} of {len(planted)}"

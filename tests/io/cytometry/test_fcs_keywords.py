@@ -162,3 +162,9 @@ def test_a_matrix_is_applied_on_the_scale_that_it_is_for(tmp_path, caplog):
 def test_declared_types_count_before_names(tmp_path, declared):
     extra = {"$P1TYPE": declared, "$P2N": "Label", "$P2TYPE": "Unmixed_Fluorescence", "$P3FEATURE": "Eccentricity"}
     assert list(ph.io.read_fcs(write(tmp_path / "a.fcs", [[1, 2, 3]], extra)).var["analysed"]) == [False, True, False]
+
+
+@pytest.mark.parametrize("blank", ["0", "2,FITC-A,PE-A", "2,FITC-A,PE-A,1.0,0.0,0.0,1.0"])
+def test_a_blank_matrix_does_not_hide_another(tmp_path, blank):
+    path = write(tmp_path / "a.fcs", TRUE @ SPILL, {"$SPILLOVER": blank, "SPILL": MATRIX})
+    np.testing.assert_allclose(ph.io.read_fcs(path).X, TRUE, atol=1e-3)

@@ -62,7 +62,8 @@ def _is_compensated(data: DataSet) -> bool:
 
 def _stored(data: DataSet) -> pd.DataFrame | None:
     """Return the file's own matrix, if it would change anything."""
-    text = next(filter(None, map(data.keywords.get, ("$spillover", "spillover", "spill", "$spill"))), None)
+    texts = [data.keywords.get(keyword, "") for keyword in ("$spillover", "spillover", "spill", "$spill")]
+    text = max(texts, key=lambda text: (bool(re.search(r",\s*-?\d*\.\d*[1-9]", text)), bool(text)))  # not a blank one
     if not text or _is_compensated(data):
         return None
     count, *fields = (field.strip() for field in text.rstrip(",").split(","))
