@@ -27,8 +27,9 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
         A companion, or any table of specimens × cell types with counts or shares.
     view
         `"emd"` sees much mass moving far, and needs a ground distance. `"abundance"` compares log-ratios of the states,
-        or of the subtypes if there are none, and sees a rare one doubling. `"state"` compares the subtypes' mean cells, and sees a marker
-        shifting inside a subtype; it needs a companion of cells. `"combined"` joins those that the specimens have.
+        or of the subtypes if there are none, and sees a rare one doubling. `"state"` compares the subtypes' mean cells,
+        and sees a marker shifting inside a subtype; it needs a companion of cells. `"combined"` joins those that the
+        specimens have.
     remove
         Columns of `obs`, such as the donor or the batch, whose effects are regressed out, along with whatever is
         confounded with them. Numbers are removed as a linear trend, unless each of them recurs. The result is for
@@ -92,7 +93,9 @@ def read_makeup(specimens: AnnData) -> Makeup:
     return Makeup(shares * (CELLS_IF_UNKNOWN if n_cells is None else n_cells[:, None]), subtypes, means)
 
 
-def view_distances(specimens: AnnData, parts: Sequence[Part], removed: np.ndarray | None = None) -> dict[Part, np.ndarray]:
+def view_distances(
+    specimens: AnnData, parts: Sequence[Part], removed: np.ndarray | None = None
+) -> dict[Part, np.ndarray]:
     """Return the distances in single views. The EMD is the stored one, if there is one."""
     views = read_makeup(specimens).distances(removed) if set(parts) - {"emd"} else {}
     if "emd" in parts and Distances.matrix.is_in(specimens):

@@ -113,7 +113,7 @@ def test_labels_are_permuted_within_strata():
     specimens.obs = specimens.obs.assign(treated=[False, True] * 3, donor=list("aabbcc"))
     ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
     for strata, exact in [(None, 2 / 20), ("donor", 2 / 8)]:
-        table = ph.tl.compare_methods(specimens, "treated", strata=strata)
+        table = ph.tl.compare_methods(specimens, "treated", strata=strata, unit=None)
         assert table.loc["PhEMD", "pvalue"] == pytest.approx(exact, abs=0.04)
 
 

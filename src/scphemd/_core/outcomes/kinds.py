@@ -52,7 +52,7 @@ class Numbers:
     def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the expected amount, which stays within the range of the training set."""
         levels, counts = np.unique(self.values[train], return_counts=True)
-        steps = ndtri(np.cumsum(counts)[:-1] / len(train))
+        steps = ndtri(np.cumsum(_shrunk_shares(counts))[:-1])
         spread = np.sqrt(variance + max(1 - self.targets(train).var(), 1e-6))  # ties hide some of the scores' spread
         return levels[0] + ndtr((mean - steps) / spread) @ np.diff(levels)[:, None]
 
@@ -94,6 +94,16 @@ def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     first, second = first - first.mean(axis=0), second - second.mean(axis=0)
     lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
     return (first * second).sum(axis=0) / np.where(lengths > 1e-12, lengths, np.inf)
+
+
+def _shrunk_shares(counts: np.ndarray) -> np.ndarray:
+    """Return shares, evened out as far as chance explains their differences (James and Stein).
+
+    Otherwise holding out the top dose would lower every prediction, and chance would score well below 0.
+    """
+    shares = counts / counts.sum()
+    by_chance, seen = (1 - shares @ shares) / (counts.sum() - 1), ((shares - shares.mean()) ** 2).sum()
+    return shares + (shares.mean() - shares) * (by_chance / seen if seen > by_chance else 1)
 
 
 def _centred_ranks(values: np.ndarray) -> np.ndarray:

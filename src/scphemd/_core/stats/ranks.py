@@ -1,6 +1,6 @@
 """Tests by ranks: how a coordinate follows a column, and how well distances separate labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from math import factorial
 
 import numpy as np
@@ -60,7 +60,7 @@ def separation(distances: np.ndarray, labels: np.ndarray, *, ordered: bool) -> f
 
 
 def separation_test(
-    matrices: Sequence[np.ndarray], labels: np.ndarray, orders: np.ndarray, *, ordered: bool
+    matrices: Iterable[np.ndarray], labels: np.ndarray, orders: np.ndarray, *, ordered: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each matrix's separation, and its one-sided p-value against the labels in each of the random `orders`."""
     from scipy.spatial.distance import squareform

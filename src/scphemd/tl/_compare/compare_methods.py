@@ -1,5 +1,7 @@
 """PhEMD beside simpler distances, scored on the user's labels."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -78,7 +80,7 @@ def compare_methods(
     >>> specimens.obs["treated"] = [False, False, False, True, True, True]
     >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
     >>> ph.tl.compare_methods(specimens, "treated")["separation"].round(2).to_dict()
-    {'PhEMD': 1.0, 'centred log-ratio': 1.0, 'abundance view': 1.0, 'combined view': 1.0}
+    {'PhEMD': 1.0, 'abundance view': 1.0, 'combined view': 1.0, 'centred log-ratio': 1.0}
     """
     from scipy.spatial.distance import pdist, squareform
 
@@ -100,8 +102,7 @@ def compare_methods(
     units = np.arange(len(labels)) if study.units is None else study.units
     orders = orders_of_units(replicate_codes(labels, units), units, study.strata, n_permutations, generator)
     parts, depths = parts_of(specimens), common_depths(specimens, rarefy, study.strata)
-    draws = list(drawn_views(specimens, parts, depths, n_draws, generator))
-    shares = [_subtype_shares(specimens, depths, generator) for _ in draws]
+    shares = [_subtype_shares(specimens, depths, generator) for _ in range(1 if depths is None else n_draws)]
 
     profiles = {}
     if holds_cells:
@@ -111,21 +112,24 @@ def compare_methods(
         profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]
     n_cells = companion.cell_counts(specimens) if depths is None else depths
     profiles["centred log-ratio"] = [_centred_log_ratios(draw, n_cells) for draw in shares]
-    methods = {"PhEMD": [draw["emd"] for draw in draws]} if "emd" in parts else {}
-    methods |= {name: [squareform(pdist(draw)) for draw in own] for name, own in profiles.items()}
-    methods |= {f"{part} view": [draw[part] for draw in draws] for part in parts if part != "emd"}
-    if len(parts) > 1:
-        methods["combined view"] = [combined(draw) for draw in draws]
-    matrices = [matrix for own in methods.values() for matrix in own]
+    views = ["PhEMD" if part == "emd" else f"{part} view" for part in parts]
+
+    def matrices() -> Iterator[np.ndarray]:
+        for position, draw in enumerate(drawn_views(specimens, parts, depths, n_draws, generator)):
+            yield from (draw[part] for part in parts)
+            yield from [combined(draw)] if len(parts) > 1 else []
+            yield from (squareform(pdist(own[position])) for own in profiles.values())
+
     scores, pvalues = (
-        part.reshape(-1, len(draws)) for part in separation_test(matrices, labels, orders, ordered=ordered)
+        part.reshape(len(shares), -1) for part in separation_test(matrices(), labels, orders, ordered=ordered)
     )
     columns = {
-        "separation": np.median(scores, axis=1),
-        "pvalue": [median_pvalue(row) for row in pvalues],
+        "separation": np.median(scores, axis=0),
+        "pvalue": [median_pvalue(own) for own in pvalues.T],
         "rarefied_to": np.nan if depths is None else float(depths.min()),
     }
-    return pd.DataFrame(columns, index=pd.Index(list(methods), name="method"))
+    methods = [*views, *["combined view"] * (len(parts) > 1), *profiles]
+    return pd.DataFrame(columns, index=pd.Index(methods, name="method"))
 
 
 def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
