@@ -45,7 +45,7 @@ def main():
         if (types := adata.obs.get("cell_type")) is not None:
             table[name]["balanced purity"] = np.mean([balanced_purity(types, run) for run in runs])
             table[name]["that of Leiden"] = balanced_purity(types, leidens(adata))
-    print(markdown(pd.DataFrame(table, dtype=object).T.rename_axis("Cells"), 3))
+    print(markdown(pd.DataFrame(table).T.astype({"subtypes": int}).rename_axis("Cells"), 3))
 
 
 if __name__ == "__main__":

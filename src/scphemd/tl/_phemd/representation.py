@@ -105,9 +105,8 @@ def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarr
     offsets = matrix.read(rows) @ axes[used] - points
     if not offsets.std(axis=0).max() < 1e-3 * points.std():
         return None
-    return Representation(matrix, None, None, np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0], axes[used]).space(
-        adata
-    )
+    mean = np.linalg.lstsq(axes[used].T, offsets.mean(axis=0))[0]
+    return Representation(matrix, None, None, mean, axes[used]).space(adata)
 
 
 def restore_representation(adata: AnnData, space: Space) -> Representation:

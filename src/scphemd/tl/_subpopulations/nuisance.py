@@ -11,7 +11,6 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.columns import column, text_array
 from scphemd._data.matrix import Matrix, stored_values
 from scphemd._results import recipes
-from scphemd.pp._quality import mitochondrial
 
 DEPTH, MITO = "depth", "mitochondrial share"
 MIN_GENES = 200  # in a panel of markers, the number detected is no depth
@@ -24,16 +23,20 @@ def technical_measures(adata: AnnData, source: tuple[Matrix, bool] | None, use_r
     """Return each cell's log depth and mitochondrial share, less the means of the batches that were aligned."""
     if source is None or adata.n_vars < MIN_GENES or stored_values(source[0].read(slice(256))).min(initial=0) < 0:
         return pd.DataFrame(index=range(adata.n_obs))
-    (matrix, is_linear), is_mito = source, mitochondrial(adata.var)
+    (matrix, is_linear), is_mito = source, np.asarray(adata.var_names.str.upper().str.startswith("MT-"))
 
     def measure(rows: slice) -> np.ndarray:
         block = matrix.read_finite(rows)
-        block = block if is_linear else np.expm1(block)
+        if not is_linear:
+            block = np.expm1(block) if isinstance(block, np.ndarray) else block.expm1()
         totals = block.sum(axis=1, dtype=np.float64).clip(1e-12)
         return np.column_stack([np.log1p((block > 0).sum(axis=1)), block @ is_mito.astype(np.float32) / totals])
 
     blocks = row_blocks(adata.n_obs, matrix.block_size)
     table = pd.DataFrame(np.vstack(list(map_blocks(measure, blocks, "cells"))), columns=[DEPTH, MITO])
+    for recipe in recipes(adata):
+        if recipe.mito.is_in(adata, recipe.key):  # the recipe also knows these genes by other names
+            table[MITO] = recipe.mito.read(adata, recipe.key).to_numpy()
     for name in _aligned_columns(adata, use_rep):
         table -= table.groupby(pd.factorize(adata.obs[name])[0]).transform("mean")
     return table
