@@ -131,7 +131,7 @@ def distances_to(new: AnnData, reference: AnnData, view: View) -> np.ndarray:
 
     parts, fitted = parts_of(reference, view), slice(reference.n_obs)
     points = stacked_makeup(reference, new, with_means="state" in parts).coordinates(fitted)
-    views = {name: cdist(points[name], points[name][fitted]) for name in parts if name != "emd"}
+    views: dict[Part, np.ndarray] = {name: cdist(own, own[fitted]) for name, own in points.items() if name in parts}
     if "emd" in parts:
         known = companion.bins(reference)
         across = cross_emd(companion.bins(new).shares, known.shares, known.ground_distance)
