@@ -140,7 +140,7 @@ def _is_nested(groups: pd.Series, values: pd.Series) -> bool:
     n_groups, agreement = len(set(codes[is_known(groups)])), ((np.bincount(levels) / len(levels)) ** 2).sum()
     is_constant = len(set(zip(codes, levels, strict=True))) == codes.max() + 1
     enough = max(_MIN_UNNAMED_UNITS, 0 if is_number(values) else 2 * (levels.max() + 1))
-    return is_constant and n_groups >= enough and agreement ** (len(codes) - codes.max() - 1) < 1e-3
+    return bool(is_constant and n_groups >= enough and agreement ** (len(codes) - codes.max() - 1) < 1e-3)
 
 
 def as_list(selection: Selection) -> list:

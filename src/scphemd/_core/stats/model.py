@@ -77,6 +77,6 @@ def model_of(term: np.ndarray, others: np.ndarray, strata: np.ndarray, units: np
     term, strata, units = term[first], strata[first], np.unique(units[first], return_inverse=True)[1]
     if units.max() + 1 == len(units):
         return Model(term, others, strata, None, rows)
-    within, overall = term - group_means(term, units, units.max() + 1)[units], term - term.mean(axis=0)
+    within, overall = term - group_means(term, units, int(units.max()) + 1)[units], term - term.mean(axis=0)
     is_paired = 2 * (within**2).sum() >= (overall**2).sum() and basis(within).shape == basis(overall).shape
     return Model(term, others, units if is_paired else strata, units, rows)

@@ -79,7 +79,7 @@ def prior(variances: np.ndarray, freedom: int) -> tuple[float, float]:
         return 0.0, 0.0
     logs = np.log(variances.clip(1e-5 * np.median(variances))) - digamma(freedom / 2) + np.log(freedom / 2)
     excess = max(logs.var(ddof=1) - float(polygamma(1, freedom / 2)), 1e-8)
-    half = brentq(lambda x: polygamma(1, x) - excess, 1e-6, 1e9)
+    half = brentq(lambda x: float(polygamma(1, x)) - excess, 1e-6, 1e9)
     return float(np.exp(logs.mean() + digamma(half) - np.log(half))), 2 * half
 
 

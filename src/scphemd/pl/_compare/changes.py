@@ -79,7 +79,7 @@ def by_condition(
     values, groups = values[:, specimens.var_names.get_indexer(names)], grouping(specimens, groupby, "groupby")
     if (n_groups := len(groups.names)) > _MAX_GROUPS:
         raise ValueError(f"`obs[{groupby!r}]` has {n_groups} values, and the plot holds {_MAX_GROUPS}. Bin them first.")
-    units = read_units(specimens, unit, groupby, known=list(specimens.obs))
+    units = read_units(specimens, unit, groupby, known=list(specimens.obs.columns))
 
     width = 0.8 / n_groups
     centres = np.arange(len(names)) + ((np.arange(n_groups) + 0.5) * width - 0.4)[:, None]

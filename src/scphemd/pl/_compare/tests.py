@@ -51,7 +51,7 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
     names = [str(term) for term in table.index]
     if set(views) != {"emd"}:
         names = [f"{term}: {_VIEWS[view][0]}" for term, view in zip(names, views, strict=True)]
-        for position in np.flatnonzero(table.index[1:] != table.index[:-1]):
+        for position in np.flatnonzero(table.index[1:] != table.index[:-1]).tolist():
             ax.axhline(position + 0.5, color="0.8", linewidth=0.8)
     for position, row in enumerate(table.to_records()):
         text = f"p = {row.pvalue:.2g}" + " (lowest possible)" * bool(row.pvalue <= row.min_pvalue)

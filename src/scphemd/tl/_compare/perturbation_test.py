@@ -111,7 +111,7 @@ def perturbation_test(
     is_control = _controls(specimens.obs[perturbation_key], control)
     refuse_circular(specimens, [perturbation_key])
     # A screen is full of columns that subdivide its perturbations, so only one that is called a unit is taken as one.
-    unit = design.unit_column(specimens, unit, perturbation_key, known=list(specimens.obs))
+    unit = design.unit_column(specimens, unit, perturbation_key, known=list(specimens.obs.columns))
     study = read_study(specimens, [perturbation_key], covariates, strata, unit)
     study = replace(study, strata=_crossed(plates.codes, study.strata))
     doses = _doses(specimens, dose_key, trend, is_control)

@@ -21,7 +21,8 @@ _STEPS = {"linear": "per unit of {}", "log": "per tenfold {}", "rank": "per rank
 
 def derived_columns(specimens: AnnData) -> list[str]:
     """Name the columns that were computed from the specimens' compositions or distances."""
-    kinds = [Entropy, *(kind for kind in computed_from(DISTANCES) if kind is not Noise)]
+    kinds = [kind for kind in computed_from(DISTANCES) if kind is not Noise]
+    kinds.append(Entropy)
     return [*columns_from(specimens, kinds), Groups.column.name()]
 
 

@@ -10,7 +10,7 @@ from scphemd._core.cells.wild import tamed
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_sums
 from scphemd._core.stats import moderated
-from scphemd._data.matrix import MAX_LOG_VALUE, Block, Matrix, is_counts
+from scphemd._data.matrix import MAX_LOG_VALUE, Block, Matrix, as_block, is_counts
 
 type Scale = Literal["values", "counts", "log-normalised"]
 
@@ -44,7 +44,7 @@ def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...], usual: np
         parts: list[Block]
         if scale == "values":
             block = tamed(block, usual)
-            parts = [np.ones((block.shape[0], 1)), block, block * block]
+            parts = [np.ones((block.shape[0], 1)), block, as_block(block * block)]
         elif scale == "counts":
             parts = [block @ np.ones((block.shape[1], 1)), block]
         else:
