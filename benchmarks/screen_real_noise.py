@@ -1,6 +1,7 @@
 """Score the default analysis on screens mixed from real L1000 wells, and on two real plates. Prints Markdown tables.
 
-The test's constants were chosen on other seeds, with all five lines and half of the A375 responses.
+The test's constants were chosen on other seeds, with all five lines and half of the A375 responses. The range of its
+factor on the misfit was read from the responses of both plates.
 """
 
 import warnings
@@ -37,7 +38,7 @@ def main():
     strong, mcf7 = table("l1000/responses.tsv.gz"), plate_responses("MCF7")
     settings = {
         "Standard": lambda seed: {},
-        "Four lines in other shares; held-out responses": lambda seed: {
+        "Four lines in other shares; the other responses": lambda seed: {
             "culture": other_culture(seed, 4),
             "responses": strong.iloc[:, 1::2],
         },

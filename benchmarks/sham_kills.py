@@ -24,7 +24,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     rates = {name: sham_rates(dmso_wells(name), 200) for name in (TEN_CLUSTERS, EIGHT_CLUSTERS, FIVE_LINES)}
     print(markdown(pd.DataFrame(rates).T.rename_axis("Sham triplicates"), 3))
-    statuses = removal_statuses("Cluster 6", 40)
+    statuses = removal_statuses("Cluster 6", 0.41, 40)
     print("\nCluster 6 removed from three DMSO wells:", statuses.pop("Cluster 6").value_counts().to_dict())
     print("The other clusters:", statuses.stack().value_counts().to_dict())
     print(f"\nFDI-6 gets a call with {shuffled_rate(100):.0%} of 100 shuffled signatures. With the true one:\n")

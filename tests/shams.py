@@ -47,11 +47,12 @@ def sham_rates(wells, n_triplicates):
     return dict(zip(["depleted", "killed", "the paper's rule"], np.mean(calls, axis=0), strict=True))
 
 
-def removal_statuses(name, n_triplicates, data=DATA):
-    """Take one of the ten clusters out of three real DMSO wells at a time, and return tries × clusters of statuses."""
+def removal_statuses(name, share, n_triplicates, data=DATA):
+    """Take a cluster with this `share` out of three real DMSO wells at a time; return tries × clusters of statuses."""
     bulk, signature, rng = level3(data), table(TEN_CLUSTERS, data), np.random.default_rng(0)
     bulk = bulk[bulk.obs["perturbation"] == "DMSO", bulk.var_names.isin(signature.index)].copy()
-    parts = signature.loc[bulk.var_names] * ph.tl.deconvolve(bulk, signature, landmarks=False).to_df().mean()
+    others = ph.tl.deconvolve(bulk, signature, landmarks=False).to_df().mean().drop(name)
+    parts = signature.loc[bulk.var_names] * pd.Series({name: share, **(1 - share) * others / others.sum()})
     change, statuses = np.log2(1 - parts[name] / parts.sum(axis=1) + 1e-3).fillna(0).to_numpy(), []
     for _ in range(n_triplicates):
         trial = bulk.copy()

@@ -58,7 +58,7 @@ def test_the_papers_route_still_has_fdi6_kill_cluster_6(real_data):
 
 
 def test_a_cluster_taken_out_of_real_wells_is_depleted(real_data):
-    statuses = shams.removal_statuses("Cluster 6", 10, real_data)
+    statuses = shams.removal_statuses("Cluster 6", 0.41, 10, real_data)
     found = statuses.isin(["killed", "depleted"])
     assert found["Cluster 6"].mean() >= 0.7 and "resistant" not in set(statuses["Cluster 6"])
     assert found.drop(columns="Cluster 6").sum(axis=None) <= 1
