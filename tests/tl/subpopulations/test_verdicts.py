@@ -81,7 +81,7 @@ def test_a_line_that_the_reference_lacks_does_not_fit(real_data):
 @pytest.mark.parametrize("line", LINES)
 def test_seeds_agree_on_a_single_line_and_its_unaligned_protocols_are_named(real_data, line):
     cells = (lines := controls.singlets())[lines.obs["cell_line"] == line]
-    runs = [learn_quietly(cells.copy(), "batch", seed) for seed in range(4)]
+    runs = [learn_quietly(cells.copy(), "batch", seed) for seed in range(5)]
     assert controls.agreement([run.obs["subpopulation"] for run in runs]) >= 0.8
     assert learn_quietly(cells.copy()).uns["subpopulation"]["report"]["follows"].str.contains("batch").all()
 
