@@ -17,7 +17,7 @@ from .technical import technical_share
 MIN_CELLS = 10
 # Two groups need a little more separation than the halves of a normal cloud, and more still if their cells are few,
 # since a small sample has gaps by chance.
-MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 200, 6.0
+MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 300, 6.0
 
 
 @dataclass(frozen=True)
