@@ -82,7 +82,7 @@ def main(cache):
         }
     table, speed = pd.DataFrame(scores).T, pd.DataFrame(times).T
     table.loc["mean of the eight sets"] = table[: len(SETS)].mean(skipna=False)
-    print(markdown(table, 3), end="\n\n")
+    print(markdown(table.astype(object).fillna(""), 3), end="\n\n")
     print(markdown(speed.assign(**{"times faster": speed["Rectangle, ms"] / speed["scphemd, ms"]})))
 
 

@@ -70,18 +70,20 @@ class Profiles:
 
     def read(self, rows: slice | np.ndarray) -> np.ndarray:
         """Read some samples. NaN stays NaN."""
-        values = dense(self.matrix.read(rows))
+        block = self.matrix.read(rows)
+        # Only the shared genes are worth double precision.
+        values = block if isinstance(block, np.ndarray) and block.dtype == np.float32 else dense(block)
         self._check(values, self.names[rows])
+        starts, genes = self.summing.indptr, self.summing.indices
+        picked = np.ascontiguousarray(values[:, genes], dtype=np.float64)
         if self.scale == "log2":
             # Only log2(x + 1) has its floor at exactly 0.
-            values = np.exp2(values) - (np.fmin.reduce(values, axis=1, keepdims=True) == 0)
+            picked = np.exp2(picked) - (np.fmin.reduce(values, axis=1, keepdims=True) == 0)
         elif self.scale == "log1p":
-            values = np.expm1(values)
-        values = values.clip(0)
-        starts, genes = self.summing.indptr, self.summing.indices
-        picked = values.take(genes, axis=1)
+            picked = np.expm1(picked)
+        np.maximum(picked, 0, out=picked)
         if (self.summing.data != 1).any():
-            picked = picked * self.summing.data
+            picked *= self.summing.data
         return picked if len(genes) == len(starts) - 1 else np.add.reduceat(picked, starts[:-1], axis=1)
 
     def _check(self, values: np.ndarray, names: np.ndarray) -> None:
@@ -90,7 +92,9 @@ class Profiles:
                 raise ValueError(f"The samples {listed(names[wrong], 3)} {fault}")
 
         is_log = self.scale in ("log2", "log1p")
-        lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        lowest, highest = values.min(axis=1), values.max(axis=1)
+        if np.isnan(lowest).any():  # skipping NaN is several times slower
+            lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
         refuse(np.isinf(lowest) | np.isinf(highest), "have infinite values. Replace those with NaN.")
         if (centred := lowest < 0).any():
             low, middle, high = np.nanquantile(values[centred], [0.25, 0.5, 0.75], axis=1)
@@ -106,7 +110,7 @@ class Profiles:
             (lowest < 0) & ((highest <= MAX_LOG2) | (highest < -100 * lowest)),
             "have negative values, so they are not linear. If they are log2, pass `scale='log2'`.",
         )
-        if self.scale is None or values.shape[1] >= 100:
+        if (self.scale is None or values.shape[1] >= 100) and (highest <= MAX_LOG2).any():
             refuse(looks_logged(values), "look log-transformed. If so, pass `scale='log2'` or `'log1p'`, or undo it.")
 
 

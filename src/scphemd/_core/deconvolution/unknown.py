@@ -73,9 +73,13 @@ def judge(
     reference disturb their markers more.
     """
     # Single precision makes the powers of all genes several times quicker.
-    scaled = (profiles / np.fmax(np.fmax.reduce(profiles, axis=1, keepdims=True), 1e-300)).astype(np.float32)
-    with np.errstate(divide="ignore"):
-        stretched = np.exp(np.log(scaled) * powers[:, None].astype(np.float32))
+    largest = np.fmax(np.fmax.reduce(profiles[:, genes.markers], axis=1, keepdims=True), 1e-300)
+    stretched = np.empty(profiles.shape, np.float32)
+    with np.errstate(divide="ignore", over="ignore"):
+        np.divide(profiles, largest, out=stretched)
+        np.log(stretched, out=stretched)
+        stretched *= powers[:, None].astype(np.float32)
+        np.exp(stretched, out=stretched)
     return _judge(signature.astype(np.float32), genes, stretched, shares, SELECTION_BIAS, OUTLIER_WEIGHT)
 
 
