@@ -129,6 +129,10 @@ def test_unknown_grows_with_the_share_of_a_missing_type(table):
     assert result.obs["poor_fit"].tolist()[::2] == [False, True]
     np.testing.assert_allclose(result.X[:3], [[0.5, 0.3, 0.2]] * 3, atol=0.03)
     assert not ph.tl.deconvolve(bulk, table).obs["poor_fit"].any()
+    ax = ph.pl.fit_quality(result)
+    drawn = np.vstack([points.get_offsets() for points in ax.collections])
+    np.testing.assert_allclose(drawn, result.obs[["fit_r", "unknown"]])
+    assert (ax.get_ylabel(), ax.lines[1].get_ydata()[0]) == ("Unknown share", 0.25)
 
 
 def test_a_compressed_platform_is_stretched_back(table):
