@@ -218,8 +218,8 @@ def test_new_cells_join_their_subpopulation_and_foreign_ones_are_flagged(line, l
 
 def test_cell_lines_of_two_protocols(real_data):
     adata = ad.read_h5ad(real_data / "references" / "cell_lines.h5ad")
-    with pytest.warns(UserWarning, match="Skipped"):
-        learn(adata, "batch")
+    learn(adata, "batch")
+    assert not len(adata.uns["premnas"]["skipped"])
     scores = protocol_mixing(adata.obs, adata.obs["subpopulation"])
     assert scores["subpopulations"] <= 10
     assert scores["pure"] >= 0.97
