@@ -96,11 +96,11 @@ class CultureModel:
                 residuals, parameters, bounds=bounds, args=(errors,), ftol=1e-6, max_nfev=25
             )
             parameters = result.x
-        covariance, (of_genes, of_prior) = (
-            np.linalg.pinv(result.jac.T @ result.jac),
-            np.split(result.jac, [len(errors) * len(root)]),
+        slopes, n_rows = np.asarray(result.jac), len(errors) * len(root)
+        covariance, of_prior = np.linalg.pinv(slopes.T @ slopes), slopes[n_rows:]
+        scores = (
+            (slopes * np.asarray(result.fun).reshape(-1, 1))[:n_rows].reshape(len(errors), len(root), -1).sum(axis=0)
         )
-        scores = (of_genes * result.fun[: len(of_genes), None]).reshape(len(errors), len(root), -1).sum(axis=0)
         return parameters, np.array([covariance, covariance @ (scores.T @ scores + of_prior.T @ of_prior) @ covariance])
 
     def gain_variance(self, parameters: np.ndarray, covariance: np.ndarray, reader: np.ndarray) -> np.ndarray:

@@ -73,7 +73,8 @@ def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | Non
     kill_rows, kill_columns = np.nonzero(killed)
     marks = [mark_kills(ax, kill_columns, kill_rows, float(np.clip(0.75 * row_points, 3, 9)))]
     if (fallen := calls.depleted[rows] & ~killed).any():
-        marks.append(mark_depletions(ax, *np.nonzero(fallen)[::-1], float(np.clip(0.35 * row_points, 2, 4))))
+        fallen_rows, fallen_columns = np.nonzero(fallen)
+        marks.append(mark_depletions(ax, fallen_columns, fallen_rows, float(np.clip(0.35 * row_points, 2, 4))))
     if untestable.any():
         strokes = np.argwhere(untestable)[:, None, ::-1] + np.array([[-0.5, 0.5], [0.5, -0.5]])
         colors = np.where(np.abs(values[untestable]) > 0.6, "w", "k").tolist()
