@@ -103,5 +103,5 @@ def test_order_follows_the_trunk_and_then_the_branch():
 
 
 def test_scaling_keeps_the_unit_of_the_axis_along_which_specimens_differ():
-    np.testing.assert_allclose(specimen_scaling(np.array([[0.0, 5, 1], [2, 5, 1]])), np.diag([1, 4**-0.25, 4**-0.25]))
+    np.testing.assert_allclose(specimen_scaling(np.array([[0.0, 5, 1], [2, 5, 1]])), np.diag([1, 4**-0.4, 4**-0.4]))
     np.testing.assert_allclose(specimen_scaling(np.ones((3, 2))), np.eye(2))
