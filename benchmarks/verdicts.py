@@ -61,6 +61,11 @@ def tenfold(name, seed):
     return shuffled(cohort(name), seed, yields), yields
 
 
+def twenty_or_two_hundred(name, seed):
+    yields = np.repeat([20, 200], 12)
+    return shuffled(cohort(name), seed, yields), yields
+
+
 def is_earlier(specimens, roots):
     specimens.obs["is_root"] = np.asarray(roots)
     times = ph.tl.pseudotime(specimens, True, groupby="is_root", copy=True).obs["pseudotime"]
@@ -99,13 +104,15 @@ def specimen_rows():
         rate(is_recovered(dimension, seed) for dimension in (1, 2, 3) for seed in range(3)),
     )
     yield "More than two landmarks", dealt, rate(nulls["landmarks"] > 2), intact, rate(real["landmarks"] > 2)
-    yield (
-        "One of three axes follows a column",
-        "Tenfold yields, of shuffled cells",
-        rate(follows(*tenfold(name, seed)) for name in COHORTS for seed in seeds),
-        "The labels of the six cohorts",
-        rate(follows(cohort(name), pd.factorize(cohort(name).obs["label"], sort=True)[0]) for name in COHORTS),
-    )
+    labels = rate(follows(cohort(name), pd.factorize(cohort(name).obs["label"], sort=True)[0]) for name in COHORTS)
+    for control, deal in {"Tenfold yields": tenfold, "Yields of 20 and 200": twenty_or_two_hundred}.items():
+        yield (
+            "One of three axes follows a column",
+            f"{control}, of shuffled cells",
+            rate(follows(*deal(name, seed)) for name in COHORTS for seed in seeds),
+            "The labels of the six cohorts",
+            labels,
+        )
     yeast = cohort("yeast").copy()
     dose = yeast.obs["label"].astype(float)
     yield (

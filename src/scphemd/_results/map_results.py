@@ -34,6 +34,7 @@ class Map(Result):
     bandwidths: np.ndarray
     densities: np.ndarray
     floor: StoredFloor | None = None
+    depth: int | None = None  # the yield to which a cohort of pure noise was rarefied
     coordinates: np.ndarray | None = None  # on cells, which have no slot for them
 
     @property

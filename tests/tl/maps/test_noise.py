@@ -67,6 +67,74 @@ def test_neither_axes_nor_edge_nor_pseudotime_follow_yield():
     assert np.mean([correlations(cohort)[0] for cohort in as_shares]) > 0.6
 
 
+def test_no_axis_tells_twenty_cells_from_two_hundred():
+    yields, shares, scores = np.repeat([20, 200], 40), [0.8, 0.16, 0.03, 0.01], []
+    for seed in range(10):
+        specimens = counted(np.random.default_rng(seed).multinomial(yields, shares), 1 - np.eye(4))
+        ph.tl.specimen_map(specimens)
+        scores.append(stats.spearmanr(specimens.obsm["X_phemd"][:, :3], yields).statistic[-1, :-1] ** 2 * 79)
+    assert np.mean(scores) < 1.7  # 1 by chance
+
+
+def test_a_trend_too_faint_for_the_chi_square_keeps_all_cells():
+    places, kept = np.linspace(0, 1, 48), []
+    for seed in range(6):
+        masses = np.exp(np.outer([-0.27, 0.27] * 15, places))
+        counts = np.random.default_rng(seed).multinomial(np.repeat([50, 500], 15), masses / masses.sum(axis=1)[:, None])
+        specimens = ph.tl.specimen_map(counted(counts, np.abs(places[:, None] - places)), copy=True)
+        if noise.homogeneity_pvalue(counts) > noise.SIGNIFICANCE:
+            kept.append(specimens.uns["phemd_map"].get("depth") is None)
+    assert len(kept) >= 3 and np.mean(kept) >= 0.75
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_a_rarefied_map_is_extended_however_its_table_is_arranged(tmp_path, suffix):
+    reference = saved_and_read(ph.tl.specimen_map(alike(TENFOLD, n_states=8), copy=True), tmp_path, suffix)
+    places = reference.obsm["X_phemd"]
+    assert reference.uns["phemd_map"]["depth"] == TENFOLD[2]
+    rearranged = ph.tl.emd(reference[:, ::-1], copy=True)
+    np.testing.assert_allclose(ph.tl.project(reference[::4], rearranged).obsm["X_phemd"], places[::4], atol=1e-8)
+    backwards = ph.tl.specimen_map(reference[::-1], copy=True).obsm["X_phemd"][::-1]
+    np.testing.assert_allclose(np.abs(backwards), np.abs(places), atol=1e-8)
+    shares = ad.AnnData(reference.X[:2] / TENFOLD[:2, None])
+    assert np.isfinite(ph.tl.project(shares, reference).obsm["X_phemd"]).all()
+
+
+def test_a_rarefied_map_is_saved_with_the_cells(tmp_path):
+    cells = blobs()
+    cells.obs["specimen"] = np.random.default_rng(1).choice([*"abcdef"], cells.n_obs, p=[0.05] * 4 + [0.4] * 2)
+    fitted(cells, min_cells=2)
+    reference = ph.get.specimens(saved_and_read(cells, tmp_path, "h5ad"))
+    assert reference.uns["phemd_map"]["depth"] == reference.obs["n_cells"].min()
+    np.testing.assert_allclose(ph.tl.project(cells, reference).obsm["X_phemd"], reference.obsm["X_phemd"], atol=1e-8)
+
+
+def test_removing_a_batch_keeps_the_levelling():
+    correlations = []
+    for seed in range(4):
+        specimens = alike(np.repeat([600, 6000], 15), seed=seed)
+        specimens.obs["batch"] = [*"abc"] * 10
+        ph.tl.specimen_map(specimens, remove="batch")
+        radii = np.linalg.norm(specimens.obsm["X_phemd"][:, :3], axis=1)
+        found = stats.spearmanr(np.column_stack([specimens.obsm["X_phemd"][:, :3], radii]), specimens.X.sum(axis=1))
+        correlations.append(np.abs(found.statistic[-1, :-1]).max())
+    assert np.mean(correlations) < 0.4
+
+
+@pytest.mark.parametrize(("second", "n_groups"), [([88, 12], 1), ([10, 90], 2)])
+def test_two_specimens_are_one_group_only_if_alike(second, n_groups):
+    specimens = ph.tl.specimen_groups(counted([[90, 10], second], 1 - np.eye(2)), copy=True)
+    assert specimens.obs["phemd_group"].nunique() == n_groups
+
+
+def test_few_specimens_set_no_upper_limit_to_the_dimension():
+    rng = np.random.default_rng(0)
+    specimens = counted(rng.multinomial(5000, rng.dirichlet(np.ones(20), 5)), 1 - np.eye(20))
+    assert 2 < ph.tl.intrinsic_dimension(specimens) <= 4
+    assert specimens.uns["intrinsic_dimension"]["interval"][1] == np.inf
+    ph.pl.intrinsic_dimension(specimens).figure.canvas.draw()
+
+
 @pytest.mark.parametrize("method", ["hierarchical", "pam"])
 def test_groups_of_unequal_yield_are_found_and_only_they_are_supported(method):
     rng, ground, truth = np.random.default_rng(0), alike([9, 9]).varp["ground_distance"], np.arange(30) % 3

@@ -96,7 +96,9 @@ def corrected_estimate(distances: np.ndarray, floors: np.ndarray | float) -> Est
     # A curve that slopes says that the dimension depends on the scale, and the interval must span that.
     curve = corrected(plain)
     spanned = [*limits, *curve[chosen]]
-    interval = (min(np.nan_to_num(spanned, nan=np.inf)), max(np.nan_to_num(spanned)))
+    lower, upper = min(np.nan_to_num(spanned, nan=np.inf)), max(np.nan_to_num(spanned))
+    # Points that span all that so few can, or the largest cube, may come from any higher dimension.
+    interval = (lower, upper if upper < min(n_points - 1, _CUBES[-1]) - ROUNDING else np.inf)
     return Estimate(_mean(curve[chosen]), interval, k_min, k_max, curve)
 
 

@@ -64,7 +64,7 @@ def intrinsic_dimension(
             f"Every specimen is equally far from its {found.k_max} nearest neighbours, so the dimension is undefined. "
             "Raise `k_max`, or add specimens."
         )
-    if found.interval == (0, np.inf):
+    if found.dimension == 0 and found.interval == (0, np.inf):
         warn(
             "The specimens differ, but most by too little to tell in how many ways, so the dimension is given as 0 "
             "with no upper limit. It takes more cells from each specimen."

@@ -6,7 +6,9 @@ import numpy as np
 from anndata import AnnData
 
 from scphemd._core.maps.noise import Floor, levelled, noise_floor
+from scphemd._core.maps.thinning import thinned, thinning_depth
 from scphemd._core.stats.yields import Cells, whole_counts
+from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._results import WithYield, companion, read_distances
 from scphemd._results.map_results import StoredFloor
 
@@ -21,6 +23,7 @@ class Seen:
     distances: np.ndarray
     cells: Cells | None = None
     floor: Floor | None = None
+    depth: int | None = None  # if the cells were rarefied; all else is then of those that were kept
 
     @property
     def stored_floor(self) -> StoredFloor | None:
@@ -28,26 +31,49 @@ class Seen:
         return None if self.floor is None else StoredFloor(**vars(self.floor))
 
 
-def seen_distances(specimens: AnnData) -> Seen:
+def seen_distances(specimens: AnnData, *, may_thin: bool = False) -> Seen:
     """Level the distances, if they are EMDs between counted cells whose number is not itself part of them."""
     exact, n_cells = read_distances(specimens), companion.cell_counts(specimens)
     is_counted = n_cells is not None and companion.GROUND_DISTANCE.is_in(specimens) and not WithYield.is_in(specimens)
     if n_cells is None or not is_counted or emd_mismatch(specimens, exact):
         return Seen(exact, exact)
-    bins = companion.bins(specimens)
-    cells = Cells(whole_counts(bins.shares, n_cells), bins.ground_distance)
+    cells = _cells(specimens, n_cells)
+    if (depth := thinning_depth(cells) if may_thin else None) is not None:
+        cells = Cells(thinned(cells.counts, depth, cells), cells.ground)
+        exact = pairwise_emd(cells.counts, cells.ground)
     floor = noise_floor(cells)
-    return Seen(exact, levelled(floor, exact), cells, floor)
+    return Seen(exact, levelled(floor, exact), cells, floor, depth)
 
 
-def levelled_as(stored: StoredFloor | None, reference: AnnData, new: tuple[np.ndarray, AnnData] | None) -> np.ndarray:
+def _cells(specimens: AnnData, n_cells: np.ndarray) -> Cells:
+    bins = companion.bins(specimens)
+    return Cells(whole_counts(bins.shares, n_cells), bins.ground_distance)
+
+
+def levelled_as(
+    stored: StoredFloor | None, reference: AnnData, new: tuple[np.ndarray, AnnData] | None, depth: int | None = None
+) -> np.ndarray:
     """Level the reference's own distances, or those to it from `new` specimens, as an earlier result did."""
     among = read_distances(reference)
     if stored is None:
         return among if new is None else new[0]
     floor = Floor(**vars(stored))
+    if depth is not None and (totals := companion.cell_counts(reference)) is not None:
+        return _thinned_as(floor, _cells(reference, totals), None if new is None else new[1], depth)
     if new is None:
         return levelled(floor, among)
     distances, n_cells = new[0], companion.cell_counts(new[1])
     typical = np.full(len(distances), np.median(floor.n_cells))
     return levelled(floor, among, (distances, typical if n_cells is None else n_cells))
+
+
+def _thinned_as(floor: Floor, cohort: Cells, new: AnnData | None, depth: int) -> np.ndarray:
+    known = thinned(cohort.counts, depth, cohort)
+    among = pairwise_emd(known, cohort.ground)
+    if new is None:
+        return levelled(floor, among)
+    if (n_cells := companion.cell_counts(new)) is None:
+        masses, n_cells = companion.bins(new).shares, np.full(new.n_obs, depth)
+    else:
+        masses = thinned(_cells(new, n_cells).counts, depth, cohort)
+    return levelled(floor, among, (cross_emd(masses, known, cohort.ground), np.minimum(n_cells, depth)))

@@ -11,12 +11,13 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.maps import groups
 from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
 from scphemd._core.maps.noise import homogeneity_pvalue
+from scphemd._core.stats.views import without
 from scphemd._data.columns import Labels, text_array
 from scphemd._data.design import as_list
 from scphemd._results import Groups, Map, check_free, write
 from scphemd._results.maps import read_map
 from scphemd._utils import check_choice, check_count, listed
-from scphemd.get._distances import View, distances_to
+from scphemd.get._distances import View, _removed, distances_to
 from scphemd.get._distances import distances as view_distances
 
 from .levelled import levelled_as, seen_distances
@@ -37,8 +38,8 @@ def specimen_map(
     with local bandwidths :math:`s`, divided by the density at both. The coordinates are the right eigenvectors of
     that random walk times their eigenvalues, so distances on the map are diffusion distances.
 
-    Where cells were counted, the EMD is first levelled, so that few cells alone do not set a specimen apart.
-    `obsp["emd"]` is not changed.
+    Where cells were counted, the EMD is first levelled, so that few cells alone do not set a specimen apart. Small
+    specimens of unequal yield that differ by sampling alone are also rarefied. `obsp["emd"]` is not changed.
 
     Parameters
     ----------
@@ -75,11 +76,12 @@ def specimen_map(
     check_choice("view", view, View)
     check_free(specimens, Map)
     removed = None if remove is None else as_list(remove) or None
-    if view == "emd" and removed is None:
-        seen = seen_distances(specimens)
-        distances, floor = seen.distances, seen.stored_floor
+    if view == "emd":
+        seen = seen_distances(specimens, may_thin=True)
+        distances, floor, depth = seen.distances, seen.stored_floor, seen.depth
+        distances = distances if removed is None else without(distances, _removed(specimens, removed))
     else:
-        distances, floor = view_distances(specimens, view, remove=removed).to_numpy(), None
+        distances, floor, depth = view_distances(specimens, view, remove=removed).to_numpy(), None, None
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
 
@@ -91,6 +93,7 @@ def specimen_map(
         bandwidths=fitted.bandwidths,
         densities=fitted.densities,
         floor=floor,
+        depth=depth,
     )
     write(specimens, result, {Map.places: fitted.coordinates})
     return specimens if copy else None
@@ -155,7 +158,8 @@ def specimen_groups(
 
     if n_groups is None:
         n_groups = groups.choose_n_groups(distances, partition, n_distinct)
-        n_groups = n_groups if cells is None else groups.beyond_noise(cells.counts, partition, n_groups)
+        if cells is not None:
+            n_groups = groups.beyond_noise(cells.counts, partition, max(n_groups, min(n_distinct, 2)))
     codes = groups.number_along_leaves(partition(n_groups), tree)
     with threadpool_limits(1):
         support = groups.support(codes, distances, regroup)
@@ -176,7 +180,7 @@ def mapped_distances(specimens: AnnData, fitted: Map) -> np.ndarray:
     """Return the distances of which a map was made, so that other specimens can be set among them."""
     _require_extensible(fitted)
     if fitted.is_of_emd:
-        return levelled_as(fitted.floor, specimens, None)
+        return levelled_as(fitted.floor, specimens, None, fitted.depth)
     return view_distances(specimens, cast(View, fitted.view)).to_numpy()
 
 
@@ -185,7 +189,7 @@ def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.
     fields, n_neighbors = read_map(reference)
     _require_extensible(fitted := Map.load(reference))
     if fitted.is_of_emd:
-        distances = levelled_as(fitted.floor, reference, (distances, new))
+        distances = levelled_as(fitted.floor, reference, (distances, new), fitted.depth)
     else:
         distances = distances_to(new, reference, cast(View, fitted.view))
     return extend(DiffusionMap(**fields), distances, n_neighbors)

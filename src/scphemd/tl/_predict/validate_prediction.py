@@ -122,7 +122,7 @@ def validate_prediction(
 def _map_arguments(specimens: AnnData) -> tuple[np.ndarray, int, int | None]:
     """Return the map's distances, axes and neighbours. A count chosen from the data is chosen anew each fold."""
     if (fitted := whole_map(specimens)) is None:
-        return seen_distances(specimens).distances, N_AXES, None
+        return seen_distances(specimens, may_thin=True).distances, N_AXES, None
     distances = mapped_distances(specimens, fitted)
     was_chosen = fitted.n_neighbors == choose_n_neighbors(distances)
     return distances, int(fitted.n_components), None if was_chosen else int(fitted.n_neighbors)

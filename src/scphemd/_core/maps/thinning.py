@@ -1,0 +1,54 @@
+"""Rarefy a cohort that shows nothing but sampling noise, so that its map cannot show its yields instead.
+
+Levelling evens out the size of the noise, but not its shape. Most samples of a few dozen cells lack the same rare
+states, which sets them to one side. Only fewer cells make the others alike, and here those cells tell nothing.
+"""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.stats.yields import MAX_RATIO, Cells
+
+from .noise import SIGNIFICANCE, homogeneity_pvalue
+
+_ENOUGH_CELLS = 500  # from here levelling suffices
+_TOO_ALIKE = 0.999  # for samples: such counts are expected values, or copies
+
+
+def thinning_depth(cells: Cells) -> int | None:
+    """Return the yield to rarefy to, or None if it would gain nothing or could hide a difference."""
+    depth = int(np.quantile(cells.totals, 0.1, method="lower"))
+    if depth >= _ENOUGH_CELLS or cells.totals.max() <= MAX_RATIO * depth:
+        return None
+    is_noise = SIGNIFICANCE < homogeneity_pvalue(cells.counts) < _TOO_ALIKE and not _has_direction(cells)
+    return depth if is_noise else None
+
+
+def _has_direction(cells: Cells) -> bool:
+    """Test for one faint trend that the EMD would see, and that the chi-square dilutes among all bins.
+
+    The statistic is the largest singular value of the specimens' mean ground distances to the bins.
+    """
+    rng, totals, n_draws = np.random.default_rng(0), cells.totals, round(1 / SIGNIFICANCE) - 1
+
+    def strength(table: np.ndarray) -> float:
+        sizes = table.sum(axis=1, keepdims=True)
+        residuals = (table - sizes * table.sum(axis=0) / sizes.sum()) / np.sqrt(sizes)
+        return float(np.linalg.norm(residuals @ cells.ground, 2))
+
+    with threadpool_limits(1):
+        observed, shares = strength(cells.counts), cells.counts.sum(axis=0) / totals.sum()
+        return all(strength(rng.multinomial(np.sort(totals), shares)) < observed for _ in range(n_draws))
+
+
+def thinned(counts: np.ndarray, depth: int, cohort: Cells) -> np.ndarray:
+    """Keep `depth` cells of each row that has more. A row seeds its own draw, so a later copy gets the same cells."""
+    # An order of the bins that follows from the cohort's contents, however its table is arranged.
+    by_content = cohort.counts[np.lexsort(np.sort(cohort.counts, axis=1).T)]
+    order = np.lexsort([np.sort(cohort.ground, axis=0).sum(axis=0), *by_content])
+    result = counts.copy()
+    for row in np.flatnonzero(counts.sum(axis=1) > depth):
+        ends = counts[row, order].cumsum()
+        kept = np.random.default_rng(ends).choice(ends[-1], depth, replace=False)
+        result[row] = np.bincount(order[np.searchsorted(ends, kept, side="right")], minlength=len(order))
+    return result
