@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from cohorts import blobs, fitted, saved_and_read
 from matplotlib.colors import LogNorm, Normalize, SymLogNorm
+from planted_families import alike
 
 import scphemd as ph
 from scphemd._core.maps.diffusion_map import diffusion_map
@@ -58,6 +59,12 @@ def test_a_view_goes_stale(paired, edit):
         del paired.obs["donor"]
     with pytest.raises(ValueError, match="stale"):
         ph.pl.specimen_map(paired)
+
+
+@pytest.mark.parametrize("view", ["abundance", "combined"])
+def test_a_view_whose_axis_follows_yield_says_so(view):
+    with pytest.warns(UserWarning, match="follows the specimens' numbers of cells"):
+        ph.tl.specimen_map(alike(np.repeat([50, 500], 15)), view=view)
 
 
 def test_nothing_is_projected_once_donors_are_removed(paired):

@@ -10,13 +10,14 @@ from threadpoolctl import threadpool_limits
 
 from scphemd._core.maps import groups
 from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
-from scphemd._core.maps.noise import homogeneity_pvalue
+from scphemd._core.maps.noise import SIGNIFICANCE, homogeneity_pvalue
 from scphemd._core.stats.views import without
+from scphemd._core.stats.yields import MAX_RATIO
 from scphemd._data.columns import Labels, text_array
 from scphemd._data.design import as_list
-from scphemd._results import Groups, Map, check_free, write
+from scphemd._results import Groups, Map, check_free, companion, write
 from scphemd._results.maps import read_map
-from scphemd._utils import check_choice, check_count, listed
+from scphemd._utils import check_choice, check_count, listed, warn
 from scphemd.get._distances import View, _removed, distances_to
 from scphemd.get._distances import distances as view_distances
 
@@ -84,6 +85,8 @@ def specimen_map(
         distances, floor, depth = view_distances(specimens, view, remove=removed).to_numpy(), None, None
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
+    if view != "emd":
+        _warn_of_yield(fitted.coordinates[:, :3], companion.cell_counts(specimens), view)
 
     specimens = specimens.copy() if copy else specimens
     result = Map(
@@ -97,6 +100,21 @@ def specimen_map(
     )
     write(specimens, result, {Map.places: fitted.coordinates})
     return specimens if copy else None
+
+
+def _warn_of_yield(axes: np.ndarray, n_cells: np.ndarray | None, view: str) -> None:
+    from scipy.stats import spearmanr
+
+    if n_cells is None or n_cells.max() <= MAX_RATIO * n_cells.min():
+        return
+    for number in np.flatnonzero(np.ptp(axes, axis=0)):
+        found = spearmanr(axes[:, number], n_cells)
+        if len(axes) >= 8 and abs(found.statistic) > 0.5 and found.pvalue < SIGNIFICANCE / axes.shape[1]:
+            warn(
+                f"Axis {number + 1} follows the specimens' numbers of cells (Spearman {found.statistic:.2f}). In the "
+                f"{view} view, few cells alone can set specimens apart. Compare with `view='emd'`, which is levelled."
+            )
+            return
 
 
 def specimen_groups(
