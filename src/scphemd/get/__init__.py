@@ -3,9 +3,21 @@
 from scphemd._utils import fill_docstrings
 
 from ._deconvolution import accuracy, signature
+from ._gene_symbols import gene_symbols
+from ._pathways import pathways
 from ._screen import controls, resistance
 from ._specimens import specimens
 from ._subpopulations import archetype_makeup, markers
 
-__all__ = ["accuracy", "archetype_makeup", "controls", "markers", "resistance", "signature", "specimens"]
+__all__ = [
+    "accuracy",
+    "archetype_makeup",
+    "controls",
+    "gene_symbols",
+    "markers",
+    "pathways",
+    "resistance",
+    "signature",
+    "specimens",
+]
 fill_docstrings(__name__)
