@@ -69,7 +69,9 @@ def test_screen(stored):
     wells, effects = stored("wells"), stored("effects")
     np.testing.assert_allclose(ph.tl.susceptibility(wells).layers["treated"], effects.layers["treated"])
     assert ph.pl.fit_quality(wells).has_data()
-    assert set(ph.tl.cocktail(effects).attrs["covered"]) == set(ph.get.resistance(effects).query("n_killed > 0").index)
+    fates, counts = ph.tl.cocktail(effects).attrs, ph.get.resistance(effects)
+    assert set(counts.query("n_killed > 0").index) <= set(fates["covered"]) != set()
+    assert {*fates["covered"], *fates["unreached"]} == set(counts.query("n_depleted > 0").index)
     assert len(ph.get.controls(effects)) == (wells.obs["perturbation"] == "DMSO").sum()
 
 

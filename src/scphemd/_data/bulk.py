@@ -12,10 +12,9 @@ from scphemd._utils import check_choice, choices, listed
 
 from .columns import text_array
 from .matrix import Matrix, dense, expression
+from .scale import MAX_LOG_VALUE, looks_logged
 
 type Scale = Literal["linear", "log2", "log1p"]
-
-MAX_LOG2 = 25
 
 
 def numeric_table(table: pd.DataFrame, argument: str) -> np.ndarray:
@@ -42,17 +41,6 @@ def as_bulk(bulk: AnnData | pd.DataFrame) -> AnnData:
     if bulk.n_obs == 0:
         raise ValueError("`bulk` has no samples. Check the selection that made it.")
     return bulk
-
-
-def looks_logged(profiles: np.ndarray) -> np.ndarray:
-    """Say which rows lack both the size and the long tail of linear expression."""
-    highest = np.fmax.reduce(profiles, axis=1)
-    logged = (highest > 1) & (highest <= MAX_LOG2)
-    for row in np.flatnonzero(logged):
-        positive = profiles[row][profiles[row] > 0]
-        nearly_empty = (positive == 1).mean() > 0.5  # a failed library of counts
-        logged[row] = highest[row] < 50 * positive.mean() and not nearly_empty
-    return logged
 
 
 @dataclass(frozen=True)
@@ -101,16 +89,16 @@ class Profiles:
             centred[centred] = (low < 0) & (high > 0) & (np.abs(middle) < (high - low) / 2) & (high < -3 * low)
             refuse(centred & (highest < -5 * lowest) | centred & (not is_log), _Z_SCORES)
         if is_log:
-            refuse(highest > 2 * MAX_LOG2, f"are too large to be {self.scale} values. Pass `scale='linear'`.")
+            refuse(highest > 2 * MAX_LOG_VALUE, f"are too large to be {self.scale} values. Pass `scale='linear'`.")
             for base, fault in _OTHER_BASES[str(self.scale)].items():
                 refuse(_is_log1p_to_base(values, base), fault)
             return
         # Batch correction leaves faint genes a little below 0, in values that are plainly linear.
         refuse(
-            (lowest < 0) & ((highest <= MAX_LOG2) | (highest < -100 * lowest)),
+            (lowest < 0) & ((highest <= MAX_LOG_VALUE) | (highest < -100 * lowest)),
             "have negative values, so they are not linear. If they are log2, pass `scale='log2'`.",
         )
-        if (self.scale is None or values.shape[1] >= 100) and (highest <= MAX_LOG2).any():
+        if (self.scale is None or values.shape[1] >= 100) and (highest <= MAX_LOG_VALUE).any():
             refuse(looks_logged(values), "look log-transformed. If so, pass `scale='log2'` or `'log1p'`, or undo it.")
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from anndata import AnnData
 
-from .matrix import Matrix, embedding, stored_values
+from .matrix import Matrix, embedding
+from .scale import stored_values
 
 
 def analysed_channels(adata: AnnData) -> np.ndarray | None:

@@ -12,11 +12,9 @@ from scipy import sparse
 from scphemd._utils import listed
 
 from .columns import text_array
-
-type Block = np.ndarray | sparse.csr_array
+from .scale import Block, is_counts, scale_of, stored_values
 
 VALUES_PER_BLOCK = 2**22
-MAX_LOG_VALUE = 21  # log2 of two million
 
 
 @dataclass(frozen=True)
@@ -93,17 +91,13 @@ class Matrix:
     def read_counts(self, rows: slice | np.ndarray) -> Block:
         """Read rows, and refuse values that are not on a linear scale. Counts need not be whole numbers."""
         block = self.read_finite(rows)
-        values = stored_values(block)
-        if values.min(initial=0) < 0:
-            found = "has negative values, so it is scaled"
-        elif is_counts(block):
+        if (scale := scale_of(block)) in ("counts", "linear"):
             return block
-        elif values.max(initial=0) < MAX_LOG_VALUE:
-            found = "has only small fractional values, so it looks log-transformed"
-        elif _is_partly_logged(block):
-            found = "has whole numbers in some cells and small fractions in others, so those look log-transformed"
-        else:
-            return block
+        found = {
+            "signed": "has negative values, so it is scaled",
+            "log": "has only small fractional values, so it looks log-transformed",
+            "partly log": "has whole numbers in some cells and small fractions in others, so those look log-transformed",
+        }[scale]
         raise ValueError(f"`{self.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
 
 
@@ -112,26 +106,9 @@ def as_block(values: Any) -> Block:
     return sparse.csr_array(values) if hasattr(values, "tocsr") else np.asarray(values)
 
 
-def stored_values(block: Block) -> np.ndarray:
-    """Return every value of a dense block, or the stored ones of a sparse block."""
-    return block if isinstance(block, np.ndarray) else block.data
-
-
 def dense(block: Block, dtype: type = np.float64) -> np.ndarray:
     """Return a block as a dense array."""
     return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), dtype=dtype)
-
-
-def is_counts(block: Block) -> bool:
-    """Say whether all values are whole numbers and none is negative."""
-    values = stored_values(block)
-    return bool((values >= 0).all() and (values == np.rint(values)).all())
-
-
-def _is_partly_logged(block: Block) -> bool:
-    n_fractional, n_values = (abs(block - block.astype(np.int64)) > 0).sum(axis=1), (block > 0).sum(axis=1)
-    logged = (n_fractional > 0.9 * n_values) & ((block >= MAX_LOG_VALUE).sum(axis=1) == 0)
-    return bool(logged.any() and ((n_fractional == 0) & (n_values > 100)).any())
 
 
 def raw_counts(adata: AnnData) -> Matrix:

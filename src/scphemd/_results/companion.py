@@ -9,7 +9,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.columns import text_array
-from scphemd._data.matrix import dense, expression, is_counts
+from scphemd._data.matrix import dense, expression
+from scphemd._data.scale import is_counts
 from scphemd._utils import listed
 
 from .cohort_results import Embedded

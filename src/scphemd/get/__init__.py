@@ -3,6 +3,7 @@
 from scphemd._utils import fill_docstrings
 
 from ._deconvolution import accuracy, signature
+from ._distances import distances
 from ._gene_symbols import gene_symbols
 from ._pathways import pathways
 from ._screen import controls, resistance
@@ -13,6 +14,7 @@ __all__ = [
     "accuracy",
     "archetype_makeup",
     "controls",
+    "distances",
     "gene_symbols",
     "markers",
     "pathways",

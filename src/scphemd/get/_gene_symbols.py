@@ -8,7 +8,7 @@ import pandas as pd
 from scphemd._data.columns import text_array
 from scphemd._data.genes import comparable, logger
 from scphemd._utils import check_choice, listed
-from scphemd.datasets._download import cached
+from scphemd._utils.cache import cached
 
 type Species = Literal["human", "mouse"]
 

@@ -11,8 +11,9 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_means, group_sums
 from scphemd._core.stats.moderated import MIN_GENES
 from scphemd._data.columns import labels
-from scphemd._data.matrix import expression, is_counts
+from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
+from scphemd._data.scale import is_counts
 from scphemd._results import Archetypes, CellGroups, Cells, Subpopulations, read_groups, with_archetypes
 from scphemd._utils import check_count, listed
 

@@ -3,6 +3,7 @@
 from scphemd._utils import fill_docstrings
 
 from ._compare.associations import differential_abundance, map_associations
+from ._compare.changes import by_condition, differential_state, effect_embedding
 from ._compare.sampling_noise import sampling_noise
 from ._compare.tests import method_comparison, permanova, perturbation_test
 from ._compare.transport import transport
@@ -12,9 +13,11 @@ from ._maps.geometry import intrinsic_dimension, landmarks, pseudotime
 from ._maps.specimen_map import projection, specimen_map
 from ._phemd.composition import cell_yield, composition
 from ._phemd.subtype_heatmap import subtype_heatmap
+from ._predict.outcome import outcome
 from ._predict.validation import validation
 from ._screen.cocktail import cocktail
 from ._screen.dose_response import dose_response
+from ._screen.gene_evidence import gene_evidence
 from ._screen.susceptibility import susceptibility
 from ._subpopulations.makeup import archetype_makeup, confidence
 from ._subpopulations.markers import marker_heatmap, marker_overlap
@@ -22,20 +25,25 @@ from ._subpopulations.markers import marker_heatmap, marker_overlap
 __all__ = [
     "accuracy",
     "archetype_makeup",
+    "by_condition",
     "cell_yield",
     "cocktail",
     "composition",
     "confidence",
     "differential_abundance",
+    "differential_state",
     "dose_response",
+    "effect_embedding",
     "emd_heatmap",
     "fit_quality",
+    "gene_evidence",
     "intrinsic_dimension",
     "landmarks",
     "map_associations",
     "marker_heatmap",
     "marker_overlap",
     "method_comparison",
+    "outcome",
     "permanova",
     "perturbation_test",
     "projection",

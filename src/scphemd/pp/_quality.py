@@ -11,7 +11,8 @@ from anndata import AnnData
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.gene_ids import with_known_symbols
 from scphemd._data.genes import best_names
-from scphemd._data.matrix import Matrix, expression, stored_values
+from scphemd._data.matrix import Matrix, expression
+from scphemd._data.scale import stored_values
 
 type Limit = float | Literal["auto"] | None
 

@@ -16,8 +16,9 @@ from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.progress import logger, steps
 from scphemd._data.batches import batch_labels
 from scphemd._data.columns import text_array
-from scphemd._data.matrix import Block, as_block, dense, raw_counts
+from scphemd._data.matrix import as_block, dense, raw_counts
 from scphemd._data.mudata import CellData, default_modality, is_mudata, joined_columns, modality_to_change
+from scphemd._data.scale import Block
 from scphemd._results import Recipe, Slot, check_free, write
 from scphemd._utils import check_count, check_nonnegative, warn
 

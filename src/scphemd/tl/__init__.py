@@ -4,6 +4,7 @@ from scphemd._utils import fill_docstrings
 
 from ._compare.compare_methods import compare_methods
 from ._compare.differential_abundance import differential_abundance
+from ._compare.differential_state import differential_state
 from ._compare.map_associations import map_associations
 from ._compare.permanova import permanova
 from ._compare.perturbation_test import perturbation_test
@@ -23,6 +24,7 @@ from ._phemd.histograms import ground_distance, histograms
 from ._phemd.phemd import phemd
 from ._phemd.project import project
 from ._phemd.subtypes import subtypes
+from ._predict.outcome import predict_outcome
 from ._predict.side_features import predict_features, predict_specimens
 from ._predict.validate_prediction import validate_prediction
 from ._screen.cocktail import cocktail
@@ -38,6 +40,7 @@ __all__ = [
     "compare_methods",
     "deconvolve",
     "differential_abundance",
+    "differential_state",
     "draw_cells",
     "embed_cells",
     "emd",
@@ -52,6 +55,7 @@ __all__ = [
     "perturbation_test",
     "phemd",
     "predict_features",
+    "predict_outcome",
     "predict_specimens",
     "project",
     "pseudotime",

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from anndata import AnnData
 
-from scphemd._data.bulk import looks_logged
+from scphemd._data.scale import looks_logged
 from scphemd._utils import warn
 from scphemd.io._files import PathLike, block_rows
 from scphemd.io._gct.read import Names, open_matrix, read_values

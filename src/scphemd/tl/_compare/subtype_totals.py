@@ -10,7 +10,8 @@ from scphemd._core.cells.wild import tamed
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_sums
 from scphemd._core.stats import moderated
-from scphemd._data.matrix import MAX_LOG_VALUE, Block, Matrix, as_block, is_counts
+from scphemd._data.matrix import Matrix, as_block
+from scphemd._data.scale import Block, scale_of
 
 type Scale = Literal["values", "counts", "log-normalised"]
 
@@ -70,12 +71,8 @@ def _scale(matrix: Matrix, rows: np.ndarray) -> Scale:
     if len(matrix.features) < moderated.MIN_GENES:
         return "values"
     block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
-    if not block.nnz or block.data.min() < 0:
-        return "values"
-    if is_counts(block):
-        return "counts"
-    if block.data.max() > MAX_LOG_VALUE:
-        return "values"
+    if (scale := scale_of(block)) != "log":
+        return "counts" if scale == "counts" and block.nnz else "values"
     counts = _counts(block)[0].data
     is_whole = np.abs(counts - np.rint(counts))[counts > 1.001] < 0.01
     return "log-normalised" if is_whole.sum() > 0.9 * len(is_whole) else "values"

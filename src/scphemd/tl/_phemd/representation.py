@@ -11,7 +11,8 @@ from scphemd._core.cells.wild import tamed, usual_range, wild_cells
 from scphemd._core.common.pca import principal_axes
 from scphemd._data.channels import analysed_channels, transform_notes
 from scphemd._data.columns import mask, text_array
-from scphemd._data.matrix import Block, Matrix, dense, embedding, expression, is_counts, stored_values
+from scphemd._data.matrix import Matrix, dense, embedding, expression
+from scphemd._data.scale import MAX_LOG_VALUE, Block, is_counts, stored_values
 from scphemd._results import Manifold, Space
 from scphemd._utils import listed, warn
 
@@ -128,7 +129,7 @@ def warn_if_untransformed(sample: Block, source: str) -> None:
     highest = float(values.max(initial=0))
     if highest > 1 and is_counts(sample):
         found = "raw counts"
-    elif highest > 100 and values.min() > -0.2 * highest:  # embeddings reach as far, but on both sides
+    elif highest > 4 * MAX_LOG_VALUE and values.min() > -0.2 * highest:  # embeddings reach as far, but on both sides
         found = f"untransformed intensities (up to {highest:,.0f})"
     else:
         return

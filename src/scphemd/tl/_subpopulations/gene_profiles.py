@@ -8,7 +8,8 @@ from anndata import AnnData
 
 from scphemd._core.archetypes.expression import Totals, block_totals, log_normalise, specificity
 from scphemd._core.common.blocks import map_blocks, row_blocks
-from scphemd._data.matrix import MAX_LOG_VALUE, Matrix, expression, is_counts, stored_values
+from scphemd._data.matrix import Matrix, expression
+from scphemd._data.scale import scale_of, stored_values
 from scphemd._results import CellGroups, Recipe, Slot
 from scphemd._utils import warn
 
@@ -21,8 +22,8 @@ def profile_source(adata: AnnData, layer: str | None) -> tuple[Matrix, bool] | N
         return None
     matrix = expression(adata, layer)
     sample = matrix.read_finite(slice(matrix.block_size))
-    if stored_values(sample).min(initial=0) >= 0:
-        return matrix, is_counts(sample) or stored_values(sample).max() > MAX_LOG_VALUE
+    if (scale := scale_of(sample)) != "signed":
+        return matrix, scale != "log"
     if layer is None and "counts" in adata.layers:
         return profile_source(adata, "counts")
     warn(

@@ -9,7 +9,8 @@ from anndata import AnnData
 from scphemd._core.archetypes.technical import follows_batch, follows_measure
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.columns import column, text_array
-from scphemd._data.matrix import Matrix, stored_values
+from scphemd._data.matrix import Matrix
+from scphemd._data.scale import stored_values
 from scphemd._results import recipes
 
 DEPTH, MITO = "depth", "mitochondrial share"

@@ -1,0 +1,50 @@
+"""The one place that judges from values whether they are counts, linear or logged."""
+
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+type Block = np.ndarray | sparse.csr_array
+
+MAX_LOG_VALUE = 25  # log2 of 33 million
+
+
+def stored_values(block: Block) -> np.ndarray:
+    """Return every value of a dense block, or the stored ones of a sparse block."""
+    return block if isinstance(block, np.ndarray) else block.data
+
+
+def is_counts(block: Block) -> bool:
+    """Say whether all values are whole numbers and none is negative."""
+    values = stored_values(block)
+    return bool((values >= 0).all() and (values == np.rint(values)).all())
+
+
+def scale_of(block: Block) -> Literal["signed", "counts", "log", "partly log", "linear"]:
+    """Say what a block of cells holds."""
+    values = stored_values(block)
+    if values.min(initial=0) < 0:
+        return "signed"
+    if is_counts(block):
+        return "counts"
+    if values.max(initial=0) <= MAX_LOG_VALUE:
+        return "log"
+    return "partly log" if _is_partly_logged(block) else "linear"
+
+
+def _is_partly_logged(block: Block) -> bool:
+    n_fractional, n_values = (abs(block - block.astype(np.int64)) > 0).sum(axis=1), (block > 0).sum(axis=1)
+    logged = (n_fractional > 0.9 * n_values) & ((block >= MAX_LOG_VALUE).sum(axis=1) == 0)
+    return bool(logged.any() and ((n_fractional == 0) & (n_values > 100)).any())
+
+
+def looks_logged(profiles: np.ndarray) -> np.ndarray:
+    """Say which bulk profiles lack both the size and the long tail of linear expression."""
+    highest = np.fmax.reduce(profiles, axis=1)
+    logged = (highest > 1) & (highest <= MAX_LOG_VALUE)
+    for row in np.flatnonzero(logged):
+        positive = profiles[row][profiles[row] > 0]
+        nearly_empty = (positive == 1).mean() > 0.5  # a failed library of counts
+        logged[row] = highest[row] < 50 * positive.mean() and not nearly_empty
+    return logged
