@@ -96,7 +96,7 @@ class Matrix:
         found = {
             "signed": "has negative values, so it is scaled",
             "log": "has only small fractional values, so it looks log-transformed",
-            "partly log": "has whole numbers in some cells and small fractions in others, so those look log-transformed",
+            "partly log": "has whole numbers in some cells and small fractions in others, which look log-transformed",
         }[scale]
         raise ValueError(f"`{self.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
 
