@@ -157,7 +157,7 @@ def test_plots_use_the_given_axes_and_present_names_and_change_nothing(cells, pl
 @pytest.mark.parametrize("function", READERS)
 def test_missing_and_stale_results_are_refused(cells, function):
     with pytest.raises(KeyError, match="ph.tl.subpopulations"):
-        function(cells, "clone")
+        function(cells, "absent" if function is ph.get.markers else "clone")  # markers can be of any column
     with pytest.raises(ValueError, match="stale"):
         function(cells[:100])
     assert not plt.get_fignums()

@@ -185,3 +185,22 @@ def test_predictions_are_drawn_only_on_their_own_map():
     assert ph.pl.projection(predicted, reference).has_data()
     with pytest.raises(ValueError, match="not on this reference's map"):
         ph.pl.projection(predicted, mapped(1))
+
+
+def test_an_alignment_of_changed_values_is_not_fitted():
+    adata = blobs()
+    adata.obs["run"] = np.arange(adata.n_obs) % 2
+    ph.pp.harmony(adata, "run")
+    ph.tl.embed_cells(adata[:120].copy(), "specimen", use_rep="X_harmony")
+    ph.pp.arcsinh(adata)
+    for fit in (lambda: fitted(adata, use_rep="X_harmony"), lambda: ph.tl.archetypes(adata, use_rep="X_harmony")):
+        with pytest.raises(ValueError, match="stale.*ph.pp.harmony"):
+            fit()
+
+
+def test_a_projection_keeps_the_doubt_of_a_prediction():
+    dose = pd.Series([*np.linspace(0, 1, 8), 3], index=[*"abcdefgh", "far"])
+    reference = ad.AnnData(pd.DataFrame({"stem": 2 - dose, "late": 1 + dose}).drop("far"))
+    ph.tl.emd(reference, ground_distance=1 - np.eye(2))
+    ph.tl.specimen_map(reference)
+    assert ph.tl.project(ph.tl.predict_specimens(reference, dose), reference).obs["extrapolated"].all()

@@ -13,10 +13,24 @@ def analysed_channels(adata: AnnData) -> np.ndarray | None:
     return marks.to_numpy() if marks is not None and marks.dtype == bool else None
 
 
+def has_usable_pca(adata: AnnData) -> bool:
+    """Say whether there is an "X_pca" that no instrument channel has entered."""
+    analysed = analysed_channels(adata)
+    is_spoilt = analysed is not None and "PCs" in adata.varm and np.asarray(adata.varm["PCs"])[~analysed].any()
+    return "X_pca" in adata.obsm and not is_spoilt
+
+
 def analysed_embedding(adata: AnnData, use_rep: str) -> Matrix:
     """Return an entry of `obsm`, or for "X" the channels that are analysed."""
     matrix = embedding(adata, use_rep)
-    if use_rep != "X" or (analysed := analysed_channels(adata)) is None:
+    if use_rep != "X":
+        return matrix
+    if (analysed := analysed_channels(adata)) is None:
+        if len(clocks := adata.var_names[adata.var_names.str.fullmatch("(?i)time|event.?length")]):
+            raise ValueError(
+                f"`.X` has the channel {clocks[0]!r}, but no `var['analysed']` to set it aside. Join files with "
+                "`anndata.concat(..., merge='same')`, or mark the markers as True in that column."
+            )
         return matrix
     if not analysed.any():
         raise ValueError("`var['analysed']` selects nothing. Set at least one value to True.")

@@ -17,6 +17,10 @@ class Harmony(Result):
 
     kind, made_by = "harmony", "ph.pp.harmony"
     aligned = Slot("obsm", "X_{}")
+    use_rep = Param[str]()
+
+    cells: str | None = None  # their fingerprint
+    features: np.ndarray | None = None
 
 
 class Space(Record):

@@ -12,7 +12,7 @@ from anndata import AnnData
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 
 from . import companion
-from .cohort_results import Counted, Embedded, Subtyped
+from .cohort_results import Counted, Embedded, Harmony, Subtyped
 from .deconvolution_results import Signature
 from .map_results import Dimension, Distances, Groups, Landmarks, Map, Noise, Pseudotime
 from .record import Result, Slot, fingerprint
@@ -68,6 +68,12 @@ def _embedding(adata: AnnData, result: Archetypes) -> str | None:
     return fingerprint(dense(embedding(adata, result.use_rep).read(slice(None)))) if present else None
 
 
+def _unaligned(adata: AnnData, result: Harmony) -> Matrix:
+    if result.cells != fingerprint(adata.obs_names):
+        raise KeyError("A selection of cells keeps its aligned places, but has other checksums.")
+    return embedding(adata, result.use_rep)
+
+
 def _times(specimens: AnnData, result: Pseudotime) -> str:
     times = specimens.obs.get(result.times.name(result.key), np.zeros(specimens.n_obs))
     return fingerprint(np.column_stack([read_distances(specimens), companion.shares(specimens).round(9), times]))
@@ -114,6 +120,7 @@ YIELDS = Input("yields", "the specimens' numbers of cells changed", _yields)
 
 # A class also depends on all that its base classes do.
 DEPENDS_ON: dict[type[Result], list[Input]] = {
+    Harmony: [_values("values", _unaligned, lambda result: result.features)],
     Embedded: [
         CELLS,
         _labels("specimens", "{0.specimen_key}"),
@@ -197,6 +204,13 @@ def read[Kind: Result](adata: AnnData, kind: type[Kind], key: str = "") -> Kind:
     return replace(
         result, inputs={each.name: result.inputs[each.name] for each in inputs if each.name in result.inputs}
     )
+
+
+def require_current_embedding(adata: AnnData, use_rep: str) -> None:
+    """Refuse to start from an embedding that `pp.harmony` made of values that have changed since."""
+    for key in Harmony.keys_in(adata):
+        if Harmony.aligned.name(key) == use_rep:
+            read(adata, Harmony, key)
 
 
 def read_distances(specimens: AnnData) -> np.ndarray:

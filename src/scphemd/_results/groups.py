@@ -62,13 +62,13 @@ def with_archetypes(data: CellData, key: str) -> tuple[NamedGroups[Subpopulation
 
 
 def top_genes(groups: NamedGroups, n_genes: int | None, names: pd.Index | None = None) -> list[np.ndarray]:
-    """Return the positions of each group's markers, the best first."""
+    """Return the positions of each group's markers, the best first. A lone group has none."""
     check_count("n_genes", n_genes, optional=True)
     names = groups.adata.var_names if names is None else names
     ranked = []
     for scores in groups.per_gene(CellGroups.specificity).T:
         order = np.argsort(-scores, kind="stable")
-        ranked.append(order[(scores[order] > 0) & ~names[order].duplicated()][:n_genes])
+        ranked.append(order[(scores[order] > 0) & (len(groups.names) > 1) & ~names[order].duplicated()][:n_genes])
     return ranked
 
 

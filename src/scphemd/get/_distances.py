@@ -52,7 +52,7 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
     check_choice("view", view, View)
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
-    removed = None if remove is None else _removed(specimens, as_list(remove))
+    removed = None if remove is None else removed_columns(specimens, as_list(remove))
     parts = view_distances(specimens, parts_of(specimens, view), removed)
     matrix = parts["emd"] if view == "emd" else combined(parts)
     return pd.DataFrame(matrix, index=specimens.obs_names, columns=specimens.obs_names)
@@ -139,7 +139,7 @@ def distances_to(new: AnnData, reference: AnnData, view: View) -> np.ndarray:
     return (views["emd"] if view == "emd" else combined(views, fitted))[reference.n_obs :]
 
 
-def _removed(specimens: AnnData, names: list[str]) -> np.ndarray:
+def removed_columns(specimens: AnnData, names: list[str]) -> np.ndarray:
     """Return the columns of the regression that `remove` names."""
     from scipy.linalg import orth
 

@@ -84,12 +84,12 @@ def markers(
     names = adata.var_names
     if gene_symbols is not None:
         names = pd.Index(np.where(adata.var[gene_symbols].isna(), names, adata.var[gene_symbols].astype(str)))
+    scores = scores * (len(sources) > 1)  # a lone group has nothing to differ from
     orders = np.argsort(-scores, axis=0, kind="stable").T
     ranked = [o[(own[o] > 0) & ~names[o].duplicated()][:n_genes] for own, o in zip(scores.T, orders, strict=True)]
     genes = np.concatenate(ranked)
     codes = np.repeat(np.arange(len(ranked)), [len(top) for top in ranked])
     means = profiles[genes, codes]
-    # A lone group has nothing to differ from.
     others = (profiles[genes].sum(axis=1) - means) / (len(ranked) - 1 or np.nan)
     return pd.DataFrame(
         {

@@ -8,10 +8,11 @@ from scphemd._core.common.draw import seed_from
 from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.progress import steps
 from scphemd._data.batches import batch_labels
-from scphemd._data.channels import analysed_embedding
+from scphemd._data.channels import analysed_embedding, has_usable_pca
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Harmony, check_free
+from scphemd._results.record import fingerprint
 from scphemd._utils import check_nonnegative
 
 MAX_DIMENSIONS = 500
@@ -39,7 +40,8 @@ def harmony[Data: CellData](
     batch_key
         One or more columns of `obs`.
     use_rep
-        An embedding in `obsm`, or "X". The default is "X_pca" if it exists, and otherwise "X". Of `X`, only
+        An embedding in `obsm`, or "X". The default is "X_pca" if it exists and is of analysed channels only,
+        and otherwise "X". Of `X`, only
         the channels in `var["analysed"]` are aligned and returned, if a reader has written that.
     theta
         How strongly batches are made to mix.
@@ -66,7 +68,7 @@ def harmony[Data: CellData](
     if not keys:
         raise ValueError("`batch_key` is empty. Name at least one column of `.obs`.")
     check_nonnegative("theta", theta)
-    use_rep = cells.use_rep or ("X_pca" if "X_pca" in cells.adata.obsm else "X")
+    use_rep = cells.use_rep or ("X_pca" if has_usable_pca(cells.adata) else "X")
     matrix = analysed_embedding(cells.adata, use_rep)
     if len(matrix.features) > MAX_DIMENSIONS:
         raise ValueError(
@@ -80,4 +82,5 @@ def harmony[Data: CellData](
         aligned = harmonize(points, batches, theta, seed_from(np.random.default_rng(rng)))
 
     params = {"batch_key": keys, "use_rep": use_rep, "theta": theta, "rng": rng}
-    return cells.store(Harmony(key=key_added, params=params), {Harmony.aligned: aligned})
+    result = Harmony(key=key_added, params=params, cells=fingerprint(cells.adata.obs_names), features=matrix.features)
+    return cells.store(result, {Harmony.aligned: aligned})

@@ -2,6 +2,7 @@ import anndata as ad
 import numpy as np
 import pytest
 import scanpy as sc
+from cell_verdicts import learn_quietly, poisson_cells
 from cohorts import MIXES, blobs, fitted, saved_and_read
 from scipy import sparse
 from scipy.spatial.distance import squareform
@@ -127,3 +128,21 @@ def test_partly_confounded_batches_are_named(align):
     assert not any(name in str(caught[0].message) for name in ("'depth'", "'specimen'"))
     align(batched(2))
     align(batched(3))
+
+
+def test_time_enters_neither_through_a_pca_nor_after_a_join():
+    adata = blobs(n_features=55)
+    adata.X[:, -1], adata.obs["run"] = np.arange(adata.n_obs) * 100.0, np.arange(adata.n_obs) % 2
+    adata.var_names, adata.var["analysed"] = [*adata.var_names[:-1], "Time"], np.arange(55) < 10
+    expected = fitted(adata.copy()).obsp["emd"]
+    with pytest.raises(ValueError, match="'Time'.*merge='same'"):
+        ph.pp.harmony(ad.concat([adata[:120], adata[120:]]), "run")
+    sc.pp.pca(adata, n_comps=5)
+    np.testing.assert_array_equal(fitted(adata).obsp["emd"], expected)
+    assert ph.pp.harmony(adata, "run", copy=True).obsm["X_harmony"].shape[1] == 10
+
+
+def test_a_lone_subpopulation_has_no_markers():
+    cells = learn_quietly(poisson_cells(200, 0, 500), k_max=4)
+    assert cells.obs["subpopulation"].nunique() == 1
+    assert ph.get.markers(cells).empty

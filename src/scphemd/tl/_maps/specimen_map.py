@@ -18,7 +18,7 @@ from scphemd._data.design import as_list
 from scphemd._results import Groups, Map, check_free, companion, write
 from scphemd._results.maps import read_map
 from scphemd._utils import check_choice, check_count, listed, warn
-from scphemd.get._distances import View, _removed, distances_to
+from scphemd.get._distances import View, distances_to, removed_columns
 from scphemd.get._distances import distances as view_distances
 
 from .levelled import levelled_as, seen_distances
@@ -80,7 +80,7 @@ def specimen_map(
     if view == "emd":
         seen = seen_distances(specimens, may_thin=True)
         distances, floor, depth = seen.distances, seen.stored_floor, seen.depth
-        distances = distances if removed is None else without(distances, _removed(specimens, removed))
+        distances = distances if removed is None else without(distances, removed_columns(specimens, removed))
     else:
         distances, floor, depth = view_distances(specimens, view, remove=removed).to_numpy(), None, None
     n_neighbors = n_neighbors or choose_n_neighbors(distances)

@@ -22,7 +22,7 @@ from scphemd._results.cohort import add_metadata, specimen_table
 from scphemd._results.cohort_results import Reference, Space
 from scphemd._results.companion import States, carry_scale, require_same_scale
 from scphemd._results.deconvolution_results import Deconvolution
-from scphemd._results.map_results import Map, Projection, WithYield
+from scphemd._results.map_results import Map, Prediction, Projection, WithYield
 from scphemd._results.maps import map_coordinates
 from scphemd._utils import listed, warn
 from scphemd.tl._maps.emd import require_emd
@@ -107,8 +107,10 @@ def project(
     names = text_array(reference.obs_names)
     projected.obs["nearest_specimen"] = pd.Categorical(names[distances.argmin(axis=1)])
     projected.obs["nearest_distance"] = distances.min(axis=1)
-    reach = np.partition(companion.checked_distances(reference), 1, axis=1)[:, 1].max()
-    projected.obs["extrapolated"] = distances.min(axis=1) > reach
+    widest_gap = np.partition(companion.checked_distances(reference), 1, axis=1)[:, 1].max()
+    projected.obs["extrapolated"] = distances.min(axis=1) > widest_gap
+    if (Prediction.is_in(new) or Projection.is_in(new)) and "extrapolated" in new.obs:
+        projected.obs["extrapolated"] |= new.obs["extrapolated"].to_numpy(bool)
     params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}
     result = Projection(params=params, reference=names, map=fitted_map)
     write(projected, result, {Map.places: coordinates, Projection.distances: distances})

@@ -9,11 +9,12 @@ from threadpoolctl import threadpool_limits
 
 from scphemd._core.cells.wild import tamed, usual_range, wild_cells
 from scphemd._core.common.pca import principal_axes
-from scphemd._data.channels import analysed_channels, transform_notes
+from scphemd._data.channels import analysed_channels, has_usable_pca, transform_notes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 from scphemd._data.scale import MAX_LOG_VALUE, Block, is_counts, stored_values
 from scphemd._results import Manifold, Space
+from scphemd._results.dependencies import require_current_embedding
 from scphemd._utils import listed, warn
 
 ALL = slice(None)
@@ -65,7 +66,7 @@ def choose_representation(
             )
         return _of_embedding(adata, str(use_rep), drawn)
     reduce = use_rep is None
-    if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and "X_pca" in adata.obsm:
+    if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and has_usable_pca(adata):
         if adata.X is not None:
             warn_if_untransformed(expression(adata).read(drawn[:: max(1, len(drawn) // 500)]), ".X")
         return _of_embedding(adata, "X_pca", drawn)
@@ -90,6 +91,7 @@ def choose_representation(
 
 
 def _of_embedding(adata: AnnData, use_rep: str, drawn: np.ndarray) -> Representation:
+    require_current_embedding(adata, use_rep)
     matrix = embedding(adata, use_rep)
     return Representation(matrix, use_rep, None, usual_range=usual_range(matrix.read_finite(drawn)))
 

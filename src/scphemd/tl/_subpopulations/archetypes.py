@@ -6,11 +6,12 @@ from anndata import AnnData
 
 from scphemd._core.archetypes.multilevel import cell_weights, fit_archetypes
 from scphemd._core.common.progress import steps
-from scphemd._data.channels import analysed_embedding
+from scphemd._data.channels import analysed_embedding, has_usable_pca
 from scphemd._data.columns import Labels, first_rows, text_array
 from scphemd._data.matrix import Matrix, dense, embedding
 from scphemd._data.mudata import CellData
 from scphemd._results import Archetypes, Cells, check_free, recipes
+from scphemd._results.dependencies import require_current_embedding
 from scphemd._utils import check_count, listed, warn
 
 from .gene_profiles import gene_profiles, profile_source
@@ -80,6 +81,7 @@ def archetypes[Data: CellData](
     cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
     check_free(cells.adata, Archetypes, key_added)
     use_rep, layer = cells.use_rep or _default_embedding(cells.adata), cells.layer
+    require_current_embedding(cells.adata, use_rep)
     points, source = read_points(analysed_embedding(cells.adata, use_rep)), profile_source(cells.adata, layer)
 
     with steps("archetypes", 2) as begin:
@@ -121,7 +123,7 @@ def _default_embedding(adata: AnnData) -> str:
         )
     if names:
         return names[0]
-    if "X_pca" in adata.obsm:
+    if has_usable_pca(adata):
         return "X_pca"
     raise ValueError("The cells have no embedding. Run `ph.pp.recipe_premnas` first, or name one as `use_rep`.")
 
