@@ -248,3 +248,10 @@ def test_a_failed_write_damages_nothing(saved, tmp_path, name, table, message):
     with pytest.raises(ValueError, match=message):
         ph.io.write_table(table, path)
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+@pytest.mark.parametrize("footer", ["Mean,2,3", "Average,2,3", "Source: our lab,,"])
+def test_a_footer_is_no_gene(tmp_path, caplog, footer):
+    (path := tmp_path / "bulk.csv").write_text(f"gene,a,b\nMAX,1,2\nESR1,3,4\n{footer}\n")
+    assert list(ph.io.read_bulk(path).var_names) == ["MAX", "ESR1"]
+    assert "left out the rows" in caplog.text

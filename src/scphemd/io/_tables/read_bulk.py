@@ -39,7 +39,7 @@ _BESIDE = {
 }
 # Rows that a spreadsheet, HTSeq or STAR adds.
 _SUMMARY = (
-    r"(?i:(?:grand )?total|sum)"
+    r"(?i:(?:grand )?total|sum|mean|average|median|(?:source|notes?):.*)"
     r"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
     r"|N_(?:unmapped|multimapping|noFeature|ambiguous)"
 )
@@ -132,7 +132,7 @@ def _numbers_and_fields(table: Table, decimal: str | None) -> tuple[pd.DataFrame
     if (again := values[key].str.fullmatch(r"(?i)genes?([\W_]?(symbol|name|id))?|symbol").astype(bool)).any():
         raise ValueError(f"{table.where(again.index[again][0])} looks like a second header. Keep only one.")
     if (summary := values[key].str.fullmatch(_SUMMARY).astype(bool)).any():
-        note(f"{table.path}: left out the rows {listed(values[key][summary])}, which are totals.")
+        note(f"{table.path}: left out the rows {listed(values[key][summary])}, which are totals or notes.")
         values = values[~summary]
     samples = [i for i in values.columns.to_numpy() if i not in texts]
     for i in [i for i in samples if re.fullmatch(r"(grand_|row_?)?(total|sum)s?", folded[i])]:

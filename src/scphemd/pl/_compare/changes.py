@@ -171,7 +171,7 @@ def effect_embedding(
     key: str = "phemd",
     ax: Axes | None = None,
 ) -> Axes:
-    """Colour each cell by the effect in its subtype, through :func:`scanpy.pl.embedding`.
+    """Colour each cell by the effect in its subtype, through `sc.pl.embedding`.
 
     Parameters
     ----------

@@ -92,7 +92,7 @@ def _survival_curves(ax: Axes, table: pd.DataFrame) -> list[Line2D]:
 
     curves = []
     for is_high, group in table.groupby(table["predicted"] > 0):
-        times, censored = group["observed"].to_numpy(dtype=float), ~group["event"].astype(float).to_numpy(dtype=bool)
+        times, censored = group["observed"].to_numpy(dtype=float), group["event"].to_numpy(dtype=float) == 0
         curve = ecdf(CensoredData.right_censored(times, censored)).sf
         steps, color = np.r_[0, curve.quantiles], "tab:red" if is_high else "tab:blue"
         label = f"{'Higher' if is_high else 'Lower'} risk (n = {len(group)})"

@@ -124,7 +124,7 @@ def specimen_groups(
     method: Literal["hierarchical", "pam"] = "hierarchical",
     copy: bool = False,
 ) -> AnnData | None:
-    """Group the specimens by their EMD, levelled for yield as in :func:`specimen_map`.
+    """Group the specimens by their EMD, levelled for yield as in :func:`~scphemd.tl.specimen_map`.
 
     Where cells were counted, specimens that differ by their sampling alone are not divided, so there may be one group.
     A continuum is divided too: read each group's support.

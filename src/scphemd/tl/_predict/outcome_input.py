@@ -94,7 +94,7 @@ def aligned(new: AnnData, specimens: AnnData) -> AnnData:
         same = same and companion.fitted_names(new).equals(companion.fitted_names(specimens))
     elif same := own is known:
         grounds = [companion.subtype_distance(table) for table in (new, specimens) if _has_ground(table)]
-        same = len(grounds) < 2 or np.allclose(*grounds, atol=0)
+        same = len(grounds) < 2 or np.allclose(grounds[0], grounds[1], atol=0)
     if not same:
         raise ValueError(f"The states or ground distances of `new` are not those of `specimens`. {remedy}")
     if companion.is_bulk(new) != companion.is_bulk(specimens):
