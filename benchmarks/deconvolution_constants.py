@@ -1,6 +1,7 @@
 """How the default deconvolution does on a set of mixtures that had no say in its constants.
 
-For each set, the constants that are best on the other sets are taken from a grid, and scored on it alone.
+For each set, the constants that are best on the other sets are taken from a grid, and scored on it alone. The fit's
+constants must also reach the published accuracy on newman without labels, unless newman is the set left out.
 """
 
 import warnings
@@ -10,12 +11,15 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from common import markdown
-from mixture_sets import COMPLETE, SETS, read_set
+from known_mixtures import learned_reference, read_bulk
+from mixture_sets import COMPLETE, SETS, Mixtures, read_set
 from sklearn.metrics import roc_auc_score
 
 from scphemd._core.deconvolution import model, unknown
 from scphemd._core.deconvolution.log_fit import Tuning
 from scphemd.tl._deconvolve import markers
+
+MIN_R_WITHOUT_LABELS = 0.835
 
 deconvolve_block = model.deconvolve_block
 
@@ -27,19 +31,37 @@ def prepared(mixtures):
     return spy.call_args.args
 
 
+def learned_sets():
+    """Yield newman with each of three learned references, and the matrix that sums its subpopulations into types."""
+    bulk, truth = read_bulk("newman")
+    for seed in range(3):
+        cells, majority = learned_reference(rng=seed)
+        yield Mixtures(bulk, truth, cells), pd.get_dummies(majority)[truth.columns].to_numpy(float)
+
+
+def pooled_r(found, truth):
+    return np.corrcoef(*((part / part.sum(axis=1, keepdims=True)).ravel() for part in (found, truth)))[0, 1]
+
+
 def fraction_scores(sets):
+    learned = list(learned_sets())
     for n_markers, quantile in product((60, 90, 140), (0.3, 0.6)):
         with patch.multiple(markers, N_SPECIFIC=n_markers, RIVAL_QUANTILE=quantile):
             inputs = {name: prepared(mixtures) for name, mixtures in sets.items()}
-        for *tuning, stretch in product((1.5, 3.0), (0.0, 0.03, 0.1), (0.0, 0.012), (1.0, 4.0)):
+            unlabelled = [(prepared(mixtures), sums, mixtures.truth.to_numpy()) for mixtures, sums in learned]
+        for *tuning, stretch in product((1.5, 2.0, 3.0), (0.0, 0.03, 0.1), (0.0, 0.006, 0.012), (1.0, 4.0)):
             with patch.multiple(model, TUNING=Tuning(*tuning), MAX_STRETCH=stretch):
+                r_without_labels = np.mean(
+                    [pooled_r(deconvolve_block(*own)["fractions"] @ sums, truth) for own, sums, truth in unlabelled]
+                )
                 for name, mixtures in sets.items():
                     truth, found = mixtures.truth.to_numpy(), deconvolve_block(*inputs[name])["fractions"]
                     pairs = [pair for pair in zip(truth.T, found.T, strict=True) if np.ptp(pair[0])]
                     r = np.mean([np.corrcoef(true, own)[0, 1] if np.ptp(own) else 0 for true, own in pairs])
                     rmse = np.sqrt(np.mean((found - truth) ** 2))
                     constants = (n_markers, quantile, *tuning, stretch)
-                    yield {"constants": constants, "set": name, "loss": 2 * rmse - r, "per-type r": r, "RMSE": rmse}
+                    scores = {"per-type r": r, "RMSE": rmse, "without labels": r_without_labels}
+                    yield {"constants": constants, "set": name, "loss": 2 * rmse - r, **scores}
 
 
 def interval_scores(sets):
@@ -73,9 +95,14 @@ def unknown_scores(sets):
 
 def left_out(scores):
     table = pd.DataFrame(scores).astype({"constants": str}).set_index(["set", "constants"])
-    losses = table["loss"].unstack()
-    print("Best on all sets:", losses.mean().idxmin(), end="\n\n")
-    chosen = [(name, losses.drop(name).mean().idxmin()) for name in table.index.unique("set")]
+    losses = eligible = table["loss"].unstack()
+    if "without labels" in table:
+        eligible = table.loc[table["without labels"] >= MIN_R_WITHOUT_LABELS, "loss"].unstack()
+    print("Best on all sets:", eligible.mean().idxmin(), end="\n\n")
+    chosen = [
+        (name, (losses if name == "newman" else eligible).drop(name).mean().idxmin())
+        for name in table.index.unique("set")
+    ]
     return table.loc[chosen].drop(columns="loss").reset_index("constants")
 
 

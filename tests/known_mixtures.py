@@ -44,15 +44,19 @@ def blood(routes, data=DATA):
     return pd.DataFrame({route: pd.DataFrame(runs).mean() for route, runs in scores.items()}).T
 
 
-def without_labels(data=DATA, rng=0):
-    """Score newman with subpopulations learned from pbmc3k, each named by its majority type."""
+def learned_reference(data=DATA, rng=0):
+    """Return pbmc3k with a signature of learned subpopulations, and the majority type of each."""
     cells, types = read_reference("pbmc3k", data)
     ph.pp.recipe_premnas(cells, rng=rng)
     ph.tl.archetypes(cells, rng=rng)
     ph.tl.subpopulations(cells, rng=rng)
     ph.tl.signature(cells, "subpopulation")
-    majority = pd.crosstab(cells.obs["subpopulation"], cells.obs["cell_type"]).idxmax(axis=1).map(types)
-    bulk, truth = read_bulk("newman", data)
+    return cells, pd.crosstab(cells.obs["subpopulation"], cells.obs["cell_type"]).idxmax(axis=1).map(types)
+
+
+def without_labels(data=DATA, rng=0):
+    """Score newman with subpopulations learned from pbmc3k, each named by its majority type."""
+    (cells, majority), (bulk, truth) = learned_reference(data, rng), read_bulk("newman", data)
     return headline(ph.tl.deconvolve(bulk, cells), truth, majority)
 
 

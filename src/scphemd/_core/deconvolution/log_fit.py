@@ -18,9 +18,9 @@ MAX_ITERATIONS = 300
 class Tuning(NamedTuple):
     """Constants of the fit. `leak` and `prior` grow with the square of a sample's mismatch, and vanish with it."""
 
-    loss_scale: float = 3.0
+    loss_scale: float = 2.0
     leak: float = 0.03  # of a marker into the other types' profiles, as ambient RNA and doublets cause
-    prior: float = 0.012  # towards even shares; against the weight of a type's markers, so that few are not overruled
+    prior: float = 0.006  # towards even shares; against the weight of a type's markers, so that few are not overruled
 
 
 @numba.njit(nogil=True, cache=True)
