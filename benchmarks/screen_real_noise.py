@@ -49,6 +49,8 @@ def main():
         "Responses at 0.3 of their strength": lambda seed: {"responses": 0.3 * strong},
         "One well at each of six doses; the top dose": lambda seed: {"series": True},
         "A quarter survives, in place of half": lambda seed: {"survivals": (0, 0.25)},
+        "Only partial losses: a fifth survives": lambda seed: {"survivals": (0.2,)},
+        "Only partial losses: a quarter survives": lambda seed: {"survivals": (0.25,)},
         "Losses come with an MCF-7 response": lambda seed: {"responses": mcf7, "both": 1},
         "Losses come with a strong A375 response": lambda seed: {"both": 1},
     }

@@ -46,13 +46,18 @@ def score(effects, bulk, names):
     folds = true_folds(effects, bulk, names)
     gone, fold = folds.to_numpy() <= 1 / 19 + 1e-9, folds.to_numpy()
     depleted, killed = effects.layers["depleted"], effects.layers["killed"]
-    status = ph.get.resistance(effects)["status"]
+    overall, drugs = ph.get.resistance(effects)["status"], effects.obs["perturbation"]
+    # Resistance can be shown only to drugs whose response could not hide a loss.
+    status = ph.get.resistance(effects[~drugs.isin(drugs[effects.obs["poor_fit"]])])["status"]
     result = {
         "lost, depleted": depleted[gone].mean(),
         "false depleted": (depleted & (fold > 0.999)).sum() / max(depleted.sum(), 1),
         "lost, killed": killed[gone].mean(),
         "killed, but over a third left": (killed & (fold > 1 / 3)).sum() / max(killed.sum(), 1),
         "state-only called": depleted[effects.obs["perturbation"].isin(bulk.uns["true_state_only"])].any(axis=1).mean(),
+        "false resistant": any(
+            names[name] != bulk.uns["true_resistant"] for name in overall.index[overall == "resistant"]
+        ),
         "covered": True,
     }
     for kind in ("resistant", "undetectable"):

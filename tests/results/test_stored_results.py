@@ -1,6 +1,7 @@
 """Results that an earlier version saved must open, and work."""
 
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from runpy import run_path
 
@@ -67,7 +68,9 @@ def test_cell_line(stored):
 
 def test_screen(stored):
     wells, effects = stored("wells"), stored("effects")
-    np.testing.assert_allclose(ph.tl.susceptibility(wells).layers["treated"], effects.layers["treated"])
+    with nullcontext() if "gene_logs" in wells.obsm else pytest.warns(UserWarning, match="without their genes"):
+        again = ph.tl.susceptibility(wells)
+    np.testing.assert_allclose(again.layers["treated"], effects.layers["treated"])
     assert ph.pl.fit_quality(wells).has_data()
     fates, counts = ph.tl.cocktail(effects).attrs, ph.get.resistance(effects)
     assert set(counts.query("n_killed > 0").index) <= set(fates["covered"]) != set()

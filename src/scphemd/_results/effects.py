@@ -13,6 +13,7 @@ from .record import Param, Result, Slot
 
 STATUSES = ("resistant", "depleted", "killed", "undetectable")
 LARGE_LOSS = 0.5  # as a fold change
+_DOMINANT = 0.9  # a share that hardly falls when its cells die
 
 
 class GeneEvidence(Result):
@@ -105,13 +106,27 @@ def read_calls(effects: AnnData) -> Calls:
     return Calls(values, fold, lower, upper, depleted, killed, testable, from_genes)
 
 
+def _is_top_dose(conditions: pd.DataFrame) -> np.ndarray:
+    series = conditions.groupby(["perturbation", "perturbation_type", "dose_unit"], dropna=False, observed=True)
+    return ~(conditions["dose"] < series["dose"].transform("max")).to_numpy()
+
+
 def statuses(effects: AnnData) -> np.ndarray:
     """Call each subpopulation killed, depleted, resistant if the intervals rule out a large loss, or undetectable."""
     calls = read_calls(effects)
-    ruled_out = calls.testable & (calls.lower > LARGE_LOSS)
+    share = np.asarray(effects.layers["control"])
+    if Effects.signal_share.is_in(effects):
+        cultures = np.asarray(Effects.culture.read(effects))[:, 0].astype(int)
+        share = np.fmax(share, np.asarray(Effects.signal_share.read(effects)).T[cultures])
+    # The whole shrinks too when half of a subpopulation's cells die, so its share falls by less.
+    halved = LARGE_LOSS / (1 - (1 - LARGE_LOSS) * share)
+    ruled_out = calls.testable & (calls.lower > halved) & (share < _DOMINANT)
     # A large loss that missed the call still speaks against resistance, unless so many conditions would give one.
     chance = np.asarray(effects.layers.get("pvalue", 0 * calls.fold)) * effects.n_obs
-    suspected = ((calls.fold <= LARGE_LOSS) & ~(chance > 0.5)).any(axis=0)
+    # A response widens the errors, and so can hide a loss from the p-value.
+    poor_fit = np.asarray(effects.obs.get("poor_fit", np.zeros(effects.n_obs)), dtype=bool)[:, None]
+    hidden = poor_fit & _is_top_dose(effects.obs)[:, None] & (calls.lower < LARGE_LOSS)
+    suspected = ((calls.fold <= LARGE_LOSS) & (poor_fit | ~(chance > 0.5)) | hidden).any(axis=0)
     resistant = (ruled_out.mean(axis=0) >= 0.5) & ~suspected
     return np.select(
         [calls.killed.any(axis=0), calls.depleted.any(axis=0), resistant],

@@ -18,8 +18,9 @@ def resistance(
     """Rank the subpopulations, the most resistant first.
 
     A subpopulation is `"killed"` or `"depleted"` if any condition is. It is `"resistant"` only on evidence: in half of
-    the conditions or more its interval rules out the loss of half its share, and none suggests such a loss beyond
-    chance. Otherwise it is `"undetectable"`, and the screen cannot tell.
+    the conditions or more its interval rules out the loss of half its cells, none suggests such a loss beyond
+    chance, and no drug's top dose fits so poorly that it could hide one. A share of 90% or more can hardly fall, and is
+    never resistant. Otherwise it is `"undetectable"`, and the screen cannot tell.
 
     Parameters
     ----------

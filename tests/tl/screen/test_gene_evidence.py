@@ -123,6 +123,50 @@ def test_missing_genes_are_skipped_and_a_well_that_lacks_many_is_named():
         assert called(effects_of(ph.tl.deconvolve(bulk, reference))) == {("lose", "a"), ("halve", "b")}
 
 
+@pytest.mark.parametrize("n_wells", [2, 3])
+@pytest.mark.filterwarnings("ignore:The test leaves out 39 of 400 genes")
+def test_missing_markers_do_not_count_as_unchanged(n_wells):
+    bulk, reference = planted()
+    markers = bulk.var_names.isin((reference["a"] / reference.sum(axis=1)).nlargest(39).index)
+    bulk.X[6 : 6 + n_wells, markers] = np.nan
+    bulk = ad.concat([bulk, *[bulk[bulk.obs["perturbation"] != "lose"]] * 2], index_unique="-")
+    effects = effects_of(ph.tl.deconvolve(bulk, reference))
+    assert len(effects.uns["susceptibility"]["genes"]) == (361 if n_wells == 3 else 400)
+    assert 2 ** effects.to_df("log2_fold").loc["lose", "a"] < 0.15 and ("lose", "a") in called(effects)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_plate_is_read_against_the_mix_of_its_own_controls(seed):
+    rng, (_, reference) = np.random.default_rng(seed), planted(seed=seed)
+    first, left = np.repeat([0.45, 0.1, 0.1], 12), np.tile(np.repeat([1, 0.5, 0], [6, 3, 3]), 3)
+    sizes = np.c_[first * left, np.outer(1 - first, [0.5, 0.3, 0.2])] * rng.lognormal(0, 0.03, (36, 4))
+    values = sizes @ reference.to_numpy().T * rng.lognormal(0, 0.1, (36, 400)) * rng.lognormal(0, 1, 400)
+    obs = pd.DataFrame({"plate": np.repeat(list("pqr"), 12)}).rename(index=str)
+    obs["perturbation"] = np.where(left == 1, "DMSO", obs["plate"] + left.astype(str))
+    effects = effects_of(ph.tl.deconvolve(ad.AnnData(values, obs, reference[[]]), reference))
+    truth = (left / (1 - first * (1 - left)))[[9, 6, 21, 18, 33, 30]]
+    fold, lower, upper = (2 ** effects.layers[f"log2_fold{end}"][:, 0] for end in ("", "_lower", "_upper"))
+    np.testing.assert_allclose(fold, truth, atol=0.2)
+    assert ((lower <= truth) & (truth <= upper)).sum() >= 5
+    assert called(effects) == {(name, "a") for name in effects.obs_names}
+
+
+def test_shares_without_genes_are_depleted_only_if_killed():
+    wells = ph.tl.deconvolve(*planted(platform=0))
+    del wells.obsm["gene_logs"]
+    with pytest.warns(UserWarning, match="without their genes.*only a kill"):
+        effects = effects_of(wells)
+    assert effects.to_df("qvalue").loc["halve", "b"] < 0.05
+    assert called(effects) == called(effects, "killed") == {("lose", "a")}
+
+
+def test_wells_of_different_genes_must_be_deconvolved_together():
+    bulk, reference = planted()
+    parts = [ph.tl.deconvolve(part, reference) for part in (bulk[:7], bulk[7:, 5:])]
+    with pytest.raises(ValueError, match="deconvolve them together"):
+        effects_of(ad.concat(parts, merge="same", uns_merge="same"))
+
+
 def test_too_few_genes_are_said_to_be():
     with pytest.warns(UserWarning, match="Only 8 genes"):
         effects = effects_of(ph.tl.deconvolve(*planted(8, platform=0)))

@@ -27,12 +27,19 @@ def test_it_holds_for_other_lines_and_responses(real_data):
     assert scores[["false depleted", "false killed", "state-only called"]].max() <= 0.05
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_loss_that_a_response_hides_is_not_resistance(real_data, seed):
+    bulk, reference, _ = mixed_screen(seed, both=1, survivals=(0,), data=real_data)
+    bulk = bulk[~bulk.obs["perturbation"].str.match(r"state|.* to 0 #[123]")].copy()
+    assert "resistant" not in set(ph.get.resistance(ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference)))["status"])
+
+
 def test_a_real_plate_of_one_line_with_one_well_a_dose_keeps_its_wells_and_its_mix(real_data):
     wells = ph.tl.deconvolve(real_plate("A375", real_data), table(shams.FIVE_LINES, real_data))
     effects = ph.tl.susceptibility(wells)
     assert effects.obs["n_replicates"].sum() == 328
     assert effects.layers["depleted"].any(axis=1).mean() <= 0.02
-    assert "resistant" not in set(ph.get.resistance(effects)["status"].drop("A375"))
+    assert "resistant" not in set(ph.get.resistance(effects)["status"])
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def test_the_planted_screen_is_recovered(n_seeds):
     scores = pd.DataFrame(rows).mean()
     assert scores["lost, depleted"] >= 0.8 and scores["lost, killed"] >= 0.4
     assert scores[["false depleted", "killed, but over a third left", "state-only called"]].max() <= 0.05
-    assert scores[["resistant", "undetectable", "covered"]].min() >= 0.8
+    assert (scores[["resistant", "undetectable", "covered"]] == 1).all() and scores["false resistant"] == 0
 
 
 def test_kills_of_even_a_small_subpopulation_are_shown_at_low_noise():

@@ -256,6 +256,14 @@ def test_a_halving_is_depleted_and_its_interval_covers_the_truth():
     assert ph.get.resistance(screens[0])["status"].to_dict() == dict.fromkeys("acd", "resistant") | {"b": "depleted"}
 
 
+@pytest.mark.parametrize(("before", "after"), [([97, 3], [20, 3]), ([80, 20], [30, 20]), ([100], [10])])
+def test_a_dominant_subpopulation_that_mostly_dies_is_not_resistant(before, after):
+    sizes = np.repeat([before, before, before, after], 2, axis=0)
+    wells = counted(sizes, np.random.default_rng(0), 200, perturbation=list("ccccccxx"))
+    effects = ph.tl.susceptibility(wells, control="c", fdr=1e-9)
+    assert ph.get.resistance(effects).loc["a", "status"] == "undetectable"
+
+
 def test_noisy_wells_show_no_resistance():
     wells = counted([[4, 3, 2]] * 4, np.random.default_rng(0), spread=0.8, perturbation=list("ccxx"))
     assert set(ph.get.resistance(ph.tl.susceptibility(wells, control="c"))["status"]) == {"undetectable"}

@@ -7,6 +7,7 @@ from scipy import optimize
 
 _GAIN_ERROR = 0.1  # of the reading of a complete loss, beyond what the culture's own error explains
 _SURVIVOR_SPREAD = 0.25  # between the folds of the types that a drug does not plainly deplete
+_LEAST_FOLD = 0.02  # of a type in some controls, against all controls
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,26 @@ class Culture:
     shares: np.ndarray
     supply: np.ndarray
 
+    def at(self, baseline: np.ndarray | None, weights: np.ndarray) -> "Culture":
+        """Return the mix in some controls, whose genes are `baseline` times those of all. None is no difference."""
+        if baseline is None:
+            return self
+        weighted = self.supply.T * weights
+        # The ridge keeps types with like profiles in proportion.
+        normal = weighted @ self.supply + 0.02 * np.eye(len(self.shares))
+        folds = (1 + np.linalg.solve(normal, weighted @ (baseline - 1))).clip(_LEAST_FOLD)
+        return Culture(
+            self.shares * folds / (self.shares @ folds), self.supply * folds / (self.supply @ folds)[:, None]
+        )
+
 
 @dataclass(frozen=True)
 class Loss:
-    """The genes' `ratios` where some types have plainly fallen, and which types are `survivors`."""
+    """The genes' `ratios` where some types have plainly fallen, which are `survivors`, and the controls' `baseline`."""
 
     ratios: np.ndarray
     survivors: np.ndarray
+    baseline: np.ndarray | None
 
     def explain(self, design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the folds, if survivors rise nearly alike, and the residuals that this prior adds."""
@@ -73,12 +87,13 @@ class CultureModel:
 
         def misfits(parameters: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gaps = self.levels - np.log(self.mix(parameters)[1].sum(axis=1))
-            design = root[:, None] * self.culture(parameters).supply
-            basis, triangle = np.linalg.qr(design) if losses else (design, design)
+            culture = self.culture(parameters)
             # A flat prior on the shares, as the deviance of exponential sizes, keeps each above 0.
             sizes = parameters[:-1]
             rows, priors = [gaps - gaps.mean()], [np.sign(sizes) * np.sqrt(2 * (np.expm1(sizes) - sizes).clip(0))]
             for loss, error in zip(losses, errors[1:], strict=True):
+                design = root[:, None] * culture.at(loss.baseline, weights).supply
+                basis, triangle = np.linalg.qr(design)
                 folds, prior = loss.explain(triangle / error, (root * loss.ratios) @ basis / error)
                 rows.append(root * loss.ratios - design @ folds)
                 priors.append(prior)
@@ -103,11 +118,18 @@ class CultureModel:
         )
         return parameters, np.array([covariance, covariance @ (scores.T @ scores + of_prior.T @ of_prior) @ covariance])
 
-    def gain_variance(self, parameters: np.ndarray, covariance: np.ndarray, reader: np.ndarray) -> np.ndarray:
+    def gain_variance(
+        self,
+        parameters: np.ndarray,
+        covariance: np.ndarray,
+        reader: np.ndarray,
+        baseline: np.ndarray | None,
+        weights: np.ndarray,
+    ) -> np.ndarray:
         """Return the relative variance of what a complete loss of each type would read."""
 
         def readings(trial: np.ndarray) -> np.ndarray:
-            return np.einsum("kg,gk->k", reader, self.culture(trial).supply)
+            return np.einsum("kg,gk->k", reader, self.culture(trial).at(baseline, weights).supply)
 
         slopes = optimize.approx_fprime(parameters, readings, 1e-5)
         return np.einsum("kp,cpq,kq->ck", slopes, covariance, slopes).max(axis=0) + _GAIN_ERROR**2

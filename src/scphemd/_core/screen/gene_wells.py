@@ -56,13 +56,22 @@ class GeneWells:
 
     @property
     def levels(self) -> np.ndarray:
-        """Return each gene's mean log in the controls, or the floor if none has it."""
+        """Return the log of each gene's mean over the pools, which is a mix as each is, or the floor if none has it."""
         known = ~np.isnan(self.pool_means)
-        sums = self.pool_means.sum(axis=0, where=known, dtype=float)
-        return np.where(known.any(axis=0), sums / known.sum(axis=0).clip(1), np.log(_FLOOR))
+        sums = np.exp(self.pool_means, dtype=float).sum(axis=0, where=known)
+        return np.log(np.where(known.any(axis=0), sums / known.sum(axis=0).clip(1), _FLOOR))
+
+    def select(self, rows: np.ndarray) -> "GeneWells":
+        """Return some treated wells, with their controls."""
+        wells = self.wells
+        used, pools = np.unique(wells.pools[rows], return_inverse=True)
+        kept = np.isin(wells.control_pools, used)
+        conditions = np.unique(wells.conditions[rows], return_inverse=True)[1]
+        part = Wells(conditions, pools, np.searchsorted(used, wells.control_pools[kept]))
+        return GeneWells(part, self.logs, self.treated[rows], self.controls[kept])
 
     def differences(self, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
-        """Return some wells' centred logs against their controls. A missing gene counts as unchanged."""
+        """Return some wells' centred logs against their controls, and 0 for a missing gene."""
         values = self.logs[rows].astype(np.float32) - self.pool_means[pools]
         if (missing := np.isnan(values)).any():
             values[missing] = 0
@@ -84,15 +93,18 @@ class GeneWells:
         return np.vstack(parts), (1 - 1 / np.r_[sizes[0][controls], sizes[1][treated]]).sum()
 
     def log_ratios(self) -> np.ndarray:
-        """Return conditions × genes: the mean logs against the controls."""
+        """Return conditions × genes: the mean logs against the controls, over the wells that have the gene."""
         conditions, order = self.wells.conditions, np.argsort(self.wells.conditions, kind="stable")
         sums = np.zeros((len(self.wells.n_replicates), self.logs.shape[1]), np.float32)
+        counts = np.repeat(self.wells.n_replicates[:, None].astype(np.float32), sums.shape[1], axis=1)
         for block in row_blocks(len(order), _BLOCK):
             rows = order[block]
             first, last = conditions[rows[[0, -1]]]
             values = self.differences(self.treated[rows], self.wells.pools[rows])
             sums[first : last + 1] += group_sums(values, conditions[rows] - first, last - first + 1)
-        sums /= self.wells.n_replicates[:, None]
+            if (missing := np.isnan(self.logs[self.treated[rows]])).any():
+                counts[first : last + 1] -= group_sums(missing, conditions[rows] - first, last - first + 1)
+        sums /= counts
         return sums
 
     def project(self, contrasts: np.ndarray) -> list[np.ndarray]:

@@ -25,6 +25,7 @@ _OWN_GENES_INFLATION = 2.0
 _SLIGHT_MISFIT, _GROSS_MISFIT, _MIN_EXPLAINED = 0.05, 0.5, 0.15
 _TYPICAL_CHANGE = 0.1  # in a type's share of the signal
 _TAIL_FREEDOM = 30  # real wells have heavier tails than normal ones, however many there are
+_DISTINCT_POOL = 3  # standard errors between a share in one pool of controls and in all
 _BLOCK = 256
 
 
@@ -132,16 +133,50 @@ class Reader:
                 poor_fit=(misfit**2 > expected[:, 0] + _SLIGHT_MISFIT**2) & (unexplained | (misfit > _GROSS_MISFIT)),
             )
 
-        blocks = list(map_blocks(fit_block, row_blocks(len(log_ratios), _BLOCK), "conditions"))
-        return Fits(*(np.concatenate([getattr(block, field.name) for block in blocks]) for field in fields(Fits)))
+        return _stacked(list(map_blocks(fit_block, row_blocks(len(n_wells), _BLOCK), "conditions")))
+
+
+def _stacked[Part: (Fits, Changes)](parts: list[Part], order: np.ndarray | slice = slice(None)) -> Part:
+    columns = ([getattr(part, field.name) for part in parts] for field in fields(parts[0]))
+    return type(parts[0])(*(np.concatenate(column)[order] for column in columns))
+
+
+@dataclass(frozen=True)
+class Start:
+    """The `conditions` whose controls have one mix, its `baseline`, and the relative `variance` of its shares."""
+
+    conditions: np.ndarray
+    baseline: np.ndarray | None = None
+    variance: np.ndarray | float = 0.0
+
+
+def _starts(screen: GeneWells, reader: Reader) -> list[Start]:
+    """Group the conditions by the mix in their controls, where plates or times differ in it beyond noise."""
+    wells, logs = screen.wells, np.nan_to_num(screen.pool_means - screen.levels).astype(np.float32)
+    fits = reader.fit(logs, np.bincount(wells.control_pools))
+    variance = fits.from_noise + fits.state_variance(np.full(fits.fold.shape[1], _LEAST_INFLATION))
+    distinct = ((fits.fold - 1) ** 2 > _DISTINCT_POOL**2 * variance).any(axis=1)
+    if len(logs) == 1 or not distinct.any():
+        return [Start(np.arange(len(wells.n_replicates)))]
+    uses = sparse.csr_array((1 / wells.n_replicates[wells.conditions], (wells.conditions, wells.pools)))
+    uses.resize((uses.shape[0], len(logs)))
+    mixes, groups = np.unique((uses @ np.where(distinct[:, None], fits.fold, 1)).round(6), axis=0, return_inverse=True)
+    starts = []
+    for group, mix in enumerate(mixes):
+        conditions = np.flatnonzero(groups == group)
+        used = uses[conditions[:1]].toarray()[0] * distinct
+        baseline = 1 + used @ (ratios_of(logs) / fits.whole - 1) if used.any() else None
+        starts.append(Start(conditions, baseline, used**2 @ variance / mix.clip(0.01) ** 2))
+    return starts
 
 
 @dataclass(frozen=True)
 class GeneChanges:
-    """The result for one culture. `log2_ratios` is conditions × genes, and `misfit` their unexplained spread."""
+    """The result for one cell line. `log2_ratios` is conditions × genes, and `misfit` their unexplained spread."""
 
     changes: Changes
-    culture: Culture
+    cultures: list[Culture]
+    culture: np.ndarray  # the one that each condition started from
     log2_ratios: np.ndarray
     misfit: np.ndarray
     poor_fit: np.ndarray
@@ -163,32 +198,77 @@ def gene_changes(
     wells, log_ratios, (parameters, covariance) = screen.wells, screen.log_ratios(), model.first_fit
     noise = GeneNoise.of(*screen.residuals(log_ratios), model.culture(parameters).supply)
     n_wells = 1 / (1 / wells.n_replicates + wells.control_scale)
-    reader = Reader(model.culture(parameters), noise, counted, np.median(n_wells))
-    fits = reader.fit(log_ratios, n_wells)
-    if losses := _plainest_losses(fits, log_ratios, drugs):
-        parameters, covariance = model.fit(losses, noise.weights, parameters)
-        reader = Reader(model.culture(parameters), noise, counted, np.median(n_wells))
-        fits = reader.fit(log_ratios, n_wells)
+    starts = _starts(screen, Reader(model.culture(parameters), noise, counted, np.median(n_wells)))
+    order = np.argsort(np.concatenate([start.conditions for start in starts]))
+    start_of = np.repeat(np.arange(len(starts)), [len(start.conditions) for start in starts])[order]
 
+    def readers_of(culture: Culture) -> list[Reader]:
+        return [
+            Reader(culture.at(start.baseline, noise.weights), noise, counted, np.median(n_wells)) for start in starts
+        ]
+
+    def fit(readers: list[Reader], n_wells: np.ndarray, pooling: sparse.csr_array) -> list[Fits]:
+        return [
+            reader.fit(log_ratios, n_wells[start.conditions], pooling[start.conditions])
+            for reader, start in zip(readers, starts, strict=True)
+        ]
+
+    readers, alone = readers_of(model.culture(parameters)), sparse.eye_array(len(drugs), dtype=np.float32, format="csr")
+    parts = fit(readers, n_wells, alone)
+    if losses := _plainest_losses(_stacked(parts, order), log_ratios, drugs, starts, start_of):
+        parameters, covariance = model.fit(losses, noise.weights, parameters)
+        readers = readers_of(model.culture(parameters))
+        parts = fit(readers, n_wells, alone)
+
+    fits, pooled = _stacked(parts, order), parts
     inflation = fits.inflation(drugs)
-    state = trend_state = fits.state_variance(inflation)
     if trends.nnz > len(drugs):
         # What single wells do by chance averages out of the misfit, and what the drug does stays.
         n_pooled = 1 / (trends.power(2) @ (1 / wells.n_replicates) + trends @ wells.control_scale)
-        trend_state = reader.fit(log_ratios, n_pooled, trends.astype(np.float32)).state_variance(inflation)
+        pooled = fit(readers, n_pooled, trends.astype(np.float32))
 
+    changes = [
+        _changes(
+            screen.select(np.flatnonzero(start_of[wells.conditions] == number)),
+            reader,
+            own.fold,
+            (own.state_variance(inflation), trend.state_variance(inflation)),
+            model.gain_variance(parameters, covariance, reader.folds, start.baseline, noise.weights) + start.variance,
+            wells.freedom,
+        )
+        for number, (start, reader, own, trend) in enumerate(zip(starts, readers, parts, pooled, strict=True))
+    ]
+    log_ratios -= np.log(fits.whole)
+    log_ratios /= np.log(2)
+    cultures = [reader.culture for reader in readers]
+    return GeneChanges(
+        _stacked(changes, order), cultures, start_of, log_ratios.astype(np.float16), fits.misfit, fits.poor_fit
+    )
+
+
+def _changes(
+    screen: GeneWells,
+    reader: Reader,
+    fold: np.ndarray,
+    states: tuple[np.ndarray, np.ndarray],
+    share_variance: np.ndarray,
+    noise_freedom: int,
+) -> Changes:
+    """Add the variance between wells to the folds of one start, and to their `states` alone and in a trend."""
+    wells, noise, n_types, (state, trend_state) = screen.wells, reader.noise, fold.shape[1], states
+    n_wells = 1 / (1 / wells.n_replicates + wells.control_scale)
     squared = reader.contrasts**2
     spread = scatter(wells, *screen.project(reader.contrasts))
     shape = np.broadcast_to(squared @ noise.variances + 1e-30, state.shape)
-    variance, freedom = spread.variance(shape, model.n_types - 1, wells.freedom)
+    variance, freedom = spread.variance(shape, n_types - 1, wells.freedom)
     # The weights and patterns were fitted to these same wells, which flatters them.
-    variance *= (1 + 3 / (wells.freedom + 4)) / (1 - noise.patterns.shape[1] / max(wells.freedom, 1)) ** 2
+    variance *= (1 + 3 / (noise_freedom + 4)) / (1 - noise.patterns.shape[1] / max(noise_freedom, 1)) ** 2
     # Satterthwaite's rule, with as many degrees of freedom for the misfit as there are genes that carry a type.
-    carriers = (squared.sum(axis=1) ** 2 / (squared**2 + 1e-300).sum(axis=1)).clip(1, squared.shape[1] - model.n_types)
+    carriers = (squared.sum(axis=1) ** 2 / (squared**2 + 1e-300).sum(axis=1)).clip(1, squared.shape[1] - n_types)
     between = variance / n_wells[:, None] + 1e-30
     joint = (between + state) ** 2 / (between**2 * (1 / freedom.clip(1) + 1 / _TAIL_FREEDOM) + state**2 / carriers)
-    changes = Changes(
-        change=fits.fold - 1,
+    return Changes(
+        change=fold - 1,
         share=np.ones_like(state),
         treated=variance * spread.treated_scale,
         controls=variance * spread.control_scale,
@@ -196,15 +276,14 @@ def gene_changes(
         trend_state=trend_state,
         freedom=np.where(freedom > 0, joint, 0),
         # Noise in the genes stays when a type is gone, the controls' too.
-        treated_at_fold=between - variance * spread.control_scale * fits.fold.clip(0, 1) ** 2,
-        share_variance=np.broadcast_to(model.gain_variance(parameters, covariance, reader.folds), state.shape),
+        treated_at_fold=between - variance * spread.control_scale * fold.clip(0, 1) ** 2,
+        share_variance=np.broadcast_to(share_variance, state.shape),
     )
-    log_ratios -= np.log(fits.whole)
-    log_ratios /= np.log(2)
-    return GeneChanges(changes, reader.culture, log_ratios.astype(np.float16), fits.misfit, fits.poor_fit)
 
 
-def _plainest_losses(fits: Fits, log_ratios: np.ndarray, drugs: np.ndarray) -> list[Loss]:
+def _plainest_losses(
+    fits: Fits, log_ratios: np.ndarray, drugs: np.ndarray, starts: list[Start], start_of: np.ndarray
+) -> list[Loss]:
     """Return, for each type that plainly falls, the genes' mean ratios in the few conditions where it falls most."""
     scores = (fits.fold - 1) / np.sqrt(fits.state_variance(fits.inflation(drugs)) + fits.from_noise + 1e-30)
     scores[fits.poor_fit] = 0
@@ -212,6 +291,8 @@ def _plainest_losses(fits: Fits, log_ratios: np.ndarray, drugs: np.ndarray) -> l
     for column, folds in zip(scores.T, fits.fold.T, strict=True):
         plain = np.flatnonzero(column < -4)
         if len(deepest := plain[np.argsort(folds[plain], kind="stable")[:4]]):
+            deepest = deepest[start_of[deepest] == start_of[deepest[0]]]
             ratios = ratios_of(log_ratios[deepest].mean(axis=0, dtype=float))
-            losses[frozenset(deepest)] = Loss(ratios / ratios.mean(), (scores[deepest] > -2).all(axis=0))
+            survivors, baseline = (scores[deepest] > -2).all(axis=0), starts[start_of[deepest[0]]].baseline
+            losses[frozenset(deepest)] = Loss(ratios / ratios.mean(), survivors, baseline)
     return list(losses.values())

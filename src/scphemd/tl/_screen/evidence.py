@@ -1,7 +1,6 @@
 """What a screen's test needs of the genes: kept in the companion of a deconvolution, and read back for the test."""
 
-import logging
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.common.grouped import group_sums
 from scphemd._core.screen.changes import Changes
-from scphemd._core.screen.culture import CultureModel
+from scphemd._core.screen.culture import Culture, CultureModel
 from scphemd._core.screen.effects import Wells
 from scphemd._core.screen.gene_wells import GeneWells, choose_genes, well_logs
 from scphemd._core.screen.genes import MIN_SPARE_GENES, gene_changes
@@ -19,11 +19,10 @@ from scphemd._data.genes import SharedGenes
 from scphemd._data.screen import Design, codes_of
 from scphemd._results import Slot, TypeProfiles, companion, write
 from scphemd._results.effects import Effects, GeneEvidence
-from scphemd._utils import warn
-
-logger = logging.getLogger("scphemd")
+from scphemd._utils import listed, warn
 
 _MAX_MISSING = 0.1  # of a gene's wells, and of a well's genes
+_ON_SHARES = "A change of expression may pass for a loss there, so only a kill counts as depleted."
 
 
 def keep_genes(
@@ -62,24 +61,23 @@ def read_evidence(specimens: AnnData, failed: np.ndarray) -> Evidence | None:
     """Fetch the genes, if the companion has enough of them."""
     if not GeneEvidence.logs.is_in(specimens):
         if companion.is_bulk(specimens):
-            logger.warning(
-                "These wells come without their genes, so a change of expression may pass for a loss. "
+            warn(
+                f"These wells come without their genes, so their shares are tested. {_ON_SHARES} "
                 "Run `ph.tl.deconvolve` again to test on the genes."
             )
         return None
-    if not (GeneEvidence.is_in(specimens) and GeneEvidence.columns.is_in(specimens)):
+    # A join keeps only the fields on which its parts agree.
+    stored = specimens.uns.get(GeneEvidence.fixed_key, {})
+    if not ("genes" in stored and "signature" in stored and GeneEvidence.columns.is_in(specimens)):
         raise ValueError(
             "These wells have their genes, but not the signature that goes with them. Join wells of one reference "
-            "with `anndata.concat(..., merge='same', uns_merge='same')`, or deconvolve them together."
+            "and the same genes with `anndata.concat(..., merge='same', uns_merge='same')`, "
+            "or deconvolve them together."
         )
     record, logs = GeneEvidence.load(specimens), np.asarray(GeneEvidence.logs.read(specimens))
     missing = np.isnan(logs)
     usable = missing.sum(axis=0, where=~failed[:, None]) <= _MAX_MISSING * (~failed).sum()
-    if usable.sum() < record.signature.shape[1] + MIN_SPARE_GENES:
-        warn(
-            f"Only {usable.sum()} genes are in the reference and in nearly all wells, so the shares are tested as they "
-            "are, and a change of expression may pass for a loss."
-        )
+    if _too_few(usable, record.signature):
         return None
     columns = np.asarray(GeneEvidence.columns.read(specimens))[:, 0].astype(int)
     cells = np.zeros(record.signature.shape[1])
@@ -87,6 +85,36 @@ def read_evidence(specimens: AnnData, failed: np.ndarray) -> Evidence | None:
     incomplete = missing.sum(axis=1, where=usable) > _MAX_MISSING * usable.sum()
     logs = logs if usable.all() else logs[:, usable]
     return Evidence(record.genes[usable], record.signature[usable], logs, columns, cells, incomplete)
+
+
+def drop_unseen(evidence: Evidence, design: Design) -> Evidence | None:
+    """Drop the genes that a whole condition or pool of controls lacks, which would pass for unchanged."""
+    seen = np.ones(len(evidence.genes), bool)
+    gaps = np.flatnonzero(np.isnan(evidence.logs).any(axis=0))
+    for wells in (design.treated["condition"], design.controls["pool"]) if len(gaps) else ():
+        codes, groups = pd.factorize(wells)
+        known = ~np.isnan(evidence.logs[np.ix_(wells.index, gaps)])
+        seen[gaps] &= (group_sums(known, codes, len(groups)) > 0).all(axis=0)
+    if seen.all():
+        return evidence
+    if _too_few(seen, evidence.signature):
+        return None
+    warn(
+        f"The test leaves out {(~seen).sum():,} of {len(seen):,} genes that are missing from all wells of a condition "
+        f"or of its controls: {listed(evidence.genes[~seen])}. Drop those wells to keep the genes."
+    )
+    return replace(
+        evidence, genes=evidence.genes[seen], signature=evidence.signature[seen], logs=evidence.logs[:, seen]
+    )
+
+
+def _too_few(usable: np.ndarray, signature: np.ndarray) -> bool:
+    if few := bool(usable.sum() < signature.shape[1] + MIN_SPARE_GENES):
+        warn(
+            f"Only {usable.sum()} genes are in the reference and in nearly all wells, so the shares are tested. "
+            f"{_ON_SHARES}"
+        )
+    return few
 
 
 @dataclass(frozen=True)
@@ -103,7 +131,8 @@ def read_changes(evidence: Evidence, design: Design, trends: sparse.csr_array, m
     """Estimate the changes in each culture: a cell line with one kind of control."""
     codes = codes_of(pd.concat([design.treated, design.controls]), ["cell_line", "control"])
     of_treated, of_controls = np.split(codes, [len(design.treated)])
-    results, fits, conditions = [], [], []
+    results, fits, conditions, starts = [], [], [], []
+    cultures: list[Culture] = []
     for code in np.unique(of_treated):
         treated, controls = design.treated[of_treated == code], design.controls[of_controls == code]
         own, first, numbered = np.unique(treated["condition"], return_index=True, return_inverse=True)
@@ -116,6 +145,8 @@ def read_changes(evidence: Evidence, design: Design, trends: sparse.csr_array, m
         results.append(gene_changes(screen, model, evidence.cells_per_signal, drugs, trends[own][:, own]))
         fits.append(model.correlation)
         conditions.append(own)
+        starts.append(len(cultures) + results[-1].culture)
+        cultures += results[-1].cultures
     order = np.argsort(np.concatenate(conditions))
 
     def joined(parts: list, name: str) -> np.ndarray:
@@ -128,9 +159,9 @@ def read_changes(evidence: Evidence, design: Design, trends: sparse.csr_array, m
         {name: joined(results, name) for name in ("misfit", "poor_fit")},
         {
             Effects.gene_changes: joined(results, "log2_ratios"),
-            Effects.culture: np.repeat(np.arange(len(results)), [len(own) for own in conditions])[order, None],
-            Effects.supply: np.stack([result.culture.supply.T[columns] for result in results], 1, dtype=np.float32),
-            Effects.signal_share: np.stack([result.culture.shares[columns] for result in results], 1),
+            Effects.culture: np.concatenate(starts)[order, None],
+            Effects.supply: np.stack([culture.supply.T[columns] for culture in cultures], 1, dtype=np.float32),
+            Effects.signal_share: np.stack([culture.shares[columns] for culture in cultures], 1),
         },
         np.array(fits),
     )

@@ -19,7 +19,7 @@ from scphemd._results.effects import as_fold, as_susceptibility
 from scphemd._utils import check_count, check_level
 from scphemd.tl._deconvolve.entropy import entropy_bits
 
-from .evidence import read_changes, read_evidence
+from .evidence import drop_unseen, read_changes, read_evidence
 
 _PAPERS_REPLICATES = 3
 _MAX_COUNTED_TYPES = 500
@@ -45,7 +45,8 @@ def susceptibility(
     Deconvolved wells are compared with the controls of their plate gene by gene, so that the platform's factor on each
     gene cancels. A loss lowers each gene by as much as the subpopulation supplied of it. What a drug does besides
     widens the interval, so a change of expression is seldom taken for a loss. Counted cells, and shares that come
-    without their genes, are compared between wells. Lower doses of a drug add to the evidence for a higher one.
+    without their genes, are compared between wells; of such shares, only a kill counts as depleted. Lower doses of a
+    drug add to the evidence for a higher one.
 
     The paper's susceptibility is the mean over replicates of :math:`(T - C) / (T + C)`, where :math:`T` is the share in
     a treated well and :math:`C` the mean share in its controls. All results are about shares, not numbers of cells.
@@ -124,6 +125,7 @@ def susceptibility(
     keys = {"perturbation": perturbation_key, "dose": dose_key, "time": time_key, "plate": plate_key}
     keys["cell_line"] = cell_line_key
     design = read_design(specimens, keys, control, failed | (evidence is not None and evidence.incomplete), fewest)
+    evidence = None if evidence is None else drop_unseen(evidence, design)
     wells = screen.Wells(
         *(part.to_numpy() for part in (design.treated["condition"], design.treated["pool"], design.controls["pool"]))
     )
@@ -149,6 +151,9 @@ def susceptibility(
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
     passes = effect <= threshold + 1e-12
     layers |= _calls(changes, trends, None if estimated else passes, as_fold(threshold), fdr or 0.05)
+    if estimated and on_genes is None:
+        # Without the genes, most partial losses that the shares show are changes of expression.
+        layers["depleted"] = layers["killed"].copy()
     layers |= dose_curves(changes, dose_series, doses, 1 if on_genes is None else np.inf, fdr or 0.05)
     tested = effect
     if fdr is None:
