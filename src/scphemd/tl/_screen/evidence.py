@@ -93,7 +93,7 @@ def drop_unseen(evidence: Evidence, design: Design) -> Evidence | None:
     gaps = np.flatnonzero(np.isnan(evidence.logs).any(axis=0))
     for wells in (design.treated["condition"], design.controls["pool"]) if len(gaps) else ():
         codes, groups = pd.factorize(wells)
-        known = ~np.isnan(evidence.logs[np.ix_(wells.index, gaps)])
+        known = ~np.isnan(evidence.logs[np.ix_(wells.index.to_numpy(), gaps)])
         seen[gaps] &= (group_sums(known, codes, len(groups)) > 0).all(axis=0)
     if seen.all():
         return evidence
