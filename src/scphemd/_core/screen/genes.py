@@ -158,8 +158,8 @@ def _starts(screen: GeneWells, reader: Reader) -> list[Start]:
     distinct = ((fits.fold - 1) ** 2 > _DISTINCT_POOL**2 * variance).any(axis=1)
     if len(logs) == 1 or not distinct.any():
         return [Start(np.arange(len(wells.n_replicates)))]
-    uses = sparse.csr_array((1 / wells.n_replicates[wells.conditions], (wells.conditions, wells.pools)))
-    uses.resize((uses.shape[0], len(logs)))
+    shape = len(wells.n_replicates), len(logs)
+    uses = sparse.csr_array((1 / wells.n_replicates[wells.conditions], (wells.conditions, wells.pools)), shape=shape)
     mixes, groups = np.unique((uses @ np.where(distinct[:, None], fits.fold, 1)).round(6), axis=0, return_inverse=True)
     starts = []
     for group, mix in enumerate(mixes):
