@@ -13,7 +13,7 @@ from scphemd._core.deconvolution.signature import Sums, block_sums, per_million,
 from scphemd._data.columns import first_rows, labels
 from scphemd._data.matrix import Matrix
 from scphemd._data.mudata import CellData
-from scphemd._data.scale import MAX_LOG_VALUE, is_counts
+from scphemd._data.scale import is_counts
 from scphemd._results import Cells, Signature, check_free, recipes
 from scphemd._results.reference import MAX_TYPES
 from scphemd._utils import check_choice, listed, warn
@@ -156,7 +156,7 @@ def _read_linear(matrix: Matrix, rows: np.ndarray, scale: str | None) -> sparse.
             return block
         return sparse.csr_array(matrix.read_counts(rows))
     block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
-    if block.data.min(initial=0) < 0 or block.data.max(initial=0) > 2 * MAX_LOG_VALUE:
+    if block.data.min(initial=0) < 0 or block.data.max(initial=0) > 40:
         raise ValueError(f"`{matrix.source}` is negative or too large for `scale={scale!r}`. Name counts with `layer`.")
     return (block * (np.log(2) if scale == "log2" else 1)).expm1()
 
