@@ -120,3 +120,22 @@ def test_no_column_is_lost(tmp_path):
     (tmp_path / "a.csv").write_text(",CD4\n1.5,2\n2.5,3\n")
     with pytest.raises(ValueError, match="first column has no name"):
         ph.io.read_tables(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",CD3,CD19\n1,1.5,4\n2,2.5,6\nMean,2,5\n",
+        ",CD3,CD19\nAAC,1.5,4\nAAG,2.5,6\n\nTotal,4,10\n",
+        ",Label,CD3,CD19\n1,,1.5,4\n2,,2.5,6\n3,Mean,2,5\n4,SD,0.7,1.4\n5,Min,1.5,4\n6,Max,2.5,6\n",  # ImageJ
+    ],
+)
+def test_a_footer_is_no_cell(tmp_path, caplog, text):
+    (tmp_path / "A1.csv").write_text(text)
+    assert ph.io.read_tables(tmp_path).X.tolist() == [[1.5, 4], [2.5, 6]]
+    assert "totals or notes" in caplog.text
+
+
+def test_cells_that_share_a_label_are_no_footer(tmp_path):
+    (tmp_path / "A1.csv").write_text("gate,CD3,CD19\nTotal,1.5,4\nTotal,2.5,6\n")
+    assert ph.io.read_tables(tmp_path).n_obs == 2

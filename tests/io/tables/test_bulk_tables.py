@@ -2,6 +2,8 @@
 
 import datetime
 import gzip
+import re
+import zipfile
 
 import anndata as ad
 import numpy as np
@@ -255,3 +257,15 @@ def test_a_footer_is_no_gene(tmp_path, caplog, footer):
     (path := tmp_path / "bulk.csv").write_text(f"gene,a,b\nMAX,1,2\nESR1,3,4\n{footer}\n")
     assert list(ph.io.read_bulk(path).var_names) == ["MAX", "ESR1"]
     assert "left out the rows" in caplog.text
+
+
+def test_formulas_count_only_once_calculated(tmp_path):
+    path = workbook(tmp_path / "written.xlsx", data=[("gene", "S1", "S2"), ("ESR1", 2, "=B2*2"), ("TFF1", 3, 5)])
+    with pytest.raises(ValueError, match="formulas that were never calculated"):
+        ph.io.read_bulk(path)
+    # A spreadsheet saves the result, and no longer asks for a calculation.
+    with zipfile.ZipFile(path) as written, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as saved:
+        for name in written.namelist():
+            xml = written.read(name).replace(b'fullCalcOnLoad="1"', b"")
+            saved.writestr(name, re.sub(rb"</f><v( ?/>|></v>)", b"</f><v>4</v>", xml))
+    assert ph.io.read_bulk(tmp_path / "saved.xlsx").X.tolist() == [[2, 3], [4, 5]]

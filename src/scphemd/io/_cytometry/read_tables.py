@@ -13,7 +13,7 @@ from scphemd._utils import listed, warn
 from scphemd.io._files import PathLike
 from scphemd.io._gct.read import made_unique
 from scphemd.io._tables.metadata import frame
-from scphemd.io._tables.numbers import read_numbers
+from scphemd.io._tables.numbers import read_numbers, without_summaries
 from scphemd.io._tables.spelling import NUMBER_LIKE, unescaped
 from scphemd.io._tables.table import Table
 
@@ -22,6 +22,7 @@ from .channel_values import judged
 from .specimen_files import cell_matrix, cell_table, describe_files, list_files
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".xlsx")
+_SPREAD = r"(?i:sd|stdev|std|sem|min|max|count)"  # ImageJ, pandas and spreadsheets add these below the mean.
 
 
 def read_tables(
@@ -84,6 +85,9 @@ def _read(path: Path, decimal: str | None) -> tuple[Columns, np.ndarray, pd.Data
     if source.omits_corner and source.separator == "," and decimal != "." and "".join(chain(*source.top)).isdigit():
         remedy = "Pass `decimal='.'` if that is a row name. If it is a decimal comma, export with decimal points"
         raise ValueError(f"{source.where(0)} has one field more than the header. {remedy}.")
+    for i in table.select_dtypes(object):  # A label that cells share, or that stands far from the end, is no footer.
+        singles = table[i].drop_duplicates(keep=False)
+        table = without_summaries(source, table, singles[singles.index.isin(table.index[-10:])], _SPREAD)
     if row_names and (table.iloc[:, 0].duplicated().any() or table.iloc[:, 0].str.fullmatch(r"-?\d+[.,]\d+").all()):
         raise ValueError(f"{source.where()}: the first column has no name, and does not name the rows. Name it.")
     if row_names and not table.iloc[:, 0].str.isdigit().all():

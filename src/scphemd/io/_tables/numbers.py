@@ -8,7 +8,8 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from scphemd._utils import check_choice
+from scphemd._utils import check_choice, listed
+from scphemd.io._files import note
 
 from .spelling import NOT_A_NUMBER, NUMBER_LIKE, SPREADSHEET_ERROR
 from .table import Table
@@ -90,6 +91,14 @@ def read_numbers(table: Table, labels: Collection[int], decimal: str | None) -> 
     if unnamed := [i for i in values.columns.to_numpy() if not table.names[i] and values[i].dtype != object]:
         raise ValueError(f"{table.where()}: column {unnamed[0] + 1:,} has no name. Name or remove it.")
     return values
+
+
+def without_summaries(table: Table, values: pd.DataFrame, labels: pd.Series, others: str) -> pd.DataFrame:
+    """Leave out the rows that `labels` call a total, a note or one of `others`."""
+    found = labels[labels.str.fullmatch(rf"(?i:(grand )?total|sum|mean|average|median|(source|notes?):.*)|{others}")]
+    if len(found):
+        note(f"{table.path}: left out the rows {listed(found)}, which are totals or notes.")
+    return values.drop(index=found.index) if len(found) else values
 
 
 def _has_plain_fraction(values: np.ndarray) -> bool:

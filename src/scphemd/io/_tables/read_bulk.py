@@ -14,7 +14,7 @@ from scphemd.io._gct.read import made_unique
 
 from . import metadata as _metadata
 from .join import described, keyed
-from .numbers import read_numbers
+from .numbers import read_numbers, without_summaries
 from .spelling import NUMBER_LIKE, plain, report_dates, unescaped
 from .table import Table
 
@@ -37,11 +37,10 @@ _BESIDE = {
     r"logcpm": r"f",
     r"mean|average": r"sd|sem?|cv",
 }
-# Rows that a spreadsheet, HTSeq or STAR adds.
-_SUMMARY = (
-    r"(?i:(?:grand )?total|sum|mean|average|median|(?:source|notes?):.*)"
-    r"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
-    r"|N_(?:unmapped|multimapping|noFeature|ambiguous)"
+# Rows that HTSeq and STAR add.
+_UNCOUNTED = (
+    r"__(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+    r"|N_(unmapped|multimapping|noFeature|ambiguous)"
 )
 
 
@@ -131,9 +130,7 @@ def _numbers_and_fields(table: Table, decimal: str | None) -> tuple[pd.DataFrame
             values, key = values.drop(columns=key) if counts_rows else values, key + 1
     if (again := values[key].str.fullmatch(r"(?i)genes?([\W_]?(symbol|name|id))?|symbol").astype(bool)).any():
         raise ValueError(f"{table.where(again.index[again][0])} looks like a second header. Keep only one.")
-    if (summary := values[key].str.fullmatch(_SUMMARY).astype(bool)).any():
-        note(f"{table.path}: left out the rows {listed(values[key][summary])}, which are totals or notes.")
-        values = values[~summary]
+    values = without_summaries(table, values, values[key], _UNCOUNTED)
     samples = [i for i in values.columns.to_numpy() if i not in texts]
     for i in [i for i in samples if re.fullmatch(r"(grand_|row_?)?(total|sum)s?", folded[i])]:
         # Total may also be a sample, beside fractions such as polysomes.

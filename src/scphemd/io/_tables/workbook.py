@@ -1,6 +1,7 @@
 """Workbooks. A sheet is read as text, so that one parser serves every format."""
 
 import math
+import re
 import warnings
 import zipfile
 import zlib
@@ -32,8 +33,12 @@ def sheet_text(path: Path, sheet: str | None) -> str | None:
     try:
         # The warnings are about styles, which are not read.
         with path.open("rb") as raw, warnings.catch_warnings(action="ignore", category=UserWarning):
-            unpacked = sum(part.file_size for part in zipfile.ZipFile(raw).infolist())
-            require_room(f"{path}: its sheets", 4 * unpacked, "Save the table as CSV.")
+            parts = (archive := zipfile.ZipFile(raw)).infolist()
+            require_room(f"{path}: its sheets", 4 * sum(part.file_size for part in parts), "Save the table as CSV.")
+            xml = b"".join(archive.read(part) for part in parts if part.filename.endswith(".xml"))
+            # Programs write formulas with no result, or with 0, and leave the sums to the spreadsheet.
+            if b"</f>" in xml and re.search(rb'</f></c>|fullCalcOnLoad="(1|true)"', xml):
+                raise ValueError(f"{path} has formulas that were never calculated. Open and save it in a spreadsheet.")
             book = openpyxl.load_workbook(raw, read_only=True, data_only=True)
             for page in book.worksheets:
                 page.reset_dimensions()  # The size that a sheet claims is often wrong.
