@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._utils import listed
+from scphemd._utils import listed, warn
 
 from .columns import Labels, as_categorical, column, labels, text_array
 
@@ -20,6 +20,8 @@ _UNIT_WORDS |= {"volunteer", "animal", "mouse", "rat", "pt", "pid", "ptid", "usu
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "identifier", "name", "number", "num", "no", "nr", "code"}
 # What an experimenter sets may subdivide a condition without being a source of specimens.
 _CONDITION = re.compile("dose|conc|drug|treat|pert|cond|label|group|time|stage|type|column|row", re.IGNORECASE)
+_BATCH_WORDS = {"batch", "plate", "run", "lane", "site", "centre", "center", "cohort", "pool", "chip", "slide", "cage"}
+_BATCH_WORDS |= {"experiment", "replicate", "rep", "litter", "hospital"}
 _MIN_UNNAMED_UNITS = 8
 
 
@@ -47,7 +49,7 @@ def term(specimens: AnnData, name: str, argument: str, trend: Trend = "auto") ->
     values = complete_column(specimens, name, argument)
     if values.nunique() < 2:
         raise ValueError(f"`obs[{name!r}]` (`{argument}`) is the same for all specimens. Choose a column that varies.")
-    if is_number(values) and values.nunique() > 2:
+    if is_amount(values) and values.nunique() > 2:
         numbers, scale = on_scale(values, trend)
         return ((numbers - numbers.mean()) / numbers.std())[:, None], scale
     groups = labels(specimens, name, argument)
@@ -102,7 +104,7 @@ def unit_column(
         return unit
     keys = [name for name in as_list(key) if name in specimens.obs.columns]
     others = [name for name in specimens.obs.columns if isinstance(name, str) and name not in keys]
-    named = {name: _unit_codes(specimens.obs[name]) for name in others if _is_called_unit(name)}
+    named = {name: _unit_codes(specimens.obs[name]) for name in others if _is_called(name, _UNIT_WORDS)}
     named = {name: codes for name, codes in named.items() if 0 < codes.max() < len(codes) - 1}
     if len({codes.tobytes() for codes in named.values()}) > 1:
         raise ValueError(
@@ -122,10 +124,10 @@ def unit_column(
     return None
 
 
-def _is_called_unit(name: str) -> bool:
-    """Accept "donor", "PatientID" and "mouse_no", but not "donor_sex"."""
+def _is_called(name: str, known: set[str]) -> bool:
+    """Accept "donor", "PatientID" and "mouse_no" for "donor", "patient" and "mouse", but not "donor_sex"."""
     words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)} - _ID_WORDS
-    return bool(words) and all({word, word.removesuffix("id"), word.removesuffix("s")} & _UNIT_WORDS for word in words)
+    return bool(words) and all({word, word.removesuffix("id"), word.removesuffix("s")} & known for word in words)
 
 
 def _unit_codes(values: pd.Series) -> np.ndarray:
@@ -175,6 +177,26 @@ def named_specimens(specimens: AnnData, selection: Selection, groupby: str | Non
 def is_number(values: pd.Series) -> bool:
     """Say whether a column holds quantities rather than labels."""
     return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+
+
+def is_amount(values: pd.Series) -> bool:
+    """Say whether a column holds numbers, other than those that name batches, plates or patients."""
+    return is_number(values) and not _is_called(str(values.name), _UNIT_WORDS | _BATCH_WORDS)
+
+
+def poor_fits(specimens: AnnData) -> np.ndarray | None:
+    """Mark the bulk specimens whose deconvolution is in doubt, or return None if nothing was deconvolved."""
+    return matches(specimens.obs["poor_fit"], True) if "poor_fit" in specimens.obs else None
+
+
+def warn_of_poor_fits(specimens: AnnData, name: str = "specimens") -> None:
+    """Pass the deconvolution's doubt on to what is computed from its shares."""
+    if (poor := poor_fits(specimens)) is not None and poor.any():
+        warn(
+            f"{poor.sum():,} of {len(poor):,} `{name}` were deconvolved poorly (`obs['poor_fit']`): "
+            f"{listed(specimens.obs_names[poor])}. What sets them apart may be the misfit and not their cells, so see "
+            "whether the result holds without them."
+        )
 
 
 def is_known(values: pd.Series) -> np.ndarray:

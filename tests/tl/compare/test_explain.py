@@ -206,7 +206,9 @@ def test_plots_draw_their_tables(horseshoe):
     np.testing.assert_allclose(widths / widths.sum(), moves["share"], atol=1e-12)
     changes = ph.tl.differential_abundance(horseshoe, "half")
     points = ph.pl.differential_abundance(changes).collections[-1]
-    np.testing.assert_allclose(points.get_offsets()[:, 0], changes["effect"])
+    np.testing.assert_allclose(points.get_offsets()[:, 0], changes["log2_change"])
+    points = ph.pl.differential_abundance(ph.tl.differential_abundance(horseshoe, "half", reference=None)).collections
+    np.testing.assert_allclose(points[-1].get_offsets()[:, 0], changes["effect"])
     links = ph.tl.map_associations(horseshoe)
     drawn = ph.pl.map_associations(links, n_features=4).images[0].get_array()
     assert drawn.shape == (7, 3) and drawn.max() == links["r2"].max()

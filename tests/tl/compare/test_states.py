@@ -81,6 +81,35 @@ def test_a_type_that_the_condition_splits_is_pooled():
     np.testing.assert_allclose(found["effect"], 10, atol=0.4)
 
 
+def test_a_half_is_pooled_with_its_own_type_though_others_lie_nearer():
+    cells = with_pairs(blobs(np.full((8, 2), 0.5), gap=10))
+    cells.X[:, 4] += 30 * (cells.obs["arm"] == "drug")
+    fitted(cells, n_draw=300, n_subtypes=4)
+    table, types = ph.tl.differential_state(cells, "arm"), cells.obs.groupby("phemd_subtype")["population"].first()
+    assert types[table["subtype"]].tolist() == types[table["pooled_with"]].tolist()
+    assert {feature for _, feature in hits(table)} == {"m4"}
+    assert "pooled" in ph.pl.differential_state(table).get_xlabel()
+    assert "4 subtypes pooled" in ph.pl.effect_embedding(cells, table, feature="m4").get_title()
+
+
+def test_a_type_that_vanishes_is_no_change_of_state():
+    cells = with_pairs(blobs(np.tile([[0.4, 0.4, 0.2], [0.5, 0.5, 0]], (4, 1)), gap=20))
+    fitted(cells, n_draw=300, n_subtypes=3)
+    table = ph.tl.differential_state(cells, "arm")
+    assert not hits(table) and table.dropna(subset="pvalue")["subtype"].nunique() == 2
+
+
+def test_specimens_without_a_label_are_left_out(panel):
+    cells = panel.copy()
+    cells.obs["part"] = cells.obs["arm"].where(is_kept := ~cells.obs["donor"].isin(["0", "3"]))
+    with pytest.warns(UserWarning, match="Left out 's0+', .*no value"):
+        table = ph.tl.differential_state(cells, "part")
+    means = cells.to_df()[is_kept].groupby([cells.obs["arm"], cells.obs["population"]], observed=True).mean()
+    effects = table.set_index(["subtype", "feature"])["effect"].sort_index()
+    np.testing.assert_allclose(effects, (means.loc["drug"] - means.loc["control"]).to_numpy().ravel())
+    assert (table["n_units"] == 4).all()
+
+
 def test_weights_and_correlation_are_generalised_least_squares():
     rng, units = np.random.default_rng(0), np.array([0, 0, 1, 1, 2, 3, 4, 5, 6, 7])
     term, age, variances = np.array([[0, 1] * 5]).T / 1.0, rng.normal(size=(10, 1)), rng.uniform(1, 3, 10)

@@ -80,7 +80,7 @@ def test_a_planted_cause_is_predicted_named_saved_and_drawn(key, arguments, tmp_
     assert 0.2 < first["score_lower"] < first["score"] <= first["score_upper"] <= 1 + 1e-9
     assert first["pvalue"] == 1 / 40 and first["states"].split(": ")[-1].startswith("0 (+")
     if key == "amount":
-        assert first["score"] == pytest.approx(spearmanr(table["observed"], table["predicted"]).statistic)
+        assert first["score"] == pytest.approx(spearmanr(table["observed"], table["departure"]).statistic)
         assert np.median(np.abs(table["predicted"] / table["observed"] - 1)) < 0.15
     elif key != "time":
         areas = [roc_auc_score(table["observed"] == name, table[f"p_{name}"]) for name in table["observed"].unique()]
@@ -121,6 +121,17 @@ def test_recognising_a_donor_predicts_nothing():
     assert abs(firsts["score"].mean()) < 0.15 and (firsts["states"][firsts["pvalue"] > 0.05] == "").all()
     assert (pd.concat(tables)["p_1"] - 0.5).abs().mean() < 0.15
     assert ph.tl.predict_outcome(cohort(20, 4), "coin", unit=None, **FEW)["score"].iloc[0] > 0.4
+
+
+def test_a_number_that_nothing_predicts_scores_0_and_its_interval_says_so():
+    firsts = []
+    for seed in range(40):
+        specimens = cohort(30, seed=seed)
+        specimens.obs["noise"] = np.random.default_rng(99 - seed).normal(size=30)
+        firsts.append(ph.tl.predict_outcome(specimens, "noise", n_permutations=39).iloc[0])
+    firsts = pd.DataFrame(firsts)
+    assert abs(firsts["score"].mean()) < 0.12  # the amounts themselves score -0.3
+    assert ((firsts["score_lower"] <= 0) & (firsts["score_upper"] >= 0)).mean() >= 0.9
 
 
 def test_cells_that_only_repeat_a_covariate_add_nothing():
@@ -205,6 +216,9 @@ def test_bad_input_is_named():
             ph.tl.predict_outcome(table, key, **arguments)
     with pytest.warns(UserWarning, match="trains on '1'"):
         ph.tl.predict_outcome(cohort(12, 2)[::2], "amount", new=cohort(12, 2)[1], unit="donor", **FEW)
+    specimens.obs["survival_days"] = specimens.obs["time"]
+    with pytest.warns(UserWarning, match="misreads censored times.*'died'"):
+        ph.tl.predict_outcome(specimens, "survival_days", **FEW)
     specimens.obs["censored"] = specimens.obs["coin"]
     with pytest.warns(UserWarning, match="read as an event"):
         ph.tl.predict_outcome(specimens, "time", event_key="censored", **FEW)

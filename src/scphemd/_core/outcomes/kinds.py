@@ -50,15 +50,18 @@ class Numbers:
         return ndtri(0.5 + _centred_ranks(self.values[rows]) / len(rows))[:, None]
 
     def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """Return the expected amount, which stays within the range of the training set."""
+        """Return the expected amount, within the range of the training set, and its departure as a normal score."""
         levels, counts = np.unique(self.values[train], return_counts=True)
         steps = ndtri(np.cumsum(_shrunk_shares(counts))[:-1])
         spread = np.sqrt(variance + max(1 - self.targets(train).var(), 1e-6))  # ties hide some of the scores' spread
-        return levels[0] + ndtr((mean - steps) / spread) @ np.diff(levels)[:, None]
+        return np.hstack([levels[0] + ndtr((mean - steps) / spread) @ np.diff(levels)[:, None], mean])
 
     def scores(self, predictions: np.ndarray, orders: np.ndarray) -> np.ndarray:
-        """Return Spearman's correlation, with the outcomes in each order."""
-        return correlations(_centred_ranks(predictions), _centred_ranks(self.values[orders.T]))
+        """Return Spearman's correlation of the departures, with the outcomes in each order.
+
+        The amounts would score too low: holding out high values lowers the training mean, and so their predictions.
+        """
+        return correlations(_centred_ranks(predictions[:, 1:]), _centred_ranks(self.values[orders.T]))
 
 
 @dataclass(frozen=True)

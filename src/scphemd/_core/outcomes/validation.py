@@ -81,9 +81,11 @@ def score_interval(
     """Return the score, and the true scores that it lies near enough to, as in Wilson's interval for a share.
 
     The variance at a true score s is taken as 1 - s² times that at 0. That one is twice what the `orders` show, since
-    two specimens of different folds each take part in the other's prediction.
+    two specimens of different folds each take part in the other's prediction. Folds train on fewer specimens than the
+    final model, so a score errs low, and its upper limit is no lower than Wald's.
     """
     scores = outcome.scores(predictions, orders[: N_FOR_INTERVAL + 1])
     score, reach = float(scores[0]), 2 * scores[1:].var() * ndtri(0.5 + confidence / 2) ** 2
     half = np.sqrt(reach * max(1 + reach - score**2, 0))
-    return score, (score - half) / (1 + reach), (score + half) / (1 + reach)
+    upper = max((score + half) / (1 + reach), score + np.sqrt(reach * max(1 - score**2, 0)))
+    return score, (score - half) / (1 + reach), min(upper, 1.0)

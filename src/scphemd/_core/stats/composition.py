@@ -81,8 +81,11 @@ class Compositions:
         scaled = {name: result[name] * stretch for name in ("effect", "lower", "upper")}
         return {**scaled, "pvalue": result["pvalue"], "log_share_ratio": log_expit(high) - log_expit(low)}
 
-    def steady(self) -> np.ndarray:
-        """Mark the majority of subtypes whose shares change most alike, and all that do not differ from those."""
+    def steady(self) -> np.ndarray | None:
+        """Mark the majority of subtypes whose shares change most alike, and all that do not differ from those.
+
+        Return None if most of these differ from one another, so that no majority is steady.
+        """
         everything = np.ones(self.masses.shape[1], bool)
         result = self.against(everything)
         changes, margins = result["log_share_ratio"], result["upper"] - result["effect"]
@@ -95,4 +98,5 @@ class Compositions:
         nearest = np.argsort(np.abs(changes - np.quantile(changes, 0.5, weights=votes, method="inverted_cdf")))
         majority = ~everything
         majority[known[nearest[: max(np.searchsorted(votes[nearest].cumsum(), votes.sum() / 2) + 1, 2)]]] = True
-        return majority | ~(self.against(majority)["pvalue"] <= STEADY)
+        steady = majority | ~(self.against(majority)["pvalue"] <= STEADY)
+        return None if np.mean(qvalues(self.against(steady)["pvalue"])[steady] <= STEADY) > 0.5 else steady

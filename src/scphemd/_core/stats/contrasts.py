@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from scphemd._core.transport.emd import cross_emd, pairwise_emd
+from scphemd._core.common.blocks import map_blocks
+from scphemd._core.transport.emd import emd_tile, pairwise_emd
+from scphemd._core.transport.network_simplex import prepare_ground
 
 from .permanova import Outcome, TermTest, gower
 from .yields import Cells
@@ -28,15 +30,26 @@ def _is_flat(ground: np.ndarray) -> bool:
     return np.array_equal(ground, ground.max() * (1 - np.eye(len(ground))))
 
 
-def _emd_between(first: np.ndarray, second: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    return (
-        cdist(first, second, "cityblock") * ground.max() / 2 if _is_flat(ground) else cross_emd(first, second, ground)
-    )
+def _flat_emd(first: np.ndarray, second: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    return cdist(first, second, "cityblock") * ground.max() / 2
 
 
 def emd_within(shares: np.ndarray, ground: np.ndarray) -> np.ndarray:
     """Return the EMDs between rows that sum to 1, which need no solver if all moves cost the same."""
-    return _emd_between(shares, shares, ground) if _is_flat(ground) else pairwise_emd(shares, ground)
+    return _flat_emd(shares, shares, ground) if _is_flat(ground) else pairwise_emd(shares, ground)
+
+
+def _emds(pairs: list[tuple[np.ndarray, np.ndarray]], ground: np.ndarray) -> list[np.ndarray]:
+    """Return the EMDs between each two sets of histograms. All share one pool of threads, which is slow to start."""
+    if _is_flat(ground):
+        return [_flat_emd(first, second, ground) for first, second in pairs]
+    prepared = prepare_ground(ground)
+
+    def solve(pair: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        distances = emd_tile(*pair, prepared, above_diagonal=(is_square := pair[0] is pair[1]))
+        return distances + distances.T if is_square else distances
+
+    return list(map_blocks(solve, pairs, "EMD"))
 
 
 def stragglers(n_cells: np.ndarray, groups: np.ndarray, is_control: np.ndarray) -> np.ndarray:
@@ -68,14 +81,19 @@ def rarefied_outcomes(
     sharing: dict[tuple[int, bytes], list[int]] = {}
     for position, (contrast, depth) in enumerate(zip(contrasts, depths, strict=True)):
         sharing.setdefault((depth, contrast.controls.tobytes()), []).append(position)
-    outcomes = {}
+    pairs = []
     for (depth, _), positions in sharing.items():
         controls = cells.draw(contrasts[positions[0]].controls, depth, rng)
-        among_controls = emd_within(controls, cells.ground)
+        pairs.append((controls, controls))
         for position in positions:
             treated = cells.draw(contrasts[position].treated, depth, rng)
-            to_all = _emd_between(treated, np.vstack([treated, controls]), cells.ground)
-            distances = np.vstack([to_all, np.hstack([to_all[:, len(treated) :].T, among_controls])])
+            pairs += [(treated, treated), (treated, controls)]
+    solved, outcomes = iter(_emds(pairs, cells.ground)), {}
+    for positions in sharing.values():
+        among_controls = next(solved)
+        for position in positions:
+            among_treated, across = next(solved), next(solved)
+            distances = np.block([[among_treated, across], [across.T, among_controls]])
             outcomes[position] = contrasts[position].test.location(gower(distances))
     return [outcomes[position] for position in range(len(contrasts))]
 

@@ -21,7 +21,7 @@ _CHANGES = {
 
 
 def differential_abundance(
-    table: pd.DataFrame, *, x: Literal["effect", "log2_change"] = "effect", fdr: float = 0.05, ax: Axes | None = None
+    table: pd.DataFrame, *, x: Literal["effect", "log2_change"] | None = None, fdr: float = 0.05, ax: Axes | None = None
 ) -> Axes:
     """Draw each subtype's change and its interval, with a colour for each contrast.
 
@@ -30,7 +30,7 @@ def differential_abundance(
     table
         From :func:`~scphemd.tl.differential_abundance`, or some of its rows; at most 10 contrasts.
     x
-        The difference in share, or the change against the reference, which is what the q-values test.
+        The difference in share, or the change against the reference. By default, the one that the q-values test.
     fdr
         Points with a q-value up to this are filled.
     {ax}
@@ -45,8 +45,11 @@ def differential_abundance(
     >>> specimens = ad.AnnData(np.array([[80, 20], [75, 25], [30, 70], [35, 65]]))
     >>> specimens.obs["arm"] = ["control", "control", "drug", "drug"]
     >>> ph.pl.differential_abundance(ph.tl.differential_abundance(specimens, "arm")).get_xlabel()
-    'Change in share'
+    'Change against the reference (log₂)'
     """
+    check_table(table, ["pvalue"], "ph.tl.differential_abundance")
+    if x is None:
+        x = "effect" if table["pvalue"].equals(table.get("share_pvalue", table["pvalue"])) else "log2_change"
     check_choice("x", x, _CHANGES)
     lower, upper, label = _CHANGES[x]
     check_table(table, ["contrast", "subtype", x, lower, upper, "qvalue"], "ph.tl.differential_abundance")

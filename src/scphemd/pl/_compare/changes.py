@@ -151,12 +151,12 @@ def differential_state(table: pd.DataFrame, *, n_features: int = 30, fdr: float 
         columns, rows, s=7, linewidths=0, c=np.where(abs(effects.to_numpy()[rows, columns]) > 0.6 * limit, "w", "k")
     )
     ax.set_title(literal(contrast), fontsize="medium")
-    ax.set_xlabel(f"• q ≤ {fdr:g}", fontsize="small")
+    pooled = _pooled(table)
+    ax.set_xlabel(f"• q ≤ {fdr:g}" + "    + pooled with relatives" * bool(pooled), fontsize="small")
     add_legends(ax, [Coloring(str(table["scale"].iloc[0]).capitalize(), np.empty(0), scale=image)])
     panel.fit()
     name_ticks(ax.xaxis, effects.columns)
     panel.fit()
-    pooled = set(table["subtype"][table["pooled_with"].fillna("") != ""])
     name_ticks(ax.yaxis, [f"{name} +" if name in pooled else name for name in subtypes])
     return panel.fit()
 
@@ -205,7 +205,7 @@ def effect_embedding(
 
     is_state = feature is not None or "feature" in getattr(table, "columns", ())
     effect, made_by = ("effect", "state") if is_state else ("log2_change", "abundance")
-    needed = ["contrast", "subtype", effect, "qvalue", *(["feature", "scale"] if is_state else [])]
+    needed = ["contrast", "subtype", effect, "qvalue", *(["feature", "scale", "pooled_with"] if is_state else [])]
     check_table(table, needed, f"ph.tl.differential_{made_by}")
     if is_state:
         if not (rows := table["feature"] == feature).any():
@@ -224,11 +224,16 @@ def effect_embedding(
     panel, limit = Panel(ax, (3.2, 3.2)), effects[effect].abs().max() or 1.0
     ax, style = panel.ax, {"cmap": _DIVERGING, "vmin": -limit, "vmax": limit, "colorbar_loc": None, "frameon": False}
     sc.pl.embedding(drawn, "X_drawn", color="effect", ax=ax, show=False, **style)
-    ax.set_title(f"{literal(feature or 'Abundance')}, {literal(contrast)}", fontsize="medium")
+    note = f"\n{len(pooled)} subtypes pooled with relatives" if is_state and (pooled := _pooled(table)) else ""
+    ax.set_title(f"{literal(feature or 'Abundance')}, {literal(contrast)}{note}", fontsize="medium")
     title = str(table["scale"].iloc[0]).capitalize() if is_state else "Log2 change"
     grey = Line2D([], [], linestyle="", marker="o", color="lightgray", label=f"q > {fdr:g}")
     add_legends(ax, [Coloring(title, np.empty(0), scale=ax.collections[-1])], marks=[grey])
     return panel.fit()
+
+
+def _pooled(table: pd.DataFrame) -> set[str]:
+    return set(table["subtype"][table["pooled_with"].fillna("") != ""])
 
 
 def _one_contrast(table: pd.DataFrame) -> str:

@@ -12,15 +12,15 @@ from scphemd._core.common.grouped import group_sums
 from scphemd._core.stats.ranks import orders_of_units, replicate_codes, separation_test
 from scphemd._core.stats.views import combined, shares_of
 from scphemd._core.stats.yields import median_pvalue, rarefied, whole_counts
-from scphemd._data.design import complete_column, is_number
+from scphemd._data.design import complete_column, is_amount
 from scphemd._data.mudata import CellData
 from scphemd._results import Cohort, as_cells, cohort, companion, specimen_table
 from scphemd._utils import check_count, require_room_for_pairs
 from scphemd.get._distances import CELLS_IF_UNKNOWN, parts_of
 from scphemd.tl._phemd.representation import fitted_representation
 
-from .rarefied_views import common_depths, drawn_views
-from .study import read_study
+from .rarefied_views import common_depths, drawn_views, draws_for
+from .study import doubts, read_study
 from .yields import seen_cells
 
 PSEUDOCOUNT = 0.5
@@ -34,7 +34,7 @@ def compare_methods(
     unit: str | None = "auto",
     n_permutations: int = 999,
     rarefy: bool = True,
-    n_draws: int = 11,
+    n_draws: int | None = None,
     key: str = "phemd",
     rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
@@ -66,12 +66,14 @@ def compare_methods(
     rarefy
         Where yields differ, give every method as many cells of each specimen as the smallest of its stratum has, since
         few cells would otherwise pass for a difference. Bulk has no cells, and is used as it is.
-    {n_draws, key_if_cells, rng}
+    n_draws
+        How often to rarefy. The table holds medians over the draws. By default 11, and fewer beyond 213 specimens.
+    {key_if_cells, rng}
 
     Returns
     -------
     A row for each method, with its `separation`, its `pvalue` and `rarefied_to`, the lowest depth, or NaN. The p-value
-    tests a method against chance, not against another method.
+    tests a method against chance, not against another method. For bulk, `n_poor_fit` counts the poor deconvolutions.
 
     Examples
     --------
@@ -85,11 +87,11 @@ def compare_methods(
     from scipy.spatial.distance import pdist, squareform
 
     check_count("n_permutations", n_permutations)
-    check_count("n_draws", n_draws)
     holds_cells = companion.holds_cells(adata := as_cells(adata, key))
     specimens = specimen_table(adata, key) if holds_cells else adata
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
+    n_draws = draws_for(specimens.n_obs, n_draws)
     labels, ordered = _labels(complete_column(specimens, label_key, "label_key"))
     study = read_study(specimens, [label_key], None, strata, unit)
     if pd.Series(labels).groupby(study.strata).nunique().max() < 2:
@@ -127,6 +129,7 @@ def compare_methods(
         "separation": np.median(scores, axis=0),
         "pvalue": [median_pvalue(own) for own in pvalues.T],
         "rarefied_to": np.nan if depths is None else float(depths.min()),
+        **doubts(specimens),
     }
     methods = [*views, *["combined view"] * (len(parts) > 1), *profiles]
     return pd.DataFrame(columns, index=pd.Index(methods, name="method"))
@@ -134,7 +137,7 @@ def compare_methods(
 
 def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
     """Return a code for each label, and whether the codes have an order."""
-    ordered = is_number(values)
+    ordered = is_amount(values)
     codes, names = pd.factorize(values, sort=ordered)
     if len(codes) < 3:
         raise ValueError(f"Ranking distances needs at least 3 specimens, not {len(codes)}. Add specimens.")

@@ -15,7 +15,7 @@ from scphemd._data.design import Trend, as_list
 from scphemd._results import companion
 from scphemd._utils import check_level, listed, warn
 
-from .study import Names, read_contrasts, read_study
+from .study import Names, doubts, read_contrasts, read_study
 
 
 def differential_abundance(
@@ -52,8 +52,8 @@ def differential_abundance(
     trend
         The scale of a number. See :func:`permanova`.
     reference
-        The subtypes that are known not to change. By default, the majority that change most alike. With None, the
-        shares themselves are tested.
+        The subtypes that are known not to change. By default, the majority that change most alike, or all if there
+        is none. With None, the shares themselves are tested.
     confidence
         The coverage of the intervals.
 
@@ -72,6 +72,8 @@ def differential_abundance(
         The control's mean share (for a number, that of all), and the ratio of mean shares (NaN for a number).
     `control`, `unit`, `n_specimens`, `n_units`
         The level taken as the control and the column taken as the unit, or "", and how many were used.
+    `n_poor_fit`
+        For bulk, how many of those specimens were deconvolved poorly.
 
     Examples
     --------
@@ -99,6 +101,7 @@ def differential_abundance(
     study.require_apart(key, np.nan_to_num(np.column_stack([contrast.values for contrast in contrasts])))
     named = None if reference is None or as_list(reference) == ["auto"] else _named(specimens, reference)
 
+    unanchored: list[str] = []
     tables, untested, unpaired = [], [], np.zeros(len(shares), bool)
     with threadpool_limits(1):
         for contrast in contrasts:
@@ -112,8 +115,10 @@ def differential_abundance(
             counted = None if n_cells is None else 1 / model.variance_of_mean(1 / n_cells[rows, None])[:, 0]
             result = abundance.infer(estimate, means, counted, confidence)
             compositions = Compositions(masses[rows], is_counted, model, estimator)
-            steady = np.ones(specimens.n_vars, bool) if named is None else named
-            steady = compositions.steady() if named is None and reference is not None else steady
+            steady = compositions.steady() if named is None and reference is not None else named
+            if steady is None:
+                steady = np.ones(specimens.n_vars, bool)
+                unanchored += [contrast.name] * (reference is not None)
             relative = compositions.against(steady, confidence)
             weights = None if contrast.control is None else estimate.weights
             columns = {
@@ -131,10 +136,16 @@ def differential_abundance(
                 "control": contrast.control or "",
                 "unit": study.unit_key or "",
                 "n_units": study.n_units(rows),
+                **doubts(specimens, rows),
             }
             tables.append(pd.DataFrame(columns).sort_values("effect", ascending=False, kind="stable"))
     study.report_untested(untested, is_all=not tables)
     study.report_unpaired(specimens.obs_names[unpaired])
+    if unanchored:
+        warn(
+            f"No majority of the subtypes is steady in {listed(unanchored)}, so each is compared with all others, and "
+            "one's rise may show as another's fall. If you know of steady ones, pass them as `reference`."
+        )
     table = pd.concat(tables, ignore_index=True)
     table["qvalue"] = qvalues(table["pvalue"].to_numpy())
     return table

@@ -9,11 +9,14 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.stats import moderated
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import Model
-from scphemd._data.design import Trend
+from scphemd._core.stats.pools import pools
+from scphemd._data.columns import column
+from scphemd._data.design import Trend, is_known
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Cohort, cohort, companion, specimen_table
-from scphemd._utils import check_count, check_level
+from scphemd._utils import check_count, check_level, listed, warn
+from scphemd.get._distances import read_makeup
 from scphemd.get._levels import usual_range_of
 from scphemd.tl._phemd.representation import analysed_channels
 
@@ -21,7 +24,6 @@ from .study import Names, Study, read_contrasts, read_study
 from .subtype_totals import Totals, add_up
 
 _ENOUGH_FREEDOM = 6
-_COMMON = 0.25  # the share of specimens that must have a subtype, for it to be pooled
 _STATISTICS = ["effect", "lower", "upper", "t", "pvalue"]
 
 
@@ -50,7 +52,8 @@ def differential_state(
     adata
         Cells (AnnData or MuData, in memory or on disk) after :func:`phemd`.
     key
-        A column of `obs` with one value for each specimen: labels, or numbers such as doses.
+        A column of `obs` with one value for each specimen: labels, or numbers such as doses. Specimens without a
+        value are left out, so blank it to test a part of the cohort.
     control
         The level that the others are compared with; by default the first. If given, numbers are taken as levels.
     covariates, strata, unit, trend
@@ -76,7 +79,7 @@ def differential_state(
         The moderated test. `qvalue` adjusts over the whole table.
     `pooled_with`
         A strong effect makes :func:`phemd` split a type of cell by condition. An automatic subtype that cannot be
-        tested alone is therefore pooled with its nearest relatives, until it can. They are named here; else "".
+        tested alone is therefore pooled with its other half, or its nearest relatives. They are named here; else "".
     `mean`
         The mean over specimens; for counts, in log2 per million.
     `control`, `unit`, `n_specimens`, `n_units`
@@ -97,6 +100,10 @@ def differential_state(
     check_level("confidence", confidence)
     cells = Cells(adata, key=phemd_key, layer=layer, announce=False)
     specimens = specimen_table(cells.adata, phemd_key)
+    known = is_known(column(specimens, key, "key"))
+    if known.any() and not known.all():
+        warn(f"Left out {listed(specimens.obs_names[~known])}, which have no value in `obs[{key!r}]`.")
+        specimens = specimens[known]
     contrasts = list(read_contrasts(specimens, key, control, trend))
     study = read_study(specimens, [key], covariates, strata, unit)
     study.require_apart(key, np.nan_to_num(np.column_stack([contrast.values for contrast in contrasts])))
@@ -105,19 +112,21 @@ def differential_state(
     matrix = expression(cells.adata, cells.layer or result.layer)
     if (analysed := analysed_channels(cells.adata)) is not None:
         matrix = matrix.select(analysed | np.isin(matrix.features, result.manifold.representation.features))
-    owners = cohort.specimen_labels(cells.adata, result)[0].codes
+    positions = np.r_[np.where(known, known.cumsum() - 1, -1), -1]
+    owners = positions[cohort.specimen_labels(cells.adata, result)[0].codes]
     subtypes = cohort.subtype_labels(cells.adata, result, allow_merged=True).codes
     groups = np.where(owners < 0, -1, subtypes * specimens.n_obs + owners)
     totals = add_up(matrix, groups, specimens.shape[::-1], usual_range_of(matrix, result))
-    # The fit may have split a type of cell by the very condition, which leaves nothing to compare in either half.
-    pools = _lineages(companion.subtype_distance(specimens))
-    if result.subtype_key is not None:
-        pools = [own[:1] for own in pools]
+    makeup, ground = read_makeup(specimens), companion.subtype_distance(specimens)
 
     tables, untested = [], []
     with threadpool_limits(1):
         for contrast in contrasts:
-            if not (found := _comparisons(study, contrast.values, totals, pools, min_cells)):
+            rows = np.flatnonzero(~np.isnan(contrast.values))
+            relatives = pools(makeup.of(rows), ground, contrast.values[rows], min_cells)
+            if result.subtype_key is not None:
+                relatives = [own[:1] for own in relatives]
+            if not (found := _comparisons(study, contrast.values, totals, relatives, min_cells)):
                 untested.append(contrast.name)
                 continue
             for position, subtype in enumerate(specimens.var_names):
@@ -154,33 +163,20 @@ def differential_state(
 
 
 def _comparisons(
-    study: Study, values: np.ndarray, totals: Totals, pools: list[list[list[int]]], min_cells: int
+    study: Study, values: np.ndarray, totals: Totals, relatives: list[list[list[int]]], min_cells: int
 ) -> dict[int, tuple[list[int], np.ndarray, Model]]:
     """Return for each subtype that can be tested the subtypes to pool, the specimens and their model."""
-    compared, whole = study.compared(values)
-    if whole is None:
+    if (whole := study.compared(values)[1]) is None:
         return {}
     if whole.is_paired:  # and so is every subtype, however few pairs have it
         study = study.within_units()
     # With two or three of many donors, a test would rest on a prior that they cannot check.
     least, found = np.clip(2 * whole.freedom() / 3, 1, _ENOUGH_FREEDOM), {}
-    for subtype, own in enumerate(pools):
-        is_common = np.mean(totals.n_cells[subtype, compared] >= min_cells) >= _COMMON
-        for pool in own if is_common else own[:1]:
+    for subtype, own in enumerate(relatives):
+        for pool in own:
             has_cells = (totals.n_cells[pool].sum(axis=0) >= min_cells) & totals.depths[pool].any(axis=0)
             rows, model = study.compared(np.where(has_cells, values, np.nan))
             if model is not None and model.is_replicated() and model.freedom() >= least:
                 found[subtype] = pool, rows, model
                 break
     return found
-
-
-def _lineages(distances: np.ndarray) -> list[list[list[int]]]:
-    """Return for each subtype the ever larger branches of their tree that hold it, starting with itself."""
-    from scipy.cluster.hierarchy import linkage
-    from scipy.spatial.distance import squareform
-
-    branches = [[subtype] for subtype in range(len(distances))]
-    for left, right in linkage(squareform(distances), "average")[:, :2].astype(int) if len(distances) > 1 else ():
-        branches.append(sorted(branches[left] + branches[right]))
-    return [[branch for branch in branches if subtype in branch] for subtype in range(len(distances))]

@@ -11,7 +11,7 @@ from scphemd._core.stats.model import indicators
 from scphemd._core.stats.permanova import ModelTest
 from scphemd._core.stats.ranks import stratified_pvalue, with_groups, with_numbers
 from scphemd._data.columns import column, text_array
-from scphemd._data.design import as_list, is_known, is_number
+from scphemd._data.design import as_list, is_amount, is_known
 from scphemd._results import Map, companion, map_coordinates
 from scphemd._utils import check_count, listed, warn
 
@@ -156,6 +156,6 @@ def _own_columns(specimens: AnnData) -> list[str]:
 
 def _numbers(values: pd.Series) -> tuple[str, np.ndarray]:
     """Return a column's kind, and its values or codes with NaN for the missing."""
-    if is_number(values):
+    if is_amount(values):
         return "numeric", np.where(is_known(values), values.to_numpy(dtype=float, na_value=np.nan), np.nan)
     return "categorical", np.where(is_known(values), pd.factorize(text_array(values))[0], np.nan)

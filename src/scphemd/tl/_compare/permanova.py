@@ -18,8 +18,8 @@ from scphemd._results import companion
 from scphemd._utils import check_choice, check_count, listed, require_room_for_pairs
 from scphemd.get._distances import parts_of
 
-from .rarefied_views import common_depths, drawn_views
-from .study import Names, Study, check_trend, read_study
+from .rarefied_views import common_depths, drawn_views, draws_for
+from .study import Names, Study, check_trend, doubts, read_study
 
 type TestedView = Literal["emd", "abundance", "state", "combined", "all"]
 
@@ -35,7 +35,7 @@ def permanova(
     trend: Trend = "auto",
     n_permutations: int = 999,
     rarefy: bool = True,
-    n_draws: int = 11,
+    n_draws: int | None = None,
     rng: int | np.random.Generator = 0,
 ) -> pd.DataFrame:
     """Test whether specimens differ with a column of `obs` (PERMANOVA; Anderson 2001).
@@ -67,7 +67,9 @@ def permanova(
     rarefy
         Where yields differ, draw from each specimen as many cells as the smallest of its stratum has, since few cells
         would otherwise pass for a difference. Bulk has no cells, and always uses the stored distances.
-    {n_draws, rng}
+    n_draws
+        How often to rarefy. The table holds medians over the draws. By default 11, and fewer beyond 213 specimens.
+    {rng}
 
     Returns
     -------
@@ -83,6 +85,8 @@ def permanova(
         The lowest depth, or NaN.
     `trend`, `unit`, `n_units`
         The term's scale or "levels", the column taken as the unit or "", and the number of units.
+    `n_poor_fit`
+        For bulk, how many specimens were deconvolved poorly.
 
     Examples
     --------
@@ -95,10 +99,10 @@ def permanova(
     [[0.25, 0.25]]
     """
     check_count("n_permutations", n_permutations)
-    check_count("n_draws", n_draws)
     check_choice("view", view, TestedView)
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
+    n_draws = draws_for(specimens.n_obs, n_draws)
     if view == "emd" and "emd" not in parts_of(specimens):
         view = "abundance"
     parts = parts_of(specimens, "combined" if view == "all" else view)
@@ -139,7 +143,10 @@ def permanova(
     table = pd.DataFrame(rows, pd.Index(list(tests), name="term").repeat(len(rows) // len(tests)))
     table.insert(len(table.columns) - 1, "rarefied_to", np.nan if depths is None else float(depths.min()))
     return table.assign(
-        trend=[terms[name][1] for name in table.index], unit=study.unit_key or "", n_units=study.n_units()
+        trend=[terms[name][1] for name in table.index],
+        unit=study.unit_key or "",
+        n_units=study.n_units(),
+        **doubts(specimens),
     )
 
 

@@ -27,7 +27,7 @@ from scphemd._data.design import Trend, as_list, is_known, is_number, matches
 from scphemd._results import Distances, companion, read_distances
 from scphemd._utils import check_choice, check_count, listed, warn
 
-from .study import Names, Study, read_study, refuse_circular
+from .study import Names, Study, doubts, read_study, refuse_circular
 from .yields import cells_to_rarefy
 
 
@@ -85,7 +85,8 @@ def perturbation_test(
     A row for each perturbation, the most significant first: `n_replicates`, `n_controls`, `distance` (the mean stored
     EMD to controls on the same plate), `r2`, `pseudo_f`, `pvalue`, `qvalue` (Benjamini and Hochberg), `min_pvalue`
     (the smallest without pooling) and `rarefied_to`; the `trend`'s scale or "levels", and the column taken as the
-    `unit` or "". A perturbation that cannot be tested has NaN, with a warning.
+    `unit` or "". A perturbation that cannot be tested has NaN, with a warning. For bulk, `n_poor_fit` counts the
+    replicates and controls that were deconvolved poorly.
 
     Examples
     --------
@@ -167,7 +168,9 @@ def perturbation_test(
         },
         index=list(named),
     ).reindex(pd.Index(perturbations, name="perturbation"))
-    table[["n_replicates", "n_controls"]] = table[["n_replicates", "n_controls"]].fillna(0).astype(int)
+    table = table.join(pd.DataFrame([doubts(specimens, np.r_[c.treated, c.controls]) for c in contrasts], list(named)))
+    counts = table.columns[table.columns.str.startswith("n_")]
+    table[counts] = table[counts].fillna(0).astype(int)
     return table.sort_values(["pvalue", "pseudo_f"], ascending=[True, False])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import comb
 
 import numpy as np
 from anndata import AnnData
@@ -10,10 +11,21 @@ from scphemd._core.stats.contrasts import emd_within
 from scphemd._core.stats.views import Makeup, Part
 from scphemd._core.stats.yields import Cells, rarefied, whole_counts
 from scphemd._results import Distances, Reference, companion
-from scphemd._utils import warn
+from scphemd._utils import check_count, warn
 from scphemd.get._distances import read_makeup, view_distances
 
 from .yields import cells_to_rarefy, lowest_yields, seen_cells, varies_within
+
+_MAX_DRAWS, _MAX_PAIRS = 11, 250_000
+
+
+def draws_for(n_specimens: int, n_draws: int | None) -> int:
+    """Return by default an odd number of draws, fewer in a large cohort. Any number keeps a test's level."""
+    if n_draws is not None:
+        check_count("n_draws", n_draws)
+        return n_draws
+    affordable = int(np.clip(_MAX_PAIRS // comb(n_specimens, 2), 1, _MAX_DRAWS))
+    return affordable - 1 + affordable % 2
 
 
 def common_depths(specimens: AnnData, rarefy: bool, blocks: np.ndarray) -> np.ndarray | None:

@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from scphemd._core.stats.model import Model, basis, indicators, model_of
 from scphemd._data import design
-from scphemd._data.columns import as_categorical
-from scphemd._data.design import Trend, as_list, complete_column, is_number, matches
+from scphemd._data.columns import as_categorical, text_array
+from scphemd._data.design import Trend, as_list, complete_column, is_amount, matches
 from scphemd._results import DISTANCES, Entropy, Groups, Noise, columns_from, computed_from
 from scphemd._utils import check_choice, listed, warn
 
@@ -20,17 +20,21 @@ _STEPS = {"linear": "per unit of {}", "log": "per tenfold {}", "rank": "per rank
 
 
 def derived_columns(specimens: AnnData) -> list[str]:
-    """Name the columns that were computed from the specimens' compositions or distances."""
+    """Name the columns that were computed from the specimens' compositions or distances, and their copies."""
     kinds = [kind for kind in computed_from(DISTANCES) if kind is not Noise]
     kinds.append(Entropy)
-    return [*columns_from(specimens, kinds), Groups.column.name()]
+    derived = [name for name in (*columns_from(specimens, kinds), Groups.column.name()) if name in specimens.obs]
+    # True labels may well divide the specimens as the computed groups do, so only the very same values are a copy.
+    values = {name: tuple(text_array(own)) for name, own in specimens.obs.items() if derived and own.dtype != bool}
+    computed = {values[name] for name in derived if name in values}
+    return list(dict.fromkeys([*derived, *(name for name, own in values.items() if own in computed)]))
 
 
 def refuse_circular(specimens: AnnData, names: Sequence[str]) -> None:
     """Refuse to test a column against the data that it was made from."""
-    if circular := [name for name in derived_columns(specimens) if name in names and name in specimens.obs]:
+    if circular := [name for name in derived_columns(specimens) if name in names]:
         raise ValueError(
-            f"Testing {listed(dict.fromkeys(circular))} would be circular: it was computed from these specimens' "
+            f"Testing {listed(circular)} would be circular: it was computed from these specimens' "
             "cells, so it is significant even in noise. Test metadata that were recorded independently, or describe "
             "the difference with `ph.pl.composition` or `ph.tl.transport`."
         )
@@ -131,6 +135,7 @@ def read_study(
     if twice := [name for name in names if [*tested, *names].count(name) > 1]:
         raise ValueError(f"{twice[0]!r} is named twice in `key` and `covariates`. Name it once.")
     refuse_circular(specimens, [*tested, *names])
+    design.warn_of_poor_fits(specimens)
     known = [*names, *derived_columns(specimens), *([] if strata is None else [strata])]
     units = design.read_units(specimens, unit, tested, known=known)
     return Study(
@@ -142,13 +147,18 @@ def read_study(
     )
 
 
+def doubts(specimens: AnnData, rows: np.ndarray | slice = slice(None)) -> dict[str, int]:
+    """Return a table's column that counts the poorly deconvolved among some specimens; none unless they are bulk."""
+    return {} if (poor := design.poor_fits(specimens)) is None else {"n_poor_fit": int(poor[rows].sum())}
+
+
 def read_contrasts(specimens: AnnData, key: str, control: Hashable | None, trend: Trend) -> Iterator[Contrast]:
     """Yield each level against the control, or the trend of a number for which no control is named."""
     check_trend(specimens, [key], trend)
     condition = complete_column(specimens, key, "key")
     if condition.nunique() < 2:
         raise ValueError(f"`obs[{key!r}]` has fewer than two values, so there is nothing to compare. Choose another.")
-    if is_number(condition) and control is None:
+    if is_amount(condition) and control is None:
         values, scale = design.on_scale(condition, trend)
         yield Contrast(_STEPS[scale].format(key), values)
         return
@@ -167,5 +177,5 @@ def read_contrasts(specimens: AnnData, key: str, control: Hashable | None, trend
 def check_trend(specimens: AnnData, keys: Sequence[str], trend: Trend) -> None:
     """Refuse a scale for columns that hold no numbers."""
     check_choice("trend", trend, Trend)
-    if trend != "auto" and not any(is_number(complete_column(specimens, key, "key")) for key in keys):
+    if trend != "auto" and not any(is_amount(complete_column(specimens, key, "key")) for key in keys):
         raise ValueError(f"`trend={trend!r}` needs numbers, but {listed(keys)} holds labels. Convert it to numbers.")

@@ -14,10 +14,10 @@ from scphemd._core.outcomes.kinds import Classes, Survival
 from scphemd._core.outcomes.validation import Kernels, Problem, Split, score_interval
 from scphemd._core.stats.ranks import orders_of_units, replicate_codes
 from scphemd._core.stats.views import Makeup, shares_of, standardised
-from scphemd._data.design import as_list
+from scphemd._data.design import as_list, poor_fits, warn_of_poor_fits
 from scphemd._results import companion
 from scphemd._utils import check_count, check_level, listed, warn
-from scphemd.tl._compare.study import read_study
+from scphemd.tl._compare.study import doubts, read_study
 
 from .outcome_carriers import carriers
 from .outcome_input import aligned, read_covariates, read_outcome, read_specimens, warn_if_seen
@@ -73,13 +73,14 @@ def predict_outcome(
     -------
     A row for each specimen, out of fold, or for each of `new`. `predicted` is the class, the number or the risk
     (about the log hazard ratio to the average specimen). Classes also have `p_<level>`, which takes all classes as
-    equally likely beforehand. `observed`, `event` and `fold` are there if known.
+    equally likely beforehand. Numbers also have `departure`, a normal score against the training specimens, which is
+    what is scored. `observed`, `event`, `fold` and the deconvolution's `poor_fit` are there if known.
 
     The other columns describe the cross-validation of `specimens`, and are the same in all rows. `score` is 0 for
     chance and 1 at best, in the named `measure`, between `score_lower` and `score_upper`. Where they apply,
     `covariates_score`, `pseudobulk_score` and `yield_score` (the number of cells) are those of simpler models, with
     their intervals. `pvalue` tests the cells against chance. If it is at most 0.05, `states` and `markers` list what
-    goes most closely with the prediction.
+    goes most closely with the prediction. For bulk, `n_poor_fit` counts the poor deconvolutions in training.
 
     Examples
     --------
@@ -108,6 +109,7 @@ def predict_outcome(
     if new is not None:
         new = aligned(new, specimens)
         warn_if_seen(new, specimens, key, unit)
+        warn_of_poor_fits(new, "new")
     elif isinstance(outcome, Classes) and (lone := pd.Series(units).groupby(outcome.values).nunique() < 2).any():
         raise ValueError(
             f"The classes {listed(levels[lone])} of `obs[{key!r}]` come from one patient or specimen each, so they "
@@ -142,7 +144,7 @@ def predict_outcome(
     table["pvalue"] = pvalue
     _warn_if_yield_suffices(table.iloc[0], key)
     found = carriers(specimens, known, problem, held_out.of_cells[:, 0], levels) if pvalue <= CARRIER_LEVEL else {}
-    return table.assign(states=found.get("states", ""), markers=found.get("markers", ""))
+    return table.assign(states=found.get("states", ""), markers=found.get("markers", ""), **doubts(specimens))
 
 
 def _splits(problem: Problem, units: np.ndarray, n_folds: int, rng: np.random.Generator) -> list[Split]:
@@ -199,7 +201,11 @@ def _table(
     if len(levels):
         table["predicted"] = pd.Categorical.from_codes(predictions.argmax(axis=1), levels)
         table[[f"p_{level}" for level in levels]] = predictions
+    elif event_key is None:
+        table["departure"] = predictions[:, 1]
     for name, source in {"observed": key, "event": event_key}.items():
         if source in specimens.obs.columns:
             table[name] = specimens.obs[source].array.copy()
+    if (poor := poor_fits(specimens)) is not None:
+        table["poor_fit"] = poor
     return table

@@ -1,5 +1,7 @@
 """Read an outcome, its covariates, and the known and new specimens on one footing."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -8,13 +10,15 @@ from scphemd._core.outcomes.kinds import Classes, Numbers, Outcome, Survival
 from scphemd._core.stats.views import Makeup
 from scphemd._core.transport.emd import cross_emd
 from scphemd._data.columns import as_categorical, column, text_array
-from scphemd._data.design import complete_column, is_known, is_number, matches, unit_column
+from scphemd._data.design import complete_column, is_amount, is_known, is_number, matches, unit_column
 from scphemd._results import Distances, companion
 from scphemd._utils import listed, warn
 from scphemd.get._distances import parts_of, read_makeup, stacked_makeup, view_distances
 from scphemd.tl._maps.emd import require_emd
 
 MAX_CLASSES, MIN_EVENTS = 50, 3
+_EVENT = re.compile("censor|event|dead|death|died|vital|status", re.IGNORECASE)
+_FOLLOW_UP = re.compile("surviv|follow|time.?to|^(os|pfs|dfs|rfs|efs)([^a-z]|$)", re.IGNORECASE)
 
 
 def read_outcome(specimens: AnnData, key: str, event_key: str | None) -> tuple[Outcome, pd.Index]:
@@ -30,7 +34,8 @@ def read_outcome(specimens: AnnData, key: str, event_key: str | None) -> tuple[O
         if not is_number(values) or (values < 0).any():
             raise ValueError(f"With `event_key`, `obs[{key!r}]` must hold times of follow-up: numbers of 0 or more.")
         return Survival(values.to_numpy(dtype=float), _events(specimens, event_key)), pd.Index([])
-    if is_number(values) and values.nunique() > 2:
+    if is_amount(values) and values.nunique() > 2:
+        _warn_if_censored(specimens, key)
         return Numbers(values.to_numpy(dtype=float)), pd.Index([])
     classes = as_categorical(values).remove_unused_categories() if not is_number(values) else pd.Categorical(values)
     if (n_classes := len(classes.categories)) > MAX_CLASSES or n_classes == len(values):
@@ -39,6 +44,16 @@ def read_outcome(specimens: AnnData, key: str, event_key: str | None) -> tuple[O
             f"amounts, or merge it into at most {MAX_CLASSES} classes with replicates."
         )
     return Classes(classes.codes.astype(np.intp), n_classes), classes.categories
+
+
+def _warn_if_censored(specimens: AnnData, key: str) -> None:
+    """Warn of what look like times of follow-up beside a column of events."""
+    events = [name for name in specimens.obs if _EVENT.search(str(name)) and specimens.obs[name].nunique() == 2]
+    if events and _FOLLOW_UP.search(key):
+        warn(
+            f"`obs[{key!r}]` is predicted as a plain number, which misreads censored times. If {listed(events)} says "
+            "whose follow-up ended in the event, pass it as `event_key`, with 1 for an event."
+        )
 
 
 def _events(specimens: AnnData, name: str) -> np.ndarray:
@@ -63,7 +78,7 @@ def read_covariates(specimens: AnnData, new: AnnData | None, names: list[str]) -
         if new is not None and name not in new.obs.columns:
             raise KeyError(f"`new` lacks the covariate `obs[{name!r}]`. Add it, or leave it out of `covariates`.")
         known, *own = (complete_column(table, name, "covariates") for table in tables)
-        if is_number(known):
+        if is_amount(known):
             if not all(map(is_number, own)):
                 raise ValueError(f"`obs[{name!r}]` holds numbers in `specimens`, but not in `new`. Convert it.")
             numbers = np.concatenate([values.to_numpy(dtype=float) for values in (known, *own)])
