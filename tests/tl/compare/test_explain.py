@@ -204,7 +204,8 @@ def test_plots_draw_their_tables(horseshoe):
     ribbons = ph.pl.transport(moves, width="share").collections
     widths = np.array([np.ptp([y for x, y in ribbon.get_paths()[0].vertices if x == 0]) for ribbon in ribbons])
     np.testing.assert_allclose(widths / widths.sum(), moves["share"], atol=1e-12)
-    changes = ph.tl.differential_abundance(horseshoe, "half")
+    with pytest.warns(UserWarning, match="No majority"):
+        changes = ph.tl.differential_abundance(horseshoe, "half")
     points = ph.pl.differential_abundance(changes).collections[-1]
     np.testing.assert_allclose(points.get_offsets()[:, 0], changes["log2_change"])
     points = ph.pl.differential_abundance(ph.tl.differential_abundance(horseshoe, "half", reference=None)).collections
