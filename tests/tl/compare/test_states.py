@@ -126,6 +126,18 @@ def test_weights_and_correlation_are_generalised_least_squares():
     np.testing.assert_allclose([fit.effect, fit.unscaled, fit.variance], expected)
 
 
+def test_a_small_group_that_scatters_widely_gets_welchs_error():
+    rng, is_small = np.random.default_rng(0), np.arange(24) < 6
+    values = rng.normal(size=(24, 2000)) * np.where(is_small, 3, 1)[:, None]
+    model = model_of(is_small[:, None] / 1.0, np.empty((24, 0)), np.zeros(24, int))
+    fit = moderated.least_squares(values, model, np.ones(24))
+    welch = stats.ttest_ind(values[is_small], values[~is_small], equal_var=False).statistic
+    np.testing.assert_allclose(fit.effect / np.sqrt(fit.unscaled * fit.variance * fit.excess), welch)
+    measured = moderated.Measured(values, np.ones(24), np.ones(2000), np.ones(2000, bool))
+    plain, tested = moderated.moderated_test(fit, 0.95), moderated.feature_tests(measured, model, 0.95)
+    assert np.mean(tested["pvalue"] <= 0.05) < 0.08 < 0.15 < np.mean(plain["pvalue"] <= 0.05)
+
+
 def test_the_prior_is_recovered_and_keeps_the_level():
     rng = np.random.default_rng(0)
     true = 2 * 8 / rng.chisquare(8, 40_000)

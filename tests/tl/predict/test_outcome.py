@@ -8,7 +8,7 @@ import pytest
 import view_scores as real
 from cohorts import blobs, fitted, saved_and_read
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from scipy.stats import somersd, spearmanr
 from sklearn.metrics import roc_auc_score
 
@@ -71,6 +71,26 @@ def test_survival_targets_and_concordance():
     times, risks = np.random.default_rng(0).random((2, 30))
     score = Survival(times, np.ones(30, bool)).scores(risks[:, None], np.arange(30)[None])
     assert score == pytest.approx(-somersd(times, risks).statistic)
+
+
+def test_what_covariates_leave_of_survival_is_what_coxs_model_does():
+    from statsmodels.duration.hazard_regression import PHReg
+
+    rng = np.random.default_rng(0)
+    covariates, events = rng.normal(size=(80, 2)), rng.random(80) < 0.7
+    times = rng.exponential(np.exp(-covariates[:, 0])).round(1) + 0.1
+    ratios = np.exp(covariates @ PHReg(times, covariates, events).fit().params)
+    at_risk = times[:, None] >= times[events]
+    expected = ratios * (at_risk / (ratios @ at_risk)).sum(axis=1)
+    left = Survival(times, events).residuals(np.arange(80), covariates)
+    np.testing.assert_allclose(left.ravel(), events - expected, atol=2e-3)
+
+
+def test_cells_get_no_credit_for_the_curve_of_a_covariate():
+    specimens, rng = cohort(300), np.random.default_rng(1)
+    specimens.obs["ill"] = rng.random(300) < expit(8 * np.log(specimens.obs["amount"]) - 3)
+    specimens.obs["marker"] = np.log(specimens.obs["amount"])
+    assert ph.tl.predict_outcome(specimens, "ill", covariates="marker", **FEW)["pvalue"].iloc[0] > 0.05
 
 
 @pytest.mark.parametrize(("key", "arguments"), KINDS)

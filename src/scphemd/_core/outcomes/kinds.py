@@ -5,7 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
+from scphemd._core.stats.views import residuals
+
 type Outcome = Classes | Numbers | Survival
+
+PENALTY = 0.01  # keeps the coefficient of a covariate that predicts perfectly finite
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,14 @@ class Classes:
     def targets(self, rows: np.ndarray) -> np.ndarray:
         """Return an indicator for each class; of two, for the second only."""
         return np.eye(self.n_classes)[self.values[rows], int(self.n_classes == 2) :]
+
+    def residuals(self, rows: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+        """Return the targets less their logistic regression on the covariates."""
+        from sklearn.linear_model import LogisticRegression
+
+        covariates = covariates / np.sqrt(PENALTY)  # scikit-learn's versions name the penalty differently
+        model = LogisticRegression(max_iter=10_000).fit(covariates, self.values[rows])
+        return self.targets(rows) - model.predict_proba(covariates)[:, int(self.n_classes == 2) :]
 
     def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the probabilities of discriminant analysis, had all classes been equally common in training."""
@@ -49,6 +61,10 @@ class Numbers:
         """Return normal scores, so that neither the scale nor an outlier matters."""
         return ndtri(0.5 + _centred_ranks(self.values[rows]) / len(rows))[:, None]
 
+    def residuals(self, rows: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+        """Return the targets less their linear regression on the covariates."""
+        return residuals(self.targets(rows), covariates)
+
     def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the expected amount, within the range of the training set, and its departure as a normal score."""
         levels, counts = np.unique(self.values[train], return_counts=True)
@@ -74,9 +90,25 @@ class Survival:
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
         """Return the events less those expected by then (Nelson and Aalen), on which Cox's score test regresses."""
-        _, steps, counts = np.unique(self.values[rows], return_inverse=True, return_counts=True)
-        hazards = np.bincount(steps, self.events[rows]) / np.cumsum(counts[::-1])[::-1]
-        return (self.events[rows] - np.cumsum(hazards)[steps])[:, None]
+        return self._cox(rows, np.zeros(len(rows)))[1][:, None]
+
+    def residuals(self, rows: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+        """Return the events less those that Cox's model of the covariates expects."""
+        from scipy.optimize import minimize
+
+        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            likelihood, left = self._cox(rows, covariates @ weights)
+            return PENALTY * (weights @ weights) / 2 - likelihood, PENALTY * weights - left @ covariates
+
+        return self._cox(rows, covariates @ minimize(loss, np.zeros(covariates.shape[1]), jac=True).x)[1][:, None]
+
+    def _cox(self, rows: np.ndarray, risks: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return Breslow's log partial likelihood of some log hazard ratios, and the martingale residuals."""
+        steps, events = np.unique(self.values[rows], return_inverse=True)[1], self.events[rows]
+        ratios = np.exp(risks := (risks - risks.max()).clip(-300))
+        at_risk = np.cumsum(np.bincount(steps, ratios)[::-1])[::-1]
+        expected = ratios * np.cumsum(np.bincount(steps, events) / at_risk)[steps]
+        return events @ (risks - np.log(at_risk[steps])), events - expected
 
     def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the risk: to first order, the log hazard ratio to the average training specimen."""

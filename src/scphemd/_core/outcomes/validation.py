@@ -61,7 +61,10 @@ class Problem:
         The first of the `orders` is the observed one. The statistic is the correlation out of fold.
         """
         first = np.unique(self.replicates, return_index=True)[1]
-        left = self.unexplained(self.outcome.targets(first)[self.replicates])
+        covariates = group_means(self.covariates[: len(self.replicates)], self.replicates, len(first))
+        # A chance or a hazard is a curve of the covariates, which the cells would get the credit for straightening.
+        left = self.outcome.residuals(first, covariates) if covariates.size else self.outcome.targets(first)
+        left = self.unexplained(left[self.replicates])
         versions = self.unexplained(left[orders.T])
         held_out = self.predict(kernels, splits, versions)
         statistics = correlations(held_out.of_cells[:, 1:], versions).mean(axis=1)

@@ -45,12 +45,16 @@ def from_counts(sums: np.ndarray, depths: np.ndarray) -> Measured:
 
 @dataclass(frozen=True)
 class Fit:
-    """Each feature's effect, whose variance is `unscaled` times that of the residuals."""
+    """Each feature's effect, whose variance is `unscaled` times that of the residuals.
+
+    It is `excess` times as large if each row is judged by its own residual (MacKinnon and White's HC2).
+    """
 
     effect: np.ndarray
     unscaled: np.ndarray
     variance: np.ndarray
     freedom: int
+    excess: np.ndarray | float = 1.0
 
 
 def least_squares(values: np.ndarray, model: Model, variances: np.ndarray, correlation: float = 0.0) -> Fit:
@@ -67,8 +71,10 @@ def least_squares(values: np.ndarray, model: Model, variances: np.ndarray, corre
     columns -= others @ (others.T @ columns)
     term, values = columns[:, 0], columns[:, n_terms:]
     effect, freedom = term @ values / (term @ term), len(term) - n_terms
-    variance = ((values - np.outer(term, effect)) ** 2).sum(axis=0) / freedom
-    return Fit(effect, np.full(len(effect), 1 / (term @ term)), variance, freedom)
+    squares, influence = (values - np.outer(term, effect)) ** 2, term**2 / (term @ term)
+    variance, free = squares.sum(axis=0) / freedom, 1 - influence - (others**2).sum(axis=1)
+    excess = (influence / np.where(free > 1e-9, free, np.inf)) @ squares / variance.clip(1e-300)
+    return Fit(effect, np.full(len(effect), 1 / (term @ term)), variance, freedom, excess)
 
 
 def prior(variances: np.ndarray, freedom: int) -> tuple[float, float]:
@@ -134,7 +140,9 @@ def feature_tests(measured: Measured, model: Model, confidence: float) -> dict[s
     values = model.mean(measured.values[:, measured.tested])
     variances, kinds = row_variances(measured, model)
     correlation, parts = unit_correlation(values, model), np.empty((3, len(kinds)))
+    # A small group that scatters widely would pass for a shift. Pairs have no groups, only differences.
+    has_groups = not model.is_paired and np.bincount(model.strata).max() > 2
     for kind, own in enumerate(variances.T):
         fit = least_squares(values[:, kinds == kind], model, own, correlation)
-        parts[:, kinds == kind] = fit.effect, fit.unscaled, fit.variance
+        parts[:, kinds == kind] = fit.effect, fit.unscaled * np.maximum(fit.excess * has_groups, 1), fit.variance
     return moderated_test(Fit(parts[0], parts[1], parts[2], fit.freedom), confidence)
