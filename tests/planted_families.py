@@ -6,6 +6,8 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 import scphemd as ph
+from scphemd._core.cells.states import assign_states
+from scphemd._results.cohort_results import Reference
 
 
 def family(dimension, n_specimens, *, n_states=16, n_cells=None, seed=0):
@@ -69,3 +71,25 @@ def shuffled(specimens, seed, yields=None):
         dealt.append(rng.multivariate_hypergeometric(left, size))
         left = left - dealt[-1]
     return counted(dealt, specimens.uns["states"]["ground_distance"])
+
+
+def dealt(specimens, seed, yields):
+    """Deal a fitted cohort's drawn cells out at random. Unlike `shuffled`, this keeps the subtypes' mean cells."""
+    model = Reference.from_dict(specimens.uns["reference"])
+    rows = np.random.default_rng(seed).permutation(len(model.points))[: sum(yields)]
+    points, subtypes = model.aligned()[rows], model.drawn_subtypes[rows]
+    states = assign_states(points @ model.scaling, subtypes, model.state_centres, model.state_subtypes)
+    owners, size = np.arange(len(yields)).repeat(yields), len(yields)
+    counts, sums = np.zeros((size, len(model.state_subtypes))), np.zeros((size, specimens.n_vars, points.shape[1]))
+    np.add.at(counts, (owners, states), 1)
+    np.add.at(sums, (owners, subtypes), points)
+    sizes = counts @ np.eye(specimens.n_vars)[model.state_subtypes]
+    null = ad.AnnData(
+        sizes / sizes.sum(axis=1, keepdims=True),
+        obs=pd.DataFrame({"n_cells": yields}).rename(index=str),
+        var=specimens.var,
+        varp=dict(specimens.varp),
+        obsm={"state_counts": counts, "subtype_means": sums / sizes.clip(1)[..., None]},
+        uns={name: specimens.uns[name] for name in ("states", "reference", "subtypes_of_means")},
+    )
+    return ph.tl.emd(null, copy=True)

@@ -6,12 +6,14 @@ import pandas as pd
 import pytest
 from cohorts import blobs, fitted, saved_and_read
 from matplotlib.colors import LogNorm, Normalize, SymLogNorm
-from planted_families import alike
+from planted_families import alike, dealt
+from scipy.stats import spearmanr
 
 import scphemd as ph
 from scphemd._core.maps.diffusion_map import diffusion_map
 from scphemd.get._distances import distances
 from scphemd.pl._maps.aesthetics import by_column_or_dose
+from scphemd.tl._maps.levelled_views import seen_view
 
 
 @pytest.fixture
@@ -61,10 +63,64 @@ def test_a_view_goes_stale(paired, edit):
         ph.pl.specimen_map(paired)
 
 
+def strongest_with(values, places):
+    return np.abs(spearmanr(places[:, :3], values).statistic[-1, :-1]).max()
+
+
+@pytest.mark.parametrize("view", ["abundance", "state", "combined"])
+def test_no_axis_of_a_view_follows_yield(view):
+    cohort, yields = fitted(blobs([[1, 1, 1]] * 30)), np.geomspace(12, 120, 30).astype(int)
+    nulls = [dealt(cohort, seed, yields) for seed in range(5)]
+    maps = [ph.tl.specimen_map(null, view=view, copy=True).obsm["X_phemd"] for null in nulls]
+    assert np.mean([strongest_with(yields, places) for places in maps]) < 0.36  # 0.25 by chance
+    exact, seen = distances(nulls[0], view).to_numpy(), seen_view(nulls[0], view).among()
+    assert abs(spearmanr(seen.mean(axis=1), yields).statistic) < 0.45 < -spearmanr(exact.mean(axis=1), yields).statistic
+
+
+@pytest.mark.parametrize("shares", [[0.8, 0.16, 0.03, 0.01], np.arange(30) / 435], ids=["few", "many"])
+def test_a_plain_table_is_levelled_by_its_totals(shares):
+    yields, levelled, plain = np.repeat([20, 200], 20), [], []
+    for seed in range(6):
+        table = ad.AnnData(np.random.default_rng(seed).multinomial(yields, shares))
+        levelled.append(ph.tl.specimen_map(table, view="abundance", copy=True).obsm["X_phemd"])
+        plain.append(diffusion_map(distances(table, "abundance").to_numpy(), 3, 4).coordinates)
+    ours, theirs = (np.mean([strongest_with(yields, places) for places in maps]) for maps in (levelled, plain))
+    assert ours < 0.3 and theirs > 0.5
+
+
+def test_the_floor_of_a_view_matches_the_distances_between_dealt_cells():
+    yields = np.repeat([15, 90], 16)
+    seen, pairs = seen_view(dealt(fitted(blobs([[1, 1, 1]] * 30)), 0, yields), "combined"), np.triu_indices(32, 1)
+    for name, floor in seen.floors.items():
+        assert np.mean(seen.pieces[name][pairs] ** 2 / floor.squares(yields, yields)[pairs]) == pytest.approx(
+            1, abs=0.2
+        )
+    assert len(seen.floors) == 4
+
+
+@pytest.mark.parametrize("view", ["abundance", "state", "combined"])
+def test_specimens_of_unequal_yield_come_back_to_their_places(view):
+    cells = blobs()[25:].copy()
+    mapped = ph.tl.specimen_map(fitted(cells), view=view, copy=True)
+    np.testing.assert_allclose(ph.tl.project(cells, mapped).obsm["X_phemd"], mapped.obsm["X_phemd"], atol=1e-5)
+
+
 @pytest.mark.parametrize("view", ["abundance", "combined"])
-def test_a_view_whose_axis_follows_yield_says_so(view):
+def test_rarefied_specimens_come_back_to_their_places(view):
+    mapped = ph.tl.specimen_map(alike(np.repeat([50, 500], 8)), view=view, copy=True)
+    assert seen_view(mapped, view, may_thin=True).rarefied[0] == 50
+    np.testing.assert_allclose(ph.tl.project(mapped, mapped).obsm["X_phemd"], mapped.obsm["X_phemd"], atol=1e-6)
+
+
+def test_an_axis_that_follows_small_yields_says_so():
+    yields, shares = np.repeat([40, 400], 8), np.repeat([[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]], 8, axis=0)
     with pytest.warns(UserWarning, match="follows the specimens' numbers of cells"):
-        ph.tl.specimen_map(alike(np.repeat([50, 500], 15)), view=view)
+        ph.tl.specimen_map(ad.AnnData(np.random.default_rng(0).multinomial(yields, shares)), view="abundance")
+
+
+def test_a_state_view_without_its_cells_says_that_it_is_not_levelled(reference):
+    with pytest.warns(UserWarning, match="how cells scatter"):
+        ph.tl.specimen_map(ph.tl.project(blobs()[25:], reference), view="state")
 
 
 def test_nothing_is_projected_once_donors_are_removed(paired):

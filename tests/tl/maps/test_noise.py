@@ -8,10 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from planted_families import alike, counted, family, shuffled, with_states
 from scipy import stats
+from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
 from scphemd._core.maps import noise
+from scphemd._core.maps.groups import one_cloud_pvalue
 from scphemd._core.stats.yields import Cells
 from scphemd._core.transport.emd import cross_emd
 
@@ -49,6 +51,7 @@ def test_noise_has_one_group_no_dimension_and_one_landmark():
     assert ph.pl.intrinsic_dimension(specimens).texts
 
 
+@pytest.mark.filterwarnings("ignore:The specimens differ by no more")
 def test_neither_axes_nor_edge_nor_pseudotime_follow_yield():
     def correlations(specimens):
         ph.tl.specimen_map(specimens)
@@ -145,7 +148,31 @@ def test_groups_of_unequal_yield_are_found_and_only_they_are_supported(method):
     forced = ph.tl.specimen_groups(alike(TENFOLD), n_groups=3, method=method, copy=True).uns["phemd_groups"]
     assert len(forced["support"]) == 3 and forced["support"].max() < 0.6 and forced["pvalue"] > 0.01
     shares = ph.tl.specimen_groups(counted(alike([500] * 30).X / 500, ground), method=method, copy=True)
-    assert shares.uns["phemd_groups"]["pvalue"] is None and np.median(shares.uns["phemd_groups"]["support"]) < 0.6
+    assert shares.uns["phemd_groups"]["pvalue"] > 0.05 and shares.obs["phemd_group"].nunique() == 1
+
+
+def test_the_test_of_one_cloud_has_its_level():
+    clouds = np.random.default_rng(0).normal(size=(40, 14, 3)) * [5, 2, 1]
+    pvalues = np.array([one_cloud_pvalue(cdist(points, points)) for points in clouds])
+    assert (pvalues <= 0.05).mean() <= 0.1 and 0.4 < pvalues.mean() < 0.75
+
+
+@pytest.mark.parametrize("sizes", [[4, 4], [10, 10, 10], [30, 1], [700, 1]])
+def test_shares_without_cells_keep_their_groups(sizes):
+    rng, truth = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
+    masses = np.exp(0.1 * rng.normal(size=(len(truth), 6)) + 2 * np.eye(6)[truth])
+    specimens = ph.tl.specimen_groups(counted(masses / masses.sum(axis=1)[:, None], 1 - np.eye(6)), copy=True)
+    assert adjusted_rand_score(truth, specimens.obs["phemd_group"]) == 1
+
+
+def test_an_order_of_noise_is_doubted():
+    with pytest.warns(UserWarning, match="order may be chance"):
+        ph.tl.pseudotime(alike([500] * 10), "0")
+
+
+def test_the_interval_of_identical_specimens_holds_zero_with_twenty_cells():
+    cohorts = [ph.tl.sampling_noise(alike([20] * 12, n_states=64, seed=seed), copy=True) for seed in range(6)]
+    assert np.mean([each.obsp["noise_lower"][np.triu_indices(12, 1)] > 0 for each in cohorts]) < 0.04
 
 
 def test_a_hit_with_few_cells_stays_apart():

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
+from threadpoolctl import threadpool_limits
 
 from scphemd._core.common.grouped import group_sums
 
 from .noise import SIGNIFICANCE, homogeneity_pvalue
 
 MAX_AUTOMATIC_GROUPS = 15
+CLOUD_LEVEL = 0.05
 _N_JITTERS, _JITTERED = 40, 64
+_N_CLOUDS, _CLOUD_POINTS, _CLOUD_AXES = 199, 300, 10
 
 
 def build_tree(distances: np.ndarray) -> np.ndarray:
@@ -70,6 +73,41 @@ def beyond_noise(counts: np.ndarray, partition: Callable[[int], np.ndarray], n_g
         if any(homogeneity_pvalue(counts[members]) <= SIGNIFICANCE for members in divided):
             return count
     return min(n_groups, 2)
+
+
+def one_cloud_pvalue(distances: np.ndarray) -> float:
+    """Test whether Ward's groups are tighter than those of one cloud with the same principal variances.
+
+    The statistic is that of SigClust (Liu et al. 2008), for the number of groups that stands out most. It must beat a
+    normal cloud, and one whose specimens scatter unequally, as those of unknown yield may.
+    """
+    if len(distances) < 3 or not distances.any():
+        return 1.0
+    # Of a large cohort, a sample that does not depend on its order, and keeps the outermost specimen.
+    rows = np.argsort(-distances.sum(axis=1))[:: -(-len(distances) // _CLOUD_POINTS)]
+    rng = np.random.default_rng(0)
+
+    def tightness(points: np.ndarray) -> np.ndarray:
+        within = np.cumsum(hierarchy.linkage(points, "ward")[:, 2] ** 2)[::-1]
+        return np.log(within[1 : min(MAX_AUTOMATIC_GROUPS, len(points) // 2 + 1)] / within[0] + 1e-12)
+
+    def cloud(scales: np.ndarray | float) -> np.ndarray:
+        drawn = scales * rng.normal(size=(len(rows), n_axes))
+        drawn -= drawn.mean(axis=0)
+        leading = drawn @ np.linalg.eigh(drawn.T @ drawn)[1][:, -points.shape[1] :]
+        return leading / np.linalg.norm(leading, axis=0) * np.linalg.norm(points, axis=0)
+
+    def pvalue(scales: np.ndarray | float) -> float:
+        found = np.array([tightness(points), *(tightness(cloud(scales)) for _ in range(_N_CLOUDS))])
+        scores = ((found - found.mean(axis=0)) / found.std(axis=0).clip(1e-6)).min(axis=1)
+        return float(np.mean(scores <= scores[0] + 1e-6))
+
+    with threadpool_limits(1):
+        points = _principal_coordinates(distances[np.ix_(rows, rows)])
+        radii = np.linalg.norm(points, axis=1, keepdims=True)
+        n_axes = min(int((points.std(axis=0) > 1e-6 * radii.max()).sum()), 5 * _CLOUD_AXES)
+        points, usual = points[:, -min(n_axes, _CLOUD_AXES) :], np.median(radii) or 1.0
+        return max(pvalue(1.0), pvalue(radii.clip(usual / 2, 2 * usual)))  # further out is a group of its own
 
 
 def support(labels: np.ndarray, distances: np.ndarray, regroup: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:

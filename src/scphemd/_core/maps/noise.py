@@ -51,11 +51,17 @@ def likely_shares(counts: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Floor:
-    """The mean squared EMD between two samples of one composition, for any two yields."""
+    """The mean squared distance between two samples of one composition, for any two yields."""
 
     n_cells: np.ndarray  # of the cohort's specimens
     yields: np.ndarray
     table: np.ndarray  # yields × yields, divided by the sum of their inverses, which leaves it nearly constant
+
+    @classmethod
+    def of(cls, n_cells: np.ndarray, yields: np.ndarray, squares: np.ndarray) -> "Floor":
+        """Make it from simulated mean `squares`, yields × yields."""
+        table = (squares + squares.T) / 2 / (1 / yields[:, None] + 1 / yields)
+        return cls(n_cells.astype(float), yields.astype(float), table)
 
     def squares(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return it from each yield of `first` to each of `second`."""
@@ -71,11 +77,16 @@ class Floor:
         return np.column_stack([np.interp(np.log(n_cells), knots, unit) for unit in np.eye(len(knots))])
 
 
+def simulated_yields(totals: np.ndarray, n_inner: int) -> np.ndarray:
+    """Span the cohort's yields, and go well beyond them for specimens that come later."""
+    inner = np.geomspace(totals.min(), totals.max(), n_inner)
+    return np.unique(np.rint([max(inner[0] / 8, 1), *inner, 8 * inner[-1]])).astype(np.int64)
+
+
 def noise_floor(cells: Cells) -> Floor:
-    """Simulate the floor at the cohort's yields, and well beyond them for specimens that come later."""
+    """Simulate the floor of the EMD."""
     rng, ground, totals = np.random.default_rng(0), prepare_ground(cells.ground), cells.totals
-    inner = np.geomspace(totals.min(), totals.max(), 1 + min(int(np.ceil(np.log2(totals.max() / totals.min()))), 4))
-    yields = np.unique(np.rint([max(inner[0] / 8, 1), *inner, 8 * inner[-1]])).astype(np.int64)
+    yields = simulated_yields(totals, 1 + min(int(np.ceil(np.log2(totals.max() / totals.min()))), 4))
     # Sorted, so that the order of the specimens plays no part.
     sources = likely_shares(cells.counts)[np.lexsort(cells.counts.T)]
     squares = np.zeros((len(yields), len(yields)))
@@ -83,8 +94,7 @@ def noise_floor(cells: Cells) -> Floor:
     for row in np.linspace(0, len(sources), n_sources, endpoint=False).astype(int):
         first, second = rng.multinomial(yields, sources[row], (2, len(yields))) / yields[:, None]
         squares += emd_tile(first, second, ground, above_diagonal=False) ** 2
-    table = (squares + squares.T) / (2 * n_sources) / (1 / yields[:, None] + 1 / yields)
-    return Floor(totals.astype(float), yields.astype(float), table)
+    return Floor.of(totals, yields, squares / n_sources)
 
 
 def levelled(floor: Floor, among: np.ndarray, new: tuple[np.ndarray, np.ndarray] | None = None) -> np.ndarray:

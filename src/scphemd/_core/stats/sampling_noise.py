@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from scphemd._core.transport.emd import cross_emd
 
@@ -43,6 +43,9 @@ def sampling_noise(
             (between, cross_emd(draws[:side], draws[side:], ground)),
         ]:
             summary[:, row] = apart.mean(), np.quantile(apart, tail)
+    # The spread was itself estimated from the cells, as with Student's t.
+    widening = stdtrit(np.maximum(n_cells - 1, 1), tail) / ndtri(tail)
+    to_source[1], between[1] = widening * to_source[1], widening * between[1]
     floor, extreme = (_combined(to_source[kind], between[kind]) for kind in range(2))
 
     # By the triangle inequality, noise adds at most its own length to a distance. By duality, it takes away at most

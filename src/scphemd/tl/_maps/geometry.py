@@ -5,7 +5,6 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.maps import dimension, geometry
-from scphemd._core.maps.noise import SIGNIFICANCE, homogeneity_pvalue
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results import Dimension, Landmarks, check_free, companion, read, read_distances, write
 from scphemd._results.companion import States, require_same_scale
@@ -81,14 +80,10 @@ def intrinsic_dimension(
     return found.dimension
 
 
-def _is_noise(seen: Seen) -> bool:
-    return seen.cells is not None and homogeneity_pvalue(seen.cells.counts) > SIGNIFICANCE
-
-
 def _estimate(seen: Seen, k_min: int | None, k_max: int | None) -> dimension.Estimate:
     distinct, by_default = dimension.distinct_points(seen.exact), k_min is None and k_max is None
     distances = seen.exact[np.ix_(distinct, distinct)]
-    if len(distances) == 1 or (by_default and _is_noise(seen)):
+    if len(distances) == 1 or (by_default and seen.is_noise):
         return dimension.Estimate(0.0, (0, 0), 2, 2, np.zeros(1))
     k_min, k_max = _k_range(k_min, k_max, len(distances))
     if not by_default:
@@ -206,7 +201,7 @@ def _noise_distortion(seen: Seen, points: np.ndarray, bandwidth: float, stationa
     if seen.cells is None or seen.floor is None:
         return 0.0
     simulated = geometry.noise_distortion(seen.cells, seen.floor, seen.exact, bandwidth, stationary)
-    return max(simulated, float(geometry.icpqr(points, 0, 1).distortions[0])) if _is_noise(seen) else simulated
+    return max(simulated, float(geometry.icpqr(points, 0, 1).distortions[0])) if seen.is_noise else simulated
 
 
 def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landmark") -> pd.DataFrame:

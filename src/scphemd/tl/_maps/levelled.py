@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
-from scphemd._core.maps.noise import Floor, levelled, noise_floor
+from scphemd._core.maps.noise import SIGNIFICANCE, Floor, homogeneity_pvalue, levelled, noise_floor
 from scphemd._core.maps.thinning import thinned, thinning_depth
 from scphemd._core.stats.yields import Cells, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
@@ -26,23 +26,34 @@ class Seen:
     depth: int | None = None  # if the cells were rarefied; all else is then of those that were kept
 
     @property
+    def is_noise(self) -> bool:
+        """Whether the specimens are known to differ by no more than sampling."""
+        return self.cells is not None and homogeneity_pvalue(self.cells.counts) > SIGNIFICANCE
+
+    @property
     def stored_floor(self) -> StoredFloor | None:
         """What later specimens need to be levelled alike."""
         return None if self.floor is None else StoredFloor(**vars(self.floor))
 
 
 def seen_distances(specimens: AnnData, *, may_thin: bool = False) -> Seen:
-    """Level the distances, if they are EMDs between counted cells whose number is not itself part of them."""
-    exact, n_cells = read_distances(specimens), companion.cell_counts(specimens)
-    is_counted = n_cells is not None and companion.GROUND_DISTANCE.is_in(specimens) and not WithYield.is_in(specimens)
-    if n_cells is None or not is_counted or emd_mismatch(specimens, exact):
+    """Level the EMD, if its sampling noise can be known."""
+    exact = read_distances(specimens)
+    if (cells := counted_cells(specimens, exact)) is None:
         return Seen(exact, exact)
-    cells = _cells(specimens, n_cells)
     if (depth := thinning_depth(cells) if may_thin else None) is not None:
         cells = Cells(thinned(cells.counts, depth, cells), cells.ground)
         exact = pairwise_emd(cells.counts, cells.ground)
     floor = noise_floor(cells)
     return Seen(exact, levelled(floor, exact), cells, floor, depth)
+
+
+def counted_cells(specimens: AnnData, distances: np.ndarray) -> Cells | None:
+    """Return the cells, if the `distances` are EMDs between counted cells whose number is not itself part of them."""
+    n_cells = companion.cell_counts(specimens)
+    if n_cells is None or not companion.GROUND_DISTANCE.is_in(specimens) or WithYield.is_in(specimens):
+        return None
+    return None if emd_mismatch(specimens, distances) else _cells(specimens, n_cells)
 
 
 def _cells(specimens: AnnData, n_cells: np.ndarray) -> Cells:

@@ -7,7 +7,7 @@ from scphemd._core.maps.diffusion_map import path_lengths, trends
 from scphemd._data.columns import text_array
 from scphemd._data.design import Selection, named_specimens
 from scphemd._results import Pseudotime, check_free, companion, write
-from scphemd._utils import check_count
+from scphemd._utils import check_count, warn
 
 from .levelled import seen_distances
 
@@ -60,11 +60,11 @@ def pseudotime(
     [0.0, 1.0, 0.25, 0.5]
     """
     check_count("n_neighbors", n_neighbors, optional=True)
-    distances, shares = seen_distances(specimens).distances, companion.shares(specimens)
+    seen, shares = seen_distances(specimens), companion.shares(specimens)
     roots = named_specimens(specimens, root, groupby, "root")
     check_free(specimens, Pseudotime, key_added)
     n_neighbors = n_neighbors or max(1, round(np.sqrt(specimens.n_obs / 2)) - 1)
-    paths = path_lengths(distances, roots, n_neighbors)
+    paths = path_lengths(seen.distances, roots, n_neighbors)
     if groupby is None or len(roots) == 1:
         lengths = paths.min(axis=0)
     else:
@@ -75,6 +75,8 @@ def pseudotime(
             "Every specimen is as far from `root` as any other, as when all are identical, so there is no order. "
             "Choose a smaller root, or add specimens that differ."
         )
+    if seen.is_noise:
+        warn("The specimens differ by no more than the sampling of their cells, so their order may be chance.")
     times, grid = lengths / lengths.max(), np.linspace(0, 1, _GRID_POINTS)
     result = Pseudotime(
         key=key_added,

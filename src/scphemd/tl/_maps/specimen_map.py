@@ -18,10 +18,12 @@ from scphemd._data.design import as_list
 from scphemd._results import Groups, Map, check_free, companion, write
 from scphemd._results.maps import read_map
 from scphemd._utils import check_choice, check_count, listed, warn
-from scphemd.get._distances import View, distances_to, removed_columns
-from scphemd.get._distances import distances as view_distances
+from scphemd.get._distances import View, removed_columns
 
 from .levelled import levelled_as, seen_distances
+from .levelled_views import seen_view
+
+_FEW_CELLS = 100
 
 
 def specimen_map(
@@ -39,8 +41,8 @@ def specimen_map(
     with local bandwidths :math:`s`, divided by the density at both. The coordinates are the right eigenvectors of
     that random walk times their eigenvalues, so distances on the map are diffusion distances.
 
-    Where cells were counted, the EMD is first levelled, so that few cells alone do not set a specimen apart. Small
-    specimens of unequal yield that differ by sampling alone are also rarefied. `obsp["emd"]` is not changed.
+    Where cells were counted, the distances are first levelled, so that few cells alone do not set a specimen apart.
+    Small specimens of unequal yield that differ by sampling alone are also rarefied. `obsp["emd"]` is not changed.
 
     Parameters
     ----------
@@ -77,16 +79,16 @@ def specimen_map(
     check_choice("view", view, View)
     check_free(specimens, Map)
     removed = None if remove is None else as_list(remove) or None
+    columns = None if removed is None else removed_columns(specimens, removed)
     if view == "emd":
         seen = seen_distances(specimens, may_thin=True)
         distances, floor, depth = seen.distances, seen.stored_floor, seen.depth
-        distances = distances if removed is None else without(distances, removed_columns(specimens, removed))
+        distances = distances if columns is None else without(distances, columns)
     else:
-        distances, floor, depth = view_distances(specimens, view, remove=removed).to_numpy(), None, None
+        distances, floor, depth = seen_view(specimens, view, may_thin=True).among(columns), None, None
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
-    if view != "emd":
-        _warn_of_yield(fitted.coordinates[:, :3], companion.cell_counts(specimens), view)
+    _warn_of_yield(fitted.coordinates[:, :3], companion.cell_counts(specimens))
 
     specimens = specimens.copy() if copy else specimens
     result = Map(
@@ -102,17 +104,18 @@ def specimen_map(
     return specimens if copy else None
 
 
-def _warn_of_yield(axes: np.ndarray, n_cells: np.ndarray | None, view: str) -> None:
+def _warn_of_yield(axes: np.ndarray, n_cells: np.ndarray | None) -> None:
+    """Name what levelling leaves: among specimens that differ, the smallest still lack the same rare states."""
     from scipy.stats import spearmanr
 
-    if n_cells is None or n_cells.max() <= MAX_RATIO * n_cells.min():
+    if n_cells is None or n_cells.min() >= _FEW_CELLS or n_cells.max() <= MAX_RATIO * n_cells.min():
         return
     for number in np.flatnonzero(np.ptp(axes, axis=0)):
         found = spearmanr(axes[:, number], n_cells)
         if len(axes) >= 8 and abs(found.statistic) > 0.5 and found.pvalue < SIGNIFICANCE / axes.shape[1]:
             warn(
-                f"Axis {number + 1} follows the specimens' numbers of cells (Spearman {found.statistic:.2f}). In the "
-                f"{view} view, few cells alone can set specimens apart. Compare with `view='emd'`, which is levelled."
+                f"Axis {number + 1} follows the specimens' numbers of cells (Spearman {found.statistic:.2f}), and some "
+                f"have under {_FEW_CELLS}. It is biology only if it is still there without those specimens."
             )
             return
 
@@ -127,7 +130,8 @@ def specimen_groups(
     """Group the specimens by their EMD, levelled for yield as in :func:`~scphemd.tl.specimen_map`.
 
     Where cells were counted, specimens that differ by their sampling alone are not divided, so there may be one group.
-    A continuum is divided too: read each group's support.
+    Otherwise there is one group unless they are more clustered than a single normal cloud. A continuum may be divided
+    too: read each group's support.
 
     Parameters
     ----------
@@ -143,8 +147,8 @@ def specimen_groups(
     -------
     None, or a copy if `copy` is set. Writes `obs["phemd_group"]`, named "G-1", "G-2", ... along the dendrogram,
     and `uns["phemd_groups"]`. That holds the dendrogram; each group's `support`, from 0 to 1, which is how well it
-    comes back when specimens are moved by as much as they scatter within groups; and, where cells were counted, the
-    `pvalue` of all specimens being samples of one composition.
+    comes back when specimens are moved by as much as they scatter within groups; and the `pvalue` of all
+    specimens being samples of one composition or, without numbers of cells, points of one cloud.
 
     Examples
     --------
@@ -174,10 +178,13 @@ def specimen_groups(
     def partition(count: int) -> np.ndarray:
         return regroup(distances, count) if method == "pam" else groups.cut_tree(tree, count)
 
+    pvalue = groups.one_cloud_pvalue(distances) if cells is None else homogeneity_pvalue(cells.counts)
     if n_groups is None:
         n_groups = groups.choose_n_groups(distances, partition, n_distinct)
         if cells is not None:
             n_groups = groups.beyond_noise(cells.counts, partition, max(n_groups, min(n_distinct, 2)))
+        elif pvalue > groups.CLOUD_LEVEL:
+            n_groups = 1
     codes = groups.number_along_leaves(partition(n_groups), tree)
     with threadpool_limits(1):
         support = groups.support(codes, distances, regroup)
@@ -185,7 +192,7 @@ def specimen_groups(
         params={"n_groups": n_groups, "method": method},
         linkage=tree,
         support=support,
-        pvalue=None if cells is None else homogeneity_pvalue(cells.counts),
+        pvalue=pvalue,
     )
 
     specimens = specimens.copy() if copy else specimens
@@ -199,7 +206,7 @@ def mapped_distances(specimens: AnnData, fitted: Map) -> np.ndarray:
     _require_extensible(fitted)
     if fitted.is_of_emd:
         return levelled_as(fitted.floor, specimens, None, fitted.depth)
-    return view_distances(specimens, cast(View, fitted.view)).to_numpy()
+    return seen_view(specimens, cast(View, fitted.view), may_thin=True).among()
 
 
 def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.ndarray:
@@ -209,7 +216,7 @@ def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.
     if fitted.is_of_emd:
         distances = levelled_as(fitted.floor, reference, (distances, new), fitted.depth)
     else:
-        distances = distances_to(new, reference, cast(View, fitted.view))
+        distances = seen_view(reference, cast(View, fitted.view), may_thin=True).to(new)
     return extend(DiffusionMap(**fields), distances, n_neighbors)
 
 

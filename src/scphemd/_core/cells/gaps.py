@@ -1,0 +1,52 @@
+"""Which subtypes are set apart by a dip in density, and which only divide a continuum."""
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.draw import members
+from scphemd._core.common.pca import principal_axes
+from scphemd._core.common.separation import discriminant
+
+from .subtypes import MAX_DIMENSIONS
+
+MIN_DIP = 0.5
+MIN_CELLS = 10
+_N_NEAREST = 5
+
+
+def populations(points: np.ndarray, labels: np.ndarray, n_labels: int) -> np.ndarray:
+    """Give one number to subtypes that a path without a dip in density links, and -1 to those of too few cells."""
+    groups, found = members(labels, n_labels), np.full(n_labels, -1)
+    judged = [label for label, cells in enumerate(groups) if len(cells) >= MIN_CELLS]
+    if len(judged) < 2:
+        found[judged] = 0
+        return found
+    with threadpool_limits(1):
+        mean, axes = principal_axes(points, MAX_DIMENSIONS)
+        points = (points - mean) @ axes
+        centres = np.array([points[groups[label]].mean(axis=0) for label in judged])
+        nearest = cdist(centres, centres).argsort(axis=1)[:, : _N_NEAREST + 1]
+        linked = np.zeros((len(judged), len(judged)), bool)
+        for a, b in {(min(a, b), max(a, b)) for a, near in enumerate(nearest) for b in near if a != b}:
+            linked[a, b] = dip(points, groups[judged[a]], groups[judged[b]]) < MIN_DIP
+    found[judged] = connected_components(linked, directed=False)[1]
+    return found
+
+
+def dip(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """Return the share by which density surely falls between two groups of rows, below that of the thinner group.
+
+    All cells in a tube through both centres count, whatever their label. In a log-concave cloud, such as a normal or a
+    uniform one, their density has no dip, however the cloud was cut.
+    """
+    start = points[second].mean(axis=0)
+    step, direction = points[first].mean(axis=0) - start, discriminant(points[first], points[second])
+    places = (points - start) @ direction / (step @ direction or 1.0)
+    offsets = np.linalg.norm(points - start - np.outer(places, step), axis=1)
+    radius = max(np.quantile(offsets[rows], 0.75) for rows in (first, second)) + 1e-9 * np.abs(step).max()
+    windows = np.linspace(np.median(places[first]), np.median(places[second]), 13)
+    counts = (np.abs(places[offsets <= radius, None] - windows) <= np.ptp(windows) / 6).sum(axis=0)
+    # The root of a count has a standard error of a half.
+    return float(1 - (np.sqrt(counts.min()) + 1) ** 2 / max(min(counts[0], counts[-1]), 1))

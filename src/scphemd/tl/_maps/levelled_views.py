@@ -1,0 +1,104 @@
+"""The views of abundance and state as maps see them: with the same sampling noise for every pair."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scphemd._core.common.draw import members
+from scphemd._core.maps.noise import Floor, levelled, noise_floor
+from scphemd._core.maps.thinning import thinned, thinning_depth
+from scphemd._core.maps.view_noise import Piece, Pieces, joined, piece_distances, piece_floors
+from scphemd._core.stats.views import Makeup, Part, shares_of, without
+from scphemd._core.stats.yields import MAX_RATIO, Cells, whole_counts
+from scphemd._core.transport.emd import cross_emd, pairwise_emd
+from scphemd._data.columns import text_array
+from scphemd._results import WithYield, companion
+from scphemd._results.cohort_results import Reference
+from scphemd._utils import require_room_for_pairs, warn
+from scphemd.get._distances import View, parts_of, read_makeup, stacked_makeup, view_distances
+
+from .levelled import counted_cells
+
+
+@dataclass(frozen=True)
+class SeenView:
+    """The pieces of a view, and the floors of those whose sampling noise can be known."""
+
+    specimens: AnnData
+    makeup: Makeup
+    pieces: Pieces
+    floors: dict[Piece, Floor]
+    rarefied: tuple[int, Cells] | None = None  # to which yield, and from which cells; all else is of those kept
+
+    def among(self, removed: np.ndarray | None = None) -> np.ndarray:
+        """Return the levelled distances, less their regression on the `removed` columns."""
+        pieces = self._levelled()
+        return joined(pieces if removed is None else {name: without(each, removed) for name, each in pieces.items()})
+
+    def to(self, new: AnnData) -> np.ndarray:
+        """Return `new` × the specimens, on the same scale. No row depends on the others."""
+        both = stacked_makeup(self.specimens, new, with_means="state" in self.pieces)
+        own = both.of(slice(self.specimens.n_obs, None))
+        return self._to(own if self.rarefied is None else replace(own, counts=thinned(_whole(own), *self.rarefied)))
+
+    def _to(self, new: Makeup) -> np.ndarray:
+        across, yields = piece_distances(self.makeup, new), np.rint(new.counts.sum(axis=1))
+        if "emd" in self.pieces:
+            across["emd"] = cross_emd(new.counts, self.makeup.counts, companion.bins(self.specimens).ground_distance)
+        across |= {name: levelled(own, self.pieces[name], (across[name], yields)) for name, own in self.floors.items()}
+        return joined(self._levelled(), across)
+
+    def _levelled(self) -> Pieces:
+        return self.pieces | {name: levelled(floor, self.pieces[name]) for name, floor in self.floors.items()}
+
+
+def seen_view(specimens: AnnData, view: View, *, may_thin: bool = False) -> SeenView:
+    """Measure a view other than the EMD, and simulate its noise. The same specimens always give the same."""
+    companion.require_two(specimens)
+    require_room_for_pairs(specimens.n_obs)
+    parts, makeup = parts_of(specimens, view), read_makeup(specimens)
+    makeup = makeup if "state" in parts else replace(makeup, means=None)
+    emd = view_distances(specimens, ["emd"])["emd"] if "emd" in parts else None
+    if (n_cells := companion.cell_counts(specimens)) is None or WithYield.is_in(specimens):
+        return SeenView(specimens, makeup, _pieces(makeup, parts, emd), {})
+
+    ignoring_ground = Cells(_whole(makeup), 1 - np.eye(len(makeup.subtypes)))
+    cells, rarefied = ignoring_ground if emd is None else counted_cells(specimens, emd), None
+    # The mean of only some cells is not known.
+    if may_thin and "state" not in parts and cells is not None and (depth := thinning_depth(cells)) is not None:
+        rarefied, cells = (depth, cells), replace(cells, counts=thinned(cells.counts, depth, cells))
+        makeup = replace(makeup, counts=cells.counts)
+        emd = None if emd is None else pairwise_emd(cells.counts, cells.ground)
+    pieces = _pieces(makeup, parts, emd)
+    scatter = _scatter(specimens) if "state" in parts else None
+    if "state" in parts and scatter is None and n_cells.max() > MAX_RATIO * n_cells.min():
+        warn(
+            "These specimens have no `.uns['reference']` to tell how cells scatter, so in the state view those with "
+            "few cells lie further out. Run `ph.tl.phemd` on their cells, or pass `view='abundance'`."
+        )
+    floors = {name: floor for name, floor in piece_floors(makeup, scatter).items() if name in pieces}
+    if emd is not None and cells is not None:
+        floors["emd"] = noise_floor(cells)
+    return SeenView(specimens, makeup, pieces, floors, rarefied)
+
+
+def _pieces(makeup: Makeup, parts: list[Part], emd: np.ndarray | None) -> Pieces:
+    pieces = {name: each for name, each in piece_distances(makeup, makeup).items() if name in (*parts, "shared")}
+    return pieces if emd is None else pieces | {"emd": emd}
+
+
+def _whole(makeup: Makeup) -> np.ndarray:
+    return whole_counts(shares_of(makeup.counts), makeup.counts.sum(axis=1))
+
+
+def _scatter(specimens: AnnData) -> np.ndarray | None:
+    """Return the variance of the drawn cells, subtypes × dimensions."""
+    if not Reference.slot.is_in(specimens):
+        return None
+    model = Reference.from_dict(Reference.slot.read(specimens))
+    points, drawn = model.aligned().astype(np.float64), members(model.drawn_subtypes, len(model.subtypes))
+    positions = pd.Index(text_array(model.subtypes)).get_indexer(companion.fitted_names(specimens))
+    groups = (points[drawn[own]] for own in positions)
+    return np.array([own.var(axis=0, ddof=1) if len(own) > 1 else np.zeros(points.shape[1]) for own in groups])
