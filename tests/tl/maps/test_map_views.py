@@ -63,14 +63,19 @@ def test_a_view_goes_stale(paired, edit):
         ph.pl.specimen_map(paired)
 
 
+@pytest.fixture(scope="module")
+def many_cells():
+    return fitted(blobs([[1, 1, 1]] * 24))
+
+
 def strongest_with(values, places):
     return np.abs(spearmanr(places[:, :3], values).statistic[-1, :-1]).max()
 
 
 @pytest.mark.parametrize("view", ["abundance", "state", "combined"])
-def test_no_axis_of_a_view_follows_yield(view):
-    cohort, yields = fitted(blobs([[1, 1, 1]] * 30)), np.geomspace(12, 120, 30).astype(int)
-    nulls = [dealt(cohort, seed, yields) for seed in range(5)]
+def test_no_axis_of_a_view_follows_yield(many_cells, view):
+    yields = np.geomspace(12, 120, 30).astype(int)
+    nulls = [dealt(many_cells, seed, yields) for seed in range(5)]
     maps = [ph.tl.specimen_map(null, view=view, copy=True).obsm["X_phemd"] for null in nulls]
     assert np.mean([strongest_with(yields, places) for places in maps]) < 0.36  # 0.25 by chance
     exact, seen = distances(nulls[0], view).to_numpy(), seen_view(nulls[0], view).among()
@@ -88,9 +93,9 @@ def test_a_plain_table_is_levelled_by_its_totals(shares):
     assert ours < 0.3 and theirs > 0.5
 
 
-def test_the_floor_of_a_view_matches_the_distances_between_dealt_cells():
-    yields = np.repeat([15, 90], 16)
-    seen, pairs = seen_view(dealt(fitted(blobs([[1, 1, 1]] * 30)), 0, yields), "combined"), np.triu_indices(32, 1)
+def test_the_floor_of_a_view_matches_the_distances_between_dealt_cells(many_cells):
+    yields = np.repeat([15, 75], 16)
+    seen, pairs = seen_view(dealt(many_cells, 0, yields), "combined"), np.triu_indices(32, 1)
     for name, floor in seen.floors.items():
         assert np.mean(seen.pieces[name][pairs] ** 2 / floor.squares(yields, yields)[pairs]) == pytest.approx(
             1, abs=0.2

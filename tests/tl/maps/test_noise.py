@@ -79,6 +79,7 @@ def test_no_axis_tells_twenty_cells_from_two_hundred():
     assert np.mean(scores) < 1.7  # 1 by chance
 
 
+@pytest.mark.filterwarnings("ignore:Axis . follows")
 def test_a_trend_too_faint_for_the_chi_square_keeps_all_cells():
     places, kept = np.linspace(0, 1, 48), []
     for seed in range(6):

@@ -9,8 +9,6 @@ from threadpoolctl import threadpool_limits
 
 from scphemd._core.common.grouped import group_sums
 
-from .noise import SIGNIFICANCE, homogeneity_pvalue
-
 MAX_AUTOMATIC_GROUPS = 15
 CLOUD_LEVEL = 0.05
 _N_JITTERS, _JITTERED = 40, 64
@@ -63,14 +61,12 @@ def choose_n_groups(distances: np.ndarray, partition: Callable[[int], np.ndarray
     return int(counts[1 + penalties[1:].argmin()])
 
 
-def beyond_noise(counts: np.ndarray, partition: Callable[[int], np.ndarray], n_groups: int) -> int:
-    """Lower `n_groups` until the last step divides a group whose specimens differ by more than sampling."""
-    if homogeneity_pvalue(counts) > SIGNIFICANCE:
-        return 1
+def beyond_noise(differ: Callable[[np.ndarray], bool], partition: Callable[[int], np.ndarray], n_groups: int) -> int:
+    """Lower `n_groups`, to no fewer than two, until the last step divides a group whose specimens `differ`."""
     for count in range(n_groups, 2, -1):
         coarse, fine = partition(count - 1), partition(count)
         divided = [coarse == group for group in np.unique(coarse) if np.ptp(fine[coarse == group])]
-        if any(homogeneity_pvalue(counts[members]) <= SIGNIFICANCE for members in divided):
+        if any(differ(members) for members in divided):
             return count
     return min(n_groups, 2)
 

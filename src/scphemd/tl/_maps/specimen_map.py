@@ -130,8 +130,8 @@ def specimen_groups(
     """Group the specimens by their EMD, levelled for yield as in :func:`~scphemd.tl.specimen_map`.
 
     Where cells were counted, specimens that differ by their sampling alone are not divided, so there may be one group.
-    Otherwise there is one group unless they are more clustered than a single normal cloud. A continuum may be divided
-    too: read each group's support.
+    Without numbers of cells, neither are those that are no more clustered than a single cloud. A continuum may be
+    divided too: read each group's support.
 
     Parameters
     ----------
@@ -178,13 +178,17 @@ def specimen_groups(
     def partition(count: int) -> np.ndarray:
         return regroup(distances, count) if method == "pam" else groups.cut_tree(tree, count)
 
-    pvalue = groups.one_cloud_pvalue(distances) if cells is None else homogeneity_pvalue(cells.counts)
-    if n_groups is None:
-        n_groups = groups.choose_n_groups(distances, partition, n_distinct)
-        if cells is not None:
-            n_groups = groups.beyond_noise(cells.counts, partition, max(n_groups, min(n_distinct, 2)))
-        elif pvalue > groups.CLOUD_LEVEL:
-            n_groups = 1
+    def test(rows: np.ndarray | slice) -> float:
+        if cells is None:
+            return groups.one_cloud_pvalue(distances[rows][:, rows])
+        return homogeneity_pvalue(cells.counts[rows])
+
+    pvalue, level = test(slice(None)), groups.CLOUD_LEVEL if cells is None else SIGNIFICANCE
+    if n_groups is None and pvalue > level:
+        n_groups = 1
+    elif n_groups is None:
+        most = max(groups.choose_n_groups(distances, partition, n_distinct), min(n_distinct, 2))
+        n_groups = groups.beyond_noise(lambda rows: test(rows) <= level, partition, most)
     codes = groups.number_along_leaves(partition(n_groups), tree)
     with threadpool_limits(1):
         support = groups.support(codes, distances, regroup)
