@@ -62,13 +62,19 @@ def choose_n_groups(distances: np.ndarray, partition: Callable[[int], np.ndarray
 
 
 def beyond_noise(differ: Callable[[np.ndarray], bool], partition: Callable[[int], np.ndarray], n_groups: int) -> int:
-    """Lower `n_groups`, to no fewer than two, until the last step divides a group whose specimens `differ`."""
-    for count in range(n_groups, 2, -1):
+    """Lower `n_groups`, to no fewer than two, until the last step divides a group whose specimens `differ`.
+
+    The parts of a group that does not differ are not tested again, since one of many would pass by chance.
+    """
+    found, settled = min(n_groups, 2), np.zeros(len(partition(1)), bool)
+    for count in range(3, n_groups + 1):
         coarse, fine = partition(count - 1), partition(count)
-        divided = [coarse == group for group in np.unique(coarse) if np.ptp(fine[coarse == group])]
-        if any(differ(members) for members in divided):
-            return count
-    return min(n_groups, 2)
+        for members in (coarse == group for group in np.unique(coarse) if np.ptp(fine[coarse == group])):
+            if not settled[members].all() and differ(members):
+                found = count
+            else:
+                settled |= members
+    return found
 
 
 def one_cloud_pvalue(distances: np.ndarray) -> float:
