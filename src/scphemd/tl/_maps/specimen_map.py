@@ -15,7 +15,7 @@ from scphemd._core.stats.views import without
 from scphemd._core.stats.yields import MAX_RATIO
 from scphemd._data.columns import Labels, text_array
 from scphemd._data.design import as_list
-from scphemd._results import Groups, Map, check_free, companion, write
+from scphemd._results import Groups, Map, WithYield, check_free, companion, write
 from scphemd._results.maps import read_map
 from scphemd._utils import check_choice, check_count, listed, warn
 from scphemd.get._distances import View, removed_columns
@@ -88,7 +88,8 @@ def specimen_map(
         distances, floor, depth = seen_view(specimens, view, may_thin=True).among(columns), None, None
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
-    _warn_of_yield(fitted.coordinates[:, :3], companion.cell_counts(specimens))
+    if view != "emd" and not WithYield.is_in(specimens):
+        _warn_of_yield(fitted.coordinates[:, :3], companion.cell_counts(specimens))
 
     specimens = specimens.copy() if copy else specimens
     result = Map(
