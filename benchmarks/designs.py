@@ -108,11 +108,26 @@ def states():
     return pd.DataFrame(rows, ["swaps", "with any hit", "tests with p ≤ 0.05", "true labels: features", "first"]).T
 
 
+def unpaired_states(n_runs=60):
+    """A half or a third of the donors are labelled at random."""
+    rows = {}
+    for name in ("cohorts/covid", "cohorts/tcell", "studies/hvtn", "studies/response", "studies/tnbc"):
+        cells, rng, runs = fitted(name), np.random.default_rng(1000), []
+        donors = pd.factorize(cells.obs.get("donor", cells.obs["specimen"]))[0]
+        for run in range(n_runs):
+            cells.obs["coin"] = rng.permutation(donors.max() + 1)[donors] % (2 + run % 2) == 0
+            table = ph.tl.differential_state(cells, "coin").dropna(subset="pvalue")
+            runs.append([(table["qvalue"] <= 0.05).any(), (table["pvalue"] <= 0.05).mean()])
+        rows[name] = np.mean(runs, axis=0)
+    return pd.DataFrame(rows, ["with any hit", "tests with p ≤ 0.05"])
+
+
 def speed():
-    cells, seconds = ph.datasets.branching(5667, n_specimens=300, n_features=31), {}
+    cells, seconds = ph.datasets.branching(7500, n_specimens=300, n_features=31), {}
     number = cells.obs["specimen"].cat.codes
     cells.obs["donor"], cells.obs["arm"] = number // 2, number % 2 == 1
-    cells = cells[np.random.default_rng(0).random(cells.n_obs) > (number % 7) / 1000].copy()  # so that yields differ
+    cells.obs["drug"] = np.maximum(number // 3, 9)  # 30 controls, and 90 drugs in triplicate
+    cells = cells[np.random.default_rng(0).random(cells.n_obs) > (number % 7) / 12.3].copy()  # yields differ twofold
 
     def timed(name, function, *arguments, **options):
         start = time.process_time()
@@ -123,6 +138,10 @@ def speed():
     specimens = ph.get.specimens(cells)
     timed("tl.permanova", ph.tl.permanova, specimens, "arm")
     timed("tl.permanova, all views", ph.tl.permanova, specimens, "arm", view="all")
+    timed("tl.perturbation_test", ph.tl.perturbation_test, specimens, "drug", control=9, unit=None)
+    timed("tl.compare_methods", ph.tl.compare_methods, cells, "arm")
+    timed("tl.predict_outcome", ph.tl.predict_outcome, specimens, "arm")
+    timed("get.distances", ph.get.distances, specimens, "combined", remove="donor")
     timed("tl.differential_abundance", ph.tl.differential_abundance, specimens, "arm")
     timed("tl.differential_state", ph.tl.differential_state, cells, "arm")
     timed("tl.map_associations", ph.tl.map_associations, specimens)
@@ -148,6 +167,6 @@ def memory():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for section in (units, views, states, speed, memory):
+    for section in (units, views, states, unpaired_states, speed, memory):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(markdown(section(), 3), end="\n\n", flush=True)

@@ -6,12 +6,13 @@ import common
 import numpy as np
 import pandas as pd
 import view_scores as real
-from scipy.stats import spearmanr
+from scipy.stats import spearmanr, zscore
 from scores import COHORTS
+from sklearn.metrics import roc_auc_score
 
 import scphemd as ph
 
-N_SHUFFLES, N_SUBSAMPLES = 40, 60
+N_SHUFFLES, N_SUBSAMPLES = 40, 100
 
 
 def show(rows, title, digits=2):
@@ -66,26 +67,40 @@ def verdicts(cohorts):
 
 def planted(kidney):
     """Cohorts of 60 drawn from 402 specimens, where the rest tell a model's true score."""
-    rows = []
+    rows, kidney = [], kidney.copy()
+    kidney.obs["impaired"] = kidney.obs["label"] > 0
     for seed in range(N_SUBSAMPLES):
-        rng = np.random.default_rng(seed)
+        rng, row = np.random.default_rng(seed), {}
         drawn, rest = np.split(rng.permutation(kidney.n_obs), [60])
         few, hazards = kidney[drawn].copy(), np.exp(1.5 * kidney.obs["label"].to_numpy()[drawn])
-        table = ph.tl.predict_outcome(few, "label", new=kidney[rest], n_folds=5, n_permutations=199, rng=seed)
-        truth, first = spearmanr(table["observed"], table["predicted"]).statistic, table.iloc[0]
-        row = {
-            "the interval covers the score on other specimens": first["score_lower"] <= truth <= first["score_upper"]
-        }
+        for key, kind in {"label": "a number", "impaired": "a class"}.items():
+            table = ph.tl.predict_outcome(few, key, new=kidney[rest], n_folds=5, n_permutations=199, rng=seed)
+            first, observed = table.iloc[0], table["observed"]
+            if key == "label":
+                truth = spearmanr(observed, table["predicted"]).statistic
+            else:
+                truth = 2 * roc_auc_score(observed, table["p_True"]) - 1
+            row[f"the interval covers the score of {kind}"] = first["score_lower"] <= truth <= first["score_upper"]
+            row[f"kidney function as {kind}: p ≤ 0.05"] = first["pvalue"] <= 0.05
         for name, rates in {"survival follows kidney function": hazards, "survival is random": hazards.mean()}.items():
             event, lost = rng.exponential(size=60) / rates, rng.exponential(size=60)
             few.obs = few.obs.assign(time=np.minimum(event, lost), event=event < lost)
             row[f"{name}: p ≤ 0.05"] = summary(few, "time", event_key="event")["pvalue"] <= 0.05
-        few.obs["proxy"] = few.obs["label"] + rng.normal(size=60) / 2
-        row["a covariate explains all that the cells do: p ≤ 0.05"] = (
-            summary(few, "proxy", covariates="label")["pvalue"] <= 0.05
-        )
-        rows.append(row)
+        rows.append(row | explained(kidney[rng.permutation(kidney.n_obs)[:200]].copy(), rng))
     print(common.markdown(pd.DataFrame(rows).mean().to_frame("Rate")), end="\n\n", flush=True)
+
+
+def explained(specimens, rng):
+    """Outcomes that follow a covariate, the log share of the commonest subtype, and nothing else."""
+    cause, n = zscore(np.log(specimens.X[:, specimens.X.mean(axis=0).argmax()] + 0.01)), specimens.n_obs
+    event, lost = rng.exponential(np.exp(-1.5 * cause)), rng.exponential(2, n)
+    outcomes = {"number": rng.normal(cause, 0.5), "class": rng.logistic(3 * cause) > 0, "time": np.minimum(event, lost)}
+    specimens.obs = specimens.obs.assign(**outcomes, cause=cause, died=event < lost)
+    firsts = {
+        key: summary(specimens, key, covariates="cause", event_key="died" if key == "time" else None)
+        for key in outcomes
+    }
+    return {f"a covariate alone sets a {key}: p ≤ 0.05": first["pvalue"] <= 0.05 for key, first in firsts.items()}
 
 
 def main():
