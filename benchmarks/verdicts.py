@@ -1,5 +1,6 @@
 """How often each verdict on cells and specimens is given on its negative control, and on its positive one."""
 
+import warnings
 from functools import cache
 
 import anndata as ad
@@ -7,21 +8,22 @@ import common
 import numpy as np
 import pandas as pd
 from cell_verdicts import verdict_rows
-from planted_families import counted, family, shuffled
+from planted_families import counted, dealt, family, shuffled
 from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 from scores import COHORTS, DATA, separation
 
 import scphemd as ph
 
-N_SEEDS = 10
+N_SEEDS = 5
+TENFOLD, TWO_YIELDS = np.geomspace(70, 700, 30).astype(int), np.repeat([20, 200], 12)
 SMALL = [name for name in COHORTS if name != "kidney"]
 
 
 @cache
 def cohort(name):
     cells = ph.datasets.branching() if name == "tree" else ad.read_h5ad(DATA / "cohorts" / f"{name}.h5ad")
-    ph.tl.phemd(cells, "specimen")
+    ph.tl.phemd(cells, "specimen", n_landmarks=100)  # PHATE only orders the subtypes' names
     return ph.get.specimens(cells)
 
 
@@ -39,6 +41,25 @@ def structure(specimens):
     }
 
 
+def as_shares(specimens):
+    """Withhold the numbers of cells."""
+    counts = specimens.obsm.get("state_counts", specimens.X)
+    ground = (
+        specimens.uns["states"]["ground_distance"] if "states" in specimens.uns else specimens.varp["ground_distance"]
+    )
+    return counted(counts / counts.sum(axis=1, keepdims=True), ground)
+
+
+def is_divided(specimens):
+    return ph.tl.specimen_groups(specimens, copy=True).obs["phemd_group"].nunique() > 1
+
+
+def share_apart(specimens, groups):
+    """Return the share of the pairs from two groups whose interval excludes 0."""
+    lower, groups = ph.tl.sampling_noise(specimens, copy=True).obsp["noise_lower"], np.asarray(groups)
+    return (lower > 0)[groups[:, None] != groups].mean()
+
+
 def is_supported(specimens, n_groups):
     return ph.tl.specimen_groups(specimens, n_groups=n_groups, copy=True).uns["phemd_groups"]["support"] >= 0.75
 
@@ -48,22 +69,10 @@ def is_recovered(dimension, seed):
     return abs(ph.tl.intrinsic_dimension(specimens) - dimension) <= 0.6
 
 
-def follows(specimens, values):
+def follows(specimens, values, view="emd"):
     """Say whether one of the first three axes follows the values, at the 5% level after Bonferroni's correction."""
-    axes = ph.tl.specimen_map(specimens, copy=True).obsm["X_phemd"][:, :3]
+    axes = ph.tl.specimen_map(specimens, view=view, copy=True).obsm["X_phemd"][:, :3]
     return spearmanr(axes, values).pvalue[-1, :-1].min() < 0.05 / 3
-
-
-def tenfold(name, seed):
-    """Deal a cohort's cells into 30 specimens whose yields differ tenfold, and return those yields too."""
-    largest = min(cohort(name).obs["n_cells"].sum() // 13, 3000)
-    yields = np.geomspace(largest / 10, largest, 30).astype(int)
-    return shuffled(cohort(name), seed, yields), yields
-
-
-def twenty_or_two_hundred(name, seed):
-    yields = np.repeat([20, 200], 12)
-    return shuffled(cohort(name), seed, yields), yields
 
 
 def is_earlier(specimens, roots):
@@ -87,8 +96,20 @@ def specimen_rows():
     seeds, rng = range(N_SEEDS), np.random.default_rng(0)
     nulls = pd.DataFrame([structure(shuffled(cohort(name), seed)) for name in COHORTS for seed in seeds])
     real = pd.DataFrame([structure(cohort(name).copy()) for name in (*COHORTS, "tree")])
-    dealt, intact = "Cells shuffled among specimens", "The six cohorts and the tree"
-    yield "More than one group", dealt, rate(nulls["groups"] > 1), intact, rate(real["groups"] > 1)
+    mixed, intact = "Shuffled cells", "The six cohorts and the tree"
+    yield "More than one group", mixed, rate(nulls["groups"] > 1), intact, rate(real["groups"] > 1)
+    yield (
+        "The same, without numbers of cells",
+        "Shuffled cells, at equal and tenfold yields",
+        rate(
+            is_divided(as_shares(shuffled(cohort(name), seed, yields)))
+            for name in COHORTS
+            for seed in seeds
+            for yields in (np.full(30, 300), TENFOLD)
+        ),
+        intact,
+        rate(is_divided(as_shares(cohort(name))) for name in (*COHORTS, "tree")),
+    )
     yield (
         "A group's support is 0.75 or more",
         "Three groups forced on shuffled cells",
@@ -98,21 +119,34 @@ def specimen_rows():
     )
     yield (
         "A dimension above 0",
-        dealt,
+        mixed,
         rate(nulls["dimension"] > 0),
         "Within 0.6 of 1, 2 or 3, planted in 300 × 1,000 cells",
         rate(is_recovered(dimension, seed) for dimension in (1, 2, 3) for seed in range(3)),
     )
-    yield "More than two landmarks", dealt, rate(nulls["landmarks"] > 2), intact, rate(real["landmarks"] > 2)
-    labels = rate(follows(cohort(name), pd.factorize(cohort(name).obs["label"], sort=True)[0]) for name in COHORTS)
-    for control, deal in {"Tenfold yields": tenfold, "Yields of 20 and 200": twenty_or_two_hundred}.items():
+    yield "More than two landmarks", mixed, rate(nulls["landmarks"] > 2), intact, rate(real["landmarks"] > 2)
+    for view in ("emd", "abundance", "state", "combined"):
         yield (
-            "One of three axes follows a column",
-            f"{control}, of shuffled cells",
-            rate(follows(*deal(name, seed)) for name in COHORTS for seed in seeds),
+            f"One of three axes follows a column: {view}",
+            "Shuffled cells' yields: tenfold, or 20 and 200",
+            rate(
+                follows(dealt(cohort(name), seed, yields), yields, view)
+                for name in COHORTS
+                for seed in seeds
+                for yields in (TENFOLD, TWO_YIELDS)
+            ),
             "The labels of the six cohorts",
-            labels,
+            rate(
+                follows(cohort(name), pd.factorize(cohort(name).obs["label"], sort=True)[0], view) for name in COHORTS
+            ),
         )
+    yield (
+        "A distance's 95% interval excludes 0",
+        "Shuffled cells, 20 a specimen",
+        rate(share_apart(shuffled(cohort(name), seed, [20] * 12), range(12)) for name in COHORTS for seed in range(3)),
+        "Pairs of two labels in bcrxl and wnv",
+        rate(share_apart(cohort(name), cohort(name).obs["label"]) for name in ("bcrxl", "wnv")),
+    )
     yeast = cohort("yeast").copy()
     dose = yeast.obs["label"].astype(float)
     yield (
@@ -136,15 +170,14 @@ def specimen_rows():
 def levelling(name):
     """Compare the map with that of the same shares, whose numbers of cells are withheld."""
     specimens, row = cohort(name), {}
-    counts = specimens.obsm["state_counts"]
-    plain = counted(counts / counts.sum(axis=1, keepdims=True), specimens.uns["states"]["ground_distance"])
-    for kind, each in {"plain": plain, "levelled": specimens}.items():
+    for kind, each in {"plain": as_shares(specimens), "levelled": specimens}.items():
         places = ph.tl.specimen_map(each, copy=True).obsm["X_phemd"]
         row[f"separation on the map, {kind}"] = separation(cdist(places, places), specimens.obs["label"])
     return structure(specimens.copy()) | row
 
 
 def main():
+    warnings.simplefilter("ignore", UserWarning)
     columns = ["Verdict", "Negative control", "Rate", "Positive control", "Rate "]
     print(
         common.markdown(pd.DataFrame([*specimen_rows(), *verdict_rows()], columns=columns).set_index("Verdict")),

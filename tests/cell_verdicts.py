@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 from scipy import sparse
-from scores import DATA, balanced_purity
+from scores import DATA
 from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
+from scphemd._core.cells.gaps import populations
 from scphemd._core.cells.subtypes import automatic_subtypes
 
 LINES = ("H1975", "H2228", "HCC827")
@@ -68,11 +69,11 @@ def t_cells_with(rare, seed):
     return adata[np.r_[common, planted]].copy()
 
 
-def shares_that_fit(lines, lacking, seed, k_max=30):
-    """Fit 70% of two lines. Return the shares that fit of the line they lack, and of their other cells."""
-    foreign = (lines.obs["cell_line"] == lacking).to_numpy()
-    fitted = ~foreign & (np.random.default_rng(seed).random(lines.n_obs) < 0.7)
-    reference, new = learn_quietly(lines[fitted].copy(), "batch", seed, k_max), lines[~fitted].copy()
+def shares_that_fit(cells, lacking, seed, k_max=30, key="cell_line"):
+    """Fit 70% of all kinds of cells but one. Return the shares that fit of that kind, and of the other cells."""
+    foreign, batch_key = (cells.obs[key] == lacking).to_numpy(), "batch" if "batch" in cells.obs else None
+    fitted = ~foreign & (np.random.default_rng(seed).random(cells.n_obs) < 0.7)
+    reference, new = learn_quietly(cells[fitted].copy(), batch_key, seed, k_max), cells[~fitted].copy()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*fit no subpopulation")
         ph.tl.assign(new, reference, rng=seed)
@@ -87,6 +88,11 @@ def blood_components(name):
     sc.pp.highly_variable_genes(adata, n_top_genes=2000)
     sc.pp.pca(adata)
     return adata
+
+
+def n_populations(points, seed=0):
+    labels = automatic_subtypes(points, seed)
+    return populations(points, labels, labels.max() + 1).max() + 1
 
 
 def shares_extrapolated():
@@ -104,9 +110,12 @@ def shares_extrapolated():
 
 def verdict_rows():
     """Return rows of (verdict, negative control, its rate, positive control, its rate)."""
-    lines, blood = singlets(), blood_components("pbmc3k")
-    subtypes = automatic_subtypes(blood.obsm["X_pca"], 0)
-    shuffled = np.random.default_rng(0).permutation(blood.obs["cell_type"].to_numpy())
+    lines, rng = singlets(), np.random.default_rng(0)
+    covid = ad.read_h5ad(DATA / "cohorts" / "covid.h5ad").X[::3]
+    mixed = [covid, *(blood_components(name).obsm["X_pca"] for name in ("pbmc3k", "pbmc_sorted", "cell_lines"))]
+    clouds = [rng.normal(size=(2000, size)) * cells.std(axis=0)[:size] for cells in mixed for size in (2, 5, 50)]
+    continua = [*clouds, ph.datasets.branching(100).X[::5], ad.read_h5ad(DATA / "cohorts" / "yeast.h5ad").X[::5]]
+    divided = [np.mean([n_populations(cells) > 1 for cells in sets]) for sets in (continua, mixed)]
 
     uniform = [poisson_cells(300 + 100 * seed, seed, depth_spread=0.06 * seed) for seed in range(10)]
     split = np.mean([n_subpopulations(learn_quietly(cells)) > 1 for cells in uniform])
@@ -115,15 +124,17 @@ def verdict_rows():
     single = [lines[lines.obs["cell_line"] == line] for line in LINES]
     doubted = [np.mean([is_doubted(learn_quietly(line.copy(), key)) for line in single]) for key in ("batch", None)]
     foreign, known = np.mean([shares_that_fit(lines, line, 0) for line in LINES], axis=0)
+    blood = ad.read_h5ad(DATA / "references" / "pbmc3k.h5ad")
+    b_cells, others = shares_that_fit(blood, "B", 0, key="cell_type")
     mock, infected = shares_extrapolated()
     return [
         ("A projection is `extrapolated`", "A mock specimen of wnv, on the other 7", mock, "The infected", infected),
         (
-            "Automatic subtypes (balanced purity)",
-            "pbmc3k, its cell types shuffled",
-            balanced_purity(shuffled, subtypes),
-            "pbmc3k",
-            balanced_purity(blood.obs["cell_type"], subtypes),
+            "Subtypes form more than one population",
+            "12 normal clouds, the tree and yeast",
+            divided[0],
+            "Three sets of blood, and three lines",
+            divided[1],
         ),
         (
             "A subpopulation",
@@ -134,4 +145,5 @@ def verdict_rows():
         ),
         ("A subpopulation is technical", "Three lines, each aligned", doubted[0], "The same, unaligned", doubted[1]),
         ("Not `assigned_fits`", "New cells of known lines", 1 - known, "A line that the reference lacks", 1 - foreign),
+        ("Not `assigned_fits`", "New blood cells of known types", 1 - others, "B cells, which it lacks", 1 - b_cells),
     ]

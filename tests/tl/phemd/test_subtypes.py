@@ -1,13 +1,15 @@
 import anndata as ad
 import numpy as np
 import pytest
-from cell_verdicts import agreement
+from cell_verdicts import agreement, n_populations
 from cohorts import blobs, fitted
+from scipy.stats import norm
 from scores import annotated_cohorts, balanced_purity
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
+from scphemd._core.cells.gaps import dip, populations
 from scphemd._core.cells.states import split_into_states
 from scphemd._core.cells.subtypes import automatic_subtypes
 from scphemd._core.common.draw import seed_from
@@ -36,6 +38,25 @@ def test_a_continuum_is_cut_along_its_length():
     labels = automatic_subtypes(points, 0)
     assert labels.max() >= 4
     assert max(points[labels == label, 0].std() for label in range(labels.max() + 1)) < 3
+
+
+@pytest.mark.parametrize("n_dims", [1, 2, 3, 10])
+@pytest.mark.parametrize("shape", ["normal", "uniform"])
+def test_the_subtypes_of_one_cloud_are_one_population(shape, n_dims):
+    assert n_populations(getattr(np.random.default_rng(0), shape)(size=(1500, n_dims))) == 1
+
+
+def test_islands_are_populations_however_they_are_cut():
+    planted = np.repeat(range(4), [1000, 500, 30, 5])
+    points = np.random.default_rng(0).normal(size=(1535, 10)) + 8 * np.eye(10)[planted]
+    labels = np.where((planted == 0) & (points[:, 9] > 0), 4, planted)
+    assert populations(points, labels, 6).tolist() == [0, 1, 2, -1, 0, -1]
+
+
+def test_the_dip_between_two_normal_clouds_has_its_known_value():
+    points = np.random.default_rng(0).normal(size=(200_000, 1)) + np.repeat([[0], [6]], 100_000, axis=0)
+    expected = 1 - 2 * (norm.cdf(4) - norm.cdf(2)) / (2 * norm.cdf(1) - 1)
+    assert dip(points, *np.split(np.arange(200_000), 2)) == pytest.approx(expected, abs=0.01)
 
 
 def test_there_are_at_most_thirty_even_among_more_islands():

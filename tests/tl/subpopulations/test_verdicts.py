@@ -1,9 +1,11 @@
+import anndata as ad
 import cell_verdicts as controls
 import numpy as np
 import pytest
 from cell_verdicts import LINES, is_doubted, learn_quietly, n_subpopulations, poisson_cells
 from cohorts import saved_and_read
 from scipy import sparse, stats
+from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
 from scphemd._core.archetypes.surprise import MAX_DEVIANCE, MIN_DEVIANCE, fit_counts
@@ -86,6 +88,16 @@ def test_seeds_agree_on_a_single_line_and_its_unaligned_protocols_are_named(real
     assert learn_quietly(cells.copy()).uns["subpopulation"]["report"]["follows"].str.contains("batch").all()
 
 
-def test_two_percent_of_another_type_are_found_among_t_cells(real_data):
-    adata = learn_quietly(controls.t_cells_with("B", 0))
+@pytest.mark.parametrize("rare", ["B", "NK"])
+def test_two_percent_of_another_type_are_found_among_t_cells(real_data, rare):
+    adata = learn_quietly(controls.t_cells_with(rare, 0))
     assert controls.finds(adata, adata.obs["planted"])
+
+
+def test_close_states_are_told_apart_beside_a_distant_one():
+    truth = np.arange(450) % 3
+    points = np.random.default_rng(0).normal(size=(450, 20)) + np.diag([0, 12, 400])[truth] @ np.eye(3, 20)
+    adata = ad.AnnData(obsm={"X_own": points})
+    ph.tl.archetypes(adata, use_rep="X_own", k_max=6)
+    ph.tl.subpopulations(adata)
+    assert adjusted_rand_score(truth, adata.obs["subpopulation"]) == 1

@@ -33,8 +33,8 @@ class Signal:
 def find_signal(points: np.ndarray) -> Signal:
     """Take the median principal variance as noise, and keep the axes that exceed it by a quarter, and beyond chance.
 
-    A compact embedding has no axes of pure noise, so the distance between neighbouring cells caps the estimate. It is
-    never below a twentieth of the widest axis, or data without noise would have no end of archetypes.
+    A compact embedding has no axes of pure noise, so the distance between neighbouring cells caps the estimate. Unless
+    many equal axes show it, it is a twentieth of the widest axis at least, or there would be no end of archetypes.
     """
     mean = points.mean(axis=0)
     variances, axes = np.linalg.eigh((points - mean).T @ (points - mean) / len(points))
@@ -44,7 +44,9 @@ def find_signal(points: np.ndarray) -> Signal:
     noise = min(np.median(variances), 2 * np.median(gaps.min(axis=1)) / points.shape[1])
     chance = (1 + np.sqrt(points.shape[1] / len(points))) ** 2  # the most that noise reaches (Marchenko-Pastur)
     above = variances >= min(max(1.25, chance) * noise, variances[-1])
-    return Signal(mean, axes[:, above], float(np.sqrt(max(noise, 0.0025 * variances[-1]))))
+    is_shown = len(variances) >= 10 and np.quantile(variances, 0.25) > np.median(variances) / 2
+    least = (1e-10 if is_shown else 0.0025) * variances[-1]
+    return Signal(mean, axes[:, above], float(np.sqrt(max(noise, least))))
 
 
 def distance_to_hull(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 from scphemd._core.common.draw import members
+from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
 from scphemd._core.common.separation import as_labels, join_closest, separation
 
@@ -53,6 +55,7 @@ def find_subpopulations(
             labels = _join_unseparated(
                 absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength
             )
+            labels = _trim_rare(labels, places)
     return Communities(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], distances, connectivities)
 
 
@@ -63,6 +66,18 @@ def _join_unseparated(labels: np.ndarray, points: np.ndarray, measures: np.ndarr
         return found * (1 - technical_share(points, measures, first, second)) / needed
 
     return as_labels(join_closest(members(labels, labels.max() + 1), gap, strength))
+
+
+def _trim_rare(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Give back the cells of a rare group that lie nearer another. The graph ties it to those beside it."""
+    n_groups, labels = int(labels.max()) + 1, labels.copy()
+    for group in np.flatnonzero(np.bincount(labels) < N_CANDIDATES):
+        for _ in range(3):
+            cells = np.flatnonzero(labels == group)
+            nearest = cdist(points[cells], group_means(points, labels, n_groups)).argmin(axis=1)
+            if (nearest == group).sum() >= MIN_CELLS:
+                labels[cells] = nearest
+    return labels
 
 
 def best_overlaps(labels: np.ndarray, others: np.ndarray, n_labels: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from scphemd._core.common.grouped import group_sums
 
 PRIOR_DISPERSION, PRIOR_WEIGHT = 0.3, 5.0
 # A gene counts from a deviance that noise seldom reaches, up to a cap, so that one odd gene makes no new state.
-MIN_DEVIANCE, MAX_DEVIANCE = 10.0, 30.0
+MIN_DEVIANCE, MAX_DEVIANCE = 6.0, 26.0
 
 
 @dataclass(frozen=True)
