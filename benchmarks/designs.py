@@ -109,7 +109,7 @@ def states():
 
 
 def unpaired_states(n_runs=60):
-    """A half or a third of the donors are labelled at random."""
+    """Label a half or a third of the donors at random."""
     rows = {}
     for name in ("cohorts/covid", "cohorts/tcell", "studies/hvtn", "studies/response", "studies/tnbc"):
         cells, rng, runs = fitted(name), np.random.default_rng(1000), []
