@@ -6,7 +6,7 @@ from scipy.spatial.distance import pdist, squareform
 from .views import Makeup, shares_of, without
 
 COMMON = 0.25  # the share of specimens that must have a subtype, for it to be pooled
-LOPSIDED = 0.6  # four times as common on one side
+LOPSIDED = 0.8  # nine times as common on one side
 MAX_IMBALANCE = 3
 
 
@@ -21,13 +21,14 @@ def pools(makeup: Makeup, ground: np.ndarray, values: np.ndarray, min_cells: int
     is_common = (np.rint(counts) >= min_cells).mean(axis=0) >= COMMON
     lean = (high - low) / (high + low).clip(1e-300)
     lean *= is_common & (np.abs(lean) > LOPSIDED)
-    if lean.any() and makeup.means is not None:
+    if lean.min() < 0 < lean.max() and makeup.means is not None:
         centres = np.einsum("sk,skd->kd", counts, makeup.means) / counts.sum(axis=0).clip(1)[:, None]
         ground = without(squareform(pdist(centres)), lean[:, None])
     moved = np.array([(high - low) * (lean > 0), (low - high) * (lean < 0)])
-    whole = [
-        own for own in _branches(ground) if (sides := moved[:, own].sum(axis=1)).max() <= MAX_IMBALANCE * sides.min()
-    ]
+    whole = []
+    for branch in _branches(ground):
+        least, most = sorted(moved[:, branch].sum(axis=1))
+        whole.append([one for one in branch if most <= MAX_IMBALANCE * least or not lean[one]])
     return [[[one], *(own for own in whole if is_common[one] and one in own)] for one in range(len(ground))]
 
 
