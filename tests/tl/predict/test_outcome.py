@@ -91,6 +91,9 @@ def test_cells_get_no_credit_for_the_curve_of_a_covariate():
     specimens.obs["ill"] = rng.random(300) < expit(8 * np.log(specimens.obs["amount"]) - 3)
     specimens.obs["marker"] = np.log(specimens.obs["amount"])
     assert ph.tl.predict_outcome(specimens, "ill", covariates="marker", **FEW)["pvalue"].iloc[0] > 0.05
+    specimens.obs["skewed"] = (specimens.X[:, 0] / 200) ** 2
+    specimens.obs["level"] = specimens.obs["skewed"] + rng.normal(0, 1, 300)
+    assert ph.tl.predict_outcome(specimens, "level", covariates="skewed", **FEW)["pvalue"].iloc[0] > 0.05
 
 
 @pytest.mark.parametrize(("key", "arguments"), KINDS)
