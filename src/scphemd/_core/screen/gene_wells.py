@@ -16,6 +16,7 @@ _FLOOR = 0.005  # of a well's mean gene, added before the log
 _BLOCK = 2048
 _MAX_NOISE_WELLS = 1000  # of the controls, and of the treated
 _MAX_PATTERNS, _WELLS_PER_PATTERN = 8, 20
+_QUIET = 0.9  # the quantile of the replicates that a lone well must stay under
 
 
 def choose_genes(signature: np.ndarray) -> np.ndarray:
@@ -79,8 +80,11 @@ class GeneWells:
             values[missing] = 0
         return values - values.mean(axis=1, keepdims=True)
 
-    def residuals(self, log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
-        """Return a sample of the wells less the means of their replicates, and its degrees of freedom."""
+    def residuals(self, log_ratios: np.ndarray, supply: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return a sample of the wells less the means of their replicates, and its degrees of freedom.
+
+        Wells without replicates count as each other's if they differ from their controls no more than replicates do.
+        """
         wells = self.wells
         sizes = np.bincount(wells.control_pools)[wells.control_pools], wells.n_replicates[wells.conditions]
         controls, treated = (
@@ -90,7 +94,10 @@ class GeneWells:
             self.differences(self.controls[controls], wells.control_pools[controls]),
             self.differences(self.treated[treated], wells.pools[treated]) - log_ratios[wells.conditions[treated]],
         ]
-        return np.vstack(parts), (1 - 1 / np.r_[sizes[0][controls], sizes[1][treated]]).sum()
+        residuals, spare = np.vstack(parts), 1 - 1 / np.r_[sizes[0][controls], sizes[1][treated]]
+        lone = np.flatnonzero(wells.n_replicates == 1)
+        quiet = _quiet(log_ratios[lone[:: len(lone) // _MAX_NOISE_WELLS + 1]], residuals, spare, supply)
+        return np.vstack([residuals, quiet]), spare.sum() + max(len(quiet) - 1, 0)
 
     def log_ratios(self) -> np.ndarray:
         """Return conditions × genes: the mean logs against the controls, over the wells that have the gene."""
@@ -120,6 +127,17 @@ class GeneWells:
         ]
 
 
+def _quiet(lone: np.ndarray, residuals: np.ndarray, spare: np.ndarray, supply: np.ndarray) -> np.ndarray:
+    """Return, centred, the `lone` wells that are as close to their controls as the replicates' `residuals`."""
+    if not len(residuals):
+        return residuals
+    # A loss is small beside the noise of all genes, so it is looked for by itself, or it would be learned as noise.
+    basis = linalg.orth(supply - supply.mean(axis=0), rcond=1e-6)
+    own, usual = (np.c_[(part**2).sum(axis=1), ((part @ basis) ** 2).sum(axis=1)] for part in (lone, residuals))
+    quiet = lone[(own <= np.quantile(usual / spare[:, None], _QUIET, axis=0)).all(axis=1)]
+    return quiet - quiet.sum(axis=0) / max(len(quiet), 1)
+
+
 @dataclass(frozen=True)
 class GeneNoise:
     """How genes vary between replicates: genes × `patterns` that move together, and each one's own variance."""
@@ -127,6 +145,7 @@ class GeneNoise:
     variances: np.ndarray
     weights: np.ndarray
     patterns: np.ndarray
+    freedom: float
 
     @classmethod
     def of(cls, residuals: np.ndarray, freedom: float, supply: np.ndarray) -> "GeneNoise":
@@ -137,7 +156,7 @@ class GeneNoise:
         root, n_genes = np.sqrt(weights), len(weights)
         n_patterns = min(_MAX_PATTERNS, int(min(freedom, n_genes) // _WELLS_PER_PATTERN))
         if not n_patterns:
-            return cls(variances, weights, np.empty((n_genes, 0)))
+            return cls(variances, weights, np.empty((n_genes, 0)), freedom)
         scaled = residuals * root
         strengths, patterns = linalg.eigh(scaled.T @ scaled, subset_by_index=(n_genes - n_patterns, n_genes - 1))
         by_chance = (scaled**2).sum() / n_genes * (1 + np.sqrt(n_genes / freedom)) ** 2  # Marchenko and Pastur's edge
@@ -145,7 +164,7 @@ class GeneNoise:
         like_types = ((np.linalg.qr(supply * root[:, None])[0].T @ patterns) ** 2).sum(axis=0)
         patterns = patterns[:, (strengths > 1.5 * by_chance) & (like_types < 0.15)]
         own = _moderated((scaled - scaled @ patterns @ patterns.T) / root, freedom - patterns.shape[1])
-        return cls(own, weights, patterns / root[:, None])
+        return cls(own, weights, patterns / root[:, None], freedom)
 
 
 def _moderated(residuals: np.ndarray, freedom: float) -> np.ndarray:

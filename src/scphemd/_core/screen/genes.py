@@ -196,7 +196,8 @@ def gene_changes(
     the `drugs`, and a row of `trends` that averages it with its lower doses.
     """
     wells, log_ratios, (parameters, covariance) = screen.wells, screen.log_ratios(), model.first_fit
-    noise = GeneNoise.of(*screen.residuals(log_ratios), model.culture(parameters).supply)
+    supply = model.culture(parameters).supply
+    noise = GeneNoise.of(*screen.residuals(log_ratios, supply), supply)
     n_wells = 1 / (1 / wells.n_replicates + wells.control_scale)
     starts = _starts(screen, Reader(model.culture(parameters), noise, counted, np.median(n_wells)))
     order = np.argsort(np.concatenate([start.conditions for start in starts]))
@@ -234,7 +235,6 @@ def gene_changes(
             own.fold,
             (own.state_variance(inflation), trend.state_variance(inflation)),
             model.gain_variance(parameters, covariance, reader.folds, start.baseline, noise.weights) + start.variance,
-            wells.freedom,
         )
         for number, (start, reader, own, trend) in enumerate(zip(starts, readers, parts, pooled, strict=True))
     ]
@@ -252,7 +252,6 @@ def _changes(
     fold: np.ndarray,
     states: tuple[np.ndarray, np.ndarray],
     share_variance: np.ndarray,
-    noise_freedom: int,
 ) -> Changes:
     """Add the variance between wells to the folds of one start, and to their `states` alone and in a trend."""
     wells, noise, n_types, (state, trend_state) = screen.wells, reader.noise, fold.shape[1], states
@@ -262,7 +261,7 @@ def _changes(
     shape = np.broadcast_to(squared @ noise.variances + 1e-30, state.shape)
     variance, freedom = spread.variance(shape, n_types - 1, wells.freedom)
     # The weights and patterns were fitted to these same wells, which flatters them.
-    variance *= (1 + 3 / (noise_freedom + 4)) / (1 - noise.patterns.shape[1] / max(noise_freedom, 1)) ** 2
+    variance *= (1 + 3 / (noise.freedom + 4)) / (1 - noise.patterns.shape[1] / max(noise.freedom, 1)) ** 2
     # Satterthwaite's rule, with as many degrees of freedom for the misfit as there are genes that carry a type.
     carriers = (squared.sum(axis=1) ** 2 / (squared**2 + 1e-300).sum(axis=1)).clip(1, squared.shape[1] - n_types)
     between = variance / n_wells[:, None] + 1e-30
