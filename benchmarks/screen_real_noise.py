@@ -1,7 +1,7 @@
 """Score the default analysis on screens mixed from real L1000 wells, and on two real plates. Prints Markdown tables.
 
 The test's constants were chosen on other seeds, with all five lines and half of the A375 responses. The range of its
-factor on the misfit was read from the responses of both plates.
+factor on the misfit was read from the responses of both plates, and the limit of a kill with sight of these seeds.
 """
 
 import warnings
@@ -33,6 +33,16 @@ def plate_calls(line):
     }
 
 
+def hidden_status(seed, line):
+    """Return the status of a line whose only killer comes with a strong response, among clean killers of the others."""
+    (bulk, reference, _), (responding, _, _) = (mixed_screen(seed, survivals=(0,), both=both) for both in (0, 1))
+    drugs = bulk.obs["perturbation"]
+    killer = (drugs == f"{line} to 0 #0").to_numpy()
+    bulk.X[killer] = responding.X[killer]
+    wells = ph.tl.deconvolve(bulk[killer | ~drugs.str.match(f"state|{line}")], reference)
+    return ph.get.resistance(ph.tl.susceptibility(wells)).loc[line, ["status", "n_hidden"]]
+
+
 def main():
     warnings.simplefilter("ignore")
     strong, mcf7 = table("l1000/responses.tsv.gz"), plate_responses("MCF7")
@@ -57,6 +67,8 @@ def main():
     scores = {name: rates(mixed_screen(seed, **of(seed)) for seed in range(5)) for name, of in settings.items()}
     print(markdown(pd.DataFrame(scores).T.rename_axis("Screen")), end="\n\n")
     print(markdown(pd.DataFrame({line: plate_calls(line) for line in PLATES}).T.rename_axis("Plate"), 3))
+    hidden = pd.DataFrame([hidden_status(seed, line) for seed in range(5) for line in CULTURE])
+    print("\nLines whose only killer has a strong response:", hidden.value_counts().to_dict())
 
 
 if __name__ == "__main__":

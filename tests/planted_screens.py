@@ -46,9 +46,7 @@ def score(effects, bulk, names):
     folds = true_folds(effects, bulk, names)
     gone, fold = folds.to_numpy() <= 1 / 19 + 1e-9, folds.to_numpy()
     depleted, killed = effects.layers["depleted"], effects.layers["killed"]
-    overall, drugs = ph.get.resistance(effects)["status"], effects.obs["perturbation"]
-    # Resistance can be shown only to drugs whose response could not hide a loss.
-    status = ph.get.resistance(effects[~drugs.isin(drugs[effects.obs["poor_fit"]])])["status"]
+    status = ph.get.resistance(effects)["status"]
     result = {
         "lost, depleted": depleted[gone].mean(),
         "false depleted": (depleted & (fold > 0.999)).sum() / max(depleted.sum(), 1),
@@ -56,7 +54,7 @@ def score(effects, bulk, names):
         "killed, but over a third left": (killed & (fold > 1 / 3)).sum() / max(killed.sum(), 1),
         "state-only called": depleted[effects.obs["perturbation"].isin(bulk.uns["true_state_only"])].any(axis=1).mean(),
         "false resistant": any(
-            names[name] != bulk.uns["true_resistant"] for name in overall.index[overall == "resistant"]
+            names[name] != bulk.uns["true_resistant"] for name in status.index[status == "resistant"]
         ),
         "covered": True,
     }

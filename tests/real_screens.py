@@ -77,6 +77,7 @@ def tally(effects, truth):
         "halved, depleted": depleted[halved],
         "false depleted": (truth == 1)[depleted],
         "lost, killed": killed[gone],
+        "halved, killed": killed[halved],
         "false killed": ~gone[killed],
         "state-only called": depleted[state].any(axis=1),
         "state-only marked": effects.obs["poor_fit"][state],

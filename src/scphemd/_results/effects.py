@@ -106,9 +106,18 @@ def read_calls(effects: AnnData) -> Calls:
     return Calls(values, fold, lower, upper, depleted, killed, testable, from_genes)
 
 
-def _is_top_dose(conditions: pd.DataFrame) -> np.ndarray:
+def _top_doses(conditions: pd.DataFrame) -> np.ndarray:
     series = conditions.groupby(["perturbation", "perturbation_type", "dose_unit"], dropna=False, observed=True)
-    return ~(conditions["dose"] < series["dose"].transform("max")).to_numpy()
+    return ~(conditions["dose"] < series["dose"].transform("max")).to_numpy()[:, None]
+
+
+def _poor_fits(conditions: pd.DataFrame) -> np.ndarray:
+    return np.asarray(conditions.get("poor_fit", np.zeros(len(conditions))), dtype=bool)[:, None]
+
+
+def hidden_losses(conditions: pd.DataFrame, calls: Calls) -> np.ndarray:
+    """Mark the top doses that fit so poorly that they could hide a large loss."""
+    return _poor_fits(conditions) & _top_doses(conditions) & (calls.lower < LARGE_LOSS) & ~calls.depleted
 
 
 def statuses(effects: AnnData) -> np.ndarray:
@@ -123,11 +132,13 @@ def statuses(effects: AnnData) -> np.ndarray:
     ruled_out = calls.testable & (calls.lower > halved) & (share < _DOMINANT)
     # A large loss that missed the call still speaks against resistance, unless so many conditions would give one.
     chance = np.asarray(effects.layers.get("pvalue", 0 * calls.fold)) * effects.n_obs
-    # A response widens the errors, and so can hide a loss from the p-value.
-    poor_fit = np.asarray(effects.obs.get("poor_fit", np.zeros(effects.n_obs)), dtype=bool)[:, None]
-    hidden = poor_fit & _is_top_dose(effects.obs)[:, None] & (calls.lower < LARGE_LOSS)
-    suspected = ((calls.fold <= LARGE_LOSS) & (poor_fit | ~(chance > 0.5)) | hidden).any(axis=0)
-    resistant = (ruled_out.mean(axis=0) >= 0.5) & ~suspected
+    # A response widens the errors, so there it is enough that the interval shows a fall.
+    poor_fit = _poor_fits(effects.obs)
+    suspected = ((calls.fold <= LARGE_LOSS) & (poor_fit & (calls.upper < 1) | ~(chance > 0.5))).any(axis=0)
+    # Drugs that do nothing cannot vouch for those whose response could hide a loss.
+    active = (poor_fit | calls.depleted.any(axis=1, keepdims=True)) & _top_doses(effects.obs)
+    vouched = (active & ruled_out).sum(axis=0) >= hidden_losses(effects.obs, calls).sum(axis=0)
+    resistant = (ruled_out.mean(axis=0) >= 0.5) & vouched & ~suspected
     return np.select(
         [calls.killed.any(axis=0), calls.depleted.any(axis=0), resistant],
         ["killed", "depleted", "resistant"],

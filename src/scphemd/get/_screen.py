@@ -6,7 +6,7 @@ from anndata import AnnData
 
 from scphemd._data.mudata import CellData
 from scphemd._results import read_effects, require_one_line, statuses
-from scphemd._results.effects import STATUSES, read_calls
+from scphemd._results.effects import STATUSES, hidden_losses, read_calls
 from scphemd._utils import listed
 
 from ._subpopulations import archetype_makeup, markers
@@ -18,9 +18,10 @@ def resistance(
     """Rank the subpopulations, the most resistant first.
 
     A subpopulation is `"killed"` or `"depleted"` if any condition is. It is `"resistant"` only on evidence: in half of
-    the conditions or more its interval rules out the loss of half its cells, none suggests such a loss beyond
-    chance, and no drug's top dose fits so poorly that it could hide one. A share of 90% or more can hardly fall, and is
-    never resistant. Otherwise it is `"undetectable"`, and the screen cannot tell.
+    the conditions or more its interval rules out the loss of half its cells, and none suggests such a loss beyond
+    chance. That says nothing of drugs that fit so poorly that they could hide a loss, and those must not outnumber the
+    active drugs that rule one out. A share of 90% or more can hardly fall, and is never resistant. Otherwise it is
+    `"undetectable"`, and the screen cannot tell.
 
     Parameters
     ----------
@@ -36,8 +37,9 @@ def resistance(
     Returns
     -------
     A row for each subpopulation: its `status`; its mean `control_share`; the conditions in which it is testable,
-    depleted and killed, `n_testable`, `n_depleted` and `n_killed`; its `lowest` susceptibility, and the `median` where
-    it is testable, both from the genes if the test was; and with `reference`, its main `archetype` and its `markers`.
+    depleted and killed, `n_testable`, `n_depleted` and `n_killed`; `n_hidden`, the top doses whose poor fit could hide
+    its loss; its `lowest` susceptibility, and the `median` where it is testable, both from the genes if the test was;
+    and with `reference`, its main `archetype` and its `markers`.
 
     Examples
     --------
@@ -58,6 +60,7 @@ def resistance(
             "n_testable": effects.to_df("testable").sum(),
             "n_depleted": calls.depleted.sum(axis=0),
             "n_killed": effects.to_df("killed").sum(),
+            "n_hidden": hidden_losses(effects.obs, calls).sum(axis=0),
             "lowest": values.mask(calls.untestable & calls.from_genes).min(),
             "median": values.where(calls.testable).median(),
         }

@@ -27,6 +27,32 @@ def test_it_holds_for_other_lines_and_responses(real_data):
     assert scores[["false depleted", "false killed", "state-only called"]].max() <= 0.05
 
 
+def test_halvings_are_found_with_one_well_a_dose(real_data):
+    scores = rates(mixed_screen(seed, series=True, data=real_data) for seed in range(2))
+    assert scores["lost, depleted"] >= 0.95 and scores["halved, depleted"] >= 0.55
+    # Wells with a loss must not be learned as noise, which would shrink every loss.
+    assert scores["covered, lost"] >= 0.9 and scores[["false depleted", "state-only called"]].max() <= 0.05
+
+
+def test_a_line_of_which_a_fifth_survives_is_seldom_killed(real_data):
+    scores = rates(mixed_screen(seed, survivals=(0.2,), data=real_data) for seed in range(5))
+    assert scores["halved, depleted"] >= 0.95 and scores["halved, killed"] <= 0.08
+
+
+def test_a_loss_that_comes_with_a_response_is_often_found(real_data):
+    responses = plate_responses("MCF7", real_data)
+    scores = rates(mixed_screen(seed, responses=responses, both=1, data=real_data) for seed in range(2))
+    assert scores["lost, depleted"] >= 0.65 and scores[["false depleted", "state-only called"]].max() <= 0.05
+
+
+def test_a_drug_that_fits_poorly_is_counted_but_leaves_resistance_to_the_others(real_data):
+    bulk, reference, _ = mixed_screen(1, survivals=(0,), data=real_data)
+    bulk = bulk[~bulk.obs["perturbation"].str.match(r"state #\d\d|VCAP")].copy()
+    table = ph.get.resistance(ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference)))
+    assert table.index[table["status"] == "resistant"].tolist() == ["VCAP"]
+    assert 1 <= table.loc["VCAP", "n_hidden"] <= 10
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_loss_that_a_response_hides_is_not_resistance(real_data, seed):
     bulk, reference, _ = mixed_screen(seed, both=1, survivals=(0,), data=real_data)
@@ -64,11 +90,17 @@ def test_the_papers_route_still_has_fdi6_kill_cluster_6(real_data):
     assert effects.to_df().loc["FDI-6, 3 h", "Cluster 6"] <= -0.9
 
 
-def test_a_cluster_taken_out_of_real_wells_is_depleted(real_data):
-    statuses = shams.removal_statuses("Cluster 6", 0.41, 10, real_data)
+@pytest.mark.parametrize("n_draws", [10, pytest.param(40, marks=slow)])
+def test_a_cluster_taken_out_of_real_wells_is_depleted(real_data, n_draws):
+    statuses = shams.removal_statuses("Cluster 6", 0.41, n_draws, real_data)
     found = statuses.isin(["killed", "depleted"])
-    assert found["Cluster 6"].mean() >= 0.7 and "resistant" not in set(statuses["Cluster 6"])
+    assert found["Cluster 6"].mean() >= 0.9 and "resistant" not in set(statuses["Cluster 6"])
     assert found.drop(columns="Cluster 6").sum(axis=None) <= 1
+
+
+def test_real_profiles_are_refused_until_deconvolved(real_data):
+    with pytest.raises(ValueError, match="Deconvolve them first"):
+        ph.tl.susceptibility(shams.level3(real_data))
 
 
 @pytest.mark.filterwarnings("ignore:Left out")

@@ -154,9 +154,9 @@ def test_greedy_needs_more_drugs_than_the_exact_search(effects, tmp_path, suffix
 
 
 @pytest.mark.parametrize("method", ["greedy", "exact"])
-def test_limits_on_the_cocktail(effects, method):
+def test_limits_on_the_cocktail(effects, method, tmp_path):
     def drugs(**limits):
-        return set(ph.tl.cocktail(effects, method=method, **limits)["perturbation"])
+        return set(ph.tl.cocktail(effects, method=method, **limits)["perturbation"].dropna())
 
     assert drugs(exclude=["wide", "right"]) == {"left", "twin"}
     assert drugs(max_dose=1) == {"wide", "right"}
@@ -168,7 +168,11 @@ def test_limits_on_the_cocktail(effects, method):
     with pytest.raises(KeyError, match="names 'nope'"):
         drugs(exclude="nope")
     with pytest.warns(UserWarning, match="no condition kills.*Resistant: 'a'"):
-        assert ph.tl.cocktail(ph.tl.susceptibility(screen(("x", 1, ""))), method=method).empty
+        empty = ph.tl.cocktail(ph.tl.susceptibility(screen(("x", 1, ""))), method=method)
+    ph.io.write_table(empty, tmp_path / "cocktail.csv")
+    written = pd.read_csv(tmp_path / "cocktail.csv", index_col=0)
+    assert written.index.tolist() == ["no drug"] and written[["perturbation", "kills"]].isna().all(axis=None)
+    assert written["resistant"].item() == written["remaining"].item() == "a; b; c; d"
 
 
 @given(st.integers(0, 2**31), st.integers(1, 4))

@@ -4,9 +4,10 @@ A gene's ratio to its controls is the mean of the types' fold changes, weighted 
 Whatever else a drug does to the genes is left over as misfit, and widens the errors.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
@@ -23,6 +24,8 @@ _WORST_INFLATION, _LEAST_INFLATION, _PRIOR_DRUGS = 9.0, 2.5, 5
 _OWN_GENES_INFLATION = 2.0
 # A fit is poor if its misfit is over the first, and either over the second or hardly matched by composition.
 _SLIGHT_MISFIT, _GROSS_MISFIT, _MIN_EXPLAINED = 0.05, 0.5, 0.15
+_CHANCE_MISFIT = 3  # standard deviations of what noise leaves, beyond which misfit counts
+_FEWEST_RESPONSES = 10  # drugs; with fewer, each would hide its own misfit in the weights
 _TYPICAL_CHANGE = 0.1  # in a type's share of the signal
 _TAIL_FREEDOM = 30  # real wells have heavier tails than normal ones, however many there are
 _DISTINCT_POOL = 3  # standard errors between a share in one pool of controls and in all
@@ -91,49 +94,66 @@ class Reader:
         unbiased -= np.outer(unbiased @ shares, np.ones(len(shares)))
         return unbiased @ solver, unbiased @ resolved - to_share
 
+    def response_weights(self, log_ratios: np.ndarray) -> np.ndarray:
+        """Return weights that are low for the genes that these conditions change, other than by composition."""
+        ratios = ratios_of(log_ratios)
+        squares = (ratios - ratios @ self.solver.T @ self.design.T) ** 2
+        by_noise = 1 / self.noise.weights
+        spread = (squares / squares.mean(axis=1, keepdims=True)).sum(axis=0) + _PRIOR_DRUGS * by_noise / by_noise.mean()
+        return 1 / spread / np.mean(1 / spread)
+
     def fit(self, log_ratios: np.ndarray, n_wells: np.ndarray, pooling: sparse.csr_array | None = None) -> Fits:
         """Fit conditions, or means of them by `pooling`, each with the noise of an effective number of wells."""
         weights, squared, n_types = self.noise.weights, self.contrasts**2, len(self.folds)
         spare = 1 - np.einsum("gk,kg->g", self.design, self.solver).clip(max=0.95)
         # One product gives the squared residuals' weighted mean, and their sum over each type's own genes.
         summing = np.c_[weights / spare.sum(), (squared / spare**2).T]
-        parts = summing * (spare * self.noise.variances)[:, None]
-        # Misfit counts only beyond what noise reaches by chance, and beyond a tenth for wells that are noisier.
-        of_one_well = 1.1 * parts.sum(axis=0) + 1.5 * np.sqrt(2 * (parts**2).sum(axis=0))
+        chance = _chance_misfit(summing * spare[:, None], self.noise.variances, n_wells)
         contrasts, solver, design, summing, mean = (
             part.astype(np.float32)
             for part in (self.contrasts.T, self.solver.T, self.design.T, summing, weights / weights.sum())
         )
-
-        typical = weights @ self.noise.variances / weights.sum()
 
         def fit_block(rows: slice) -> Fits:
             ratios = ratios_of(log_ratios[rows] if pooling is None else pooling[rows] @ log_ratios)
             level = ratios @ mean[:, None]
             ratios /= level
             terms = ratios @ solver
-            expected = of_one_well / n_wells[rows, None] * (1 + 1.5 * typical / n_wells[rows, None])  # of a log-normal
+            expected = chance[rows]
             excess = ((ratios - terms @ design) ** 2 @ summing - expected).clip(0)
             explained = (terms[:, :n_types] @ design[:n_types] - 1) ** 2 @ mean
             folds = terms[:, :n_types] / self.culture.shares
             whole = (folds @ self.sizes).clip(0.05)[:, None]
             misfit, unexplained = np.sqrt(excess[:, 0]), explained < _MIN_EXPLAINED * excess[:, 0]
             change = ratios @ contrasts / whole
-            moved = np.maximum(np.abs(change * self.culture.shares / (1 - self.culture.shares)), _TYPICAL_CHANGE).clip(
-                max=1
-            )
+            from_noise = squared @ self.noise.variances / n_wells[rows, None]
+            # Another type's change counts only beyond its own noise.
+            moved = np.sqrt((change**2 - 2 * from_noise).clip(0)) * self.culture.shares / (1 - self.culture.shares)
             return Fits(
                 fold=1 + change,
-                from_noise=squared @ self.noise.variances / n_wells[rows, None],
+                from_noise=from_noise,
                 from_all_genes=excess[:, :1] * (squared @ (1 / weights)) / whole.clip(max=1) ** 2,
                 from_own_genes=excess[:, 1:] / whole.clip(max=1) ** 2,
-                from_other_types=moved**2 @ self.leaks.T**2,
+                from_other_types=moved.clip(_TYPICAL_CHANGE, 1) ** 2 @ self.leaks.T**2,
                 whole=whole * level,
                 misfit=misfit,
                 poor_fit=(misfit**2 > expected[:, 0] + _SLIGHT_MISFIT**2) & (unexplained | (misfit > _GROSS_MISFIT)),
             )
 
         return _stacked(list(map_blocks(fit_block, row_blocks(len(n_wells), _BLOCK), "conditions")))
+
+
+def _chance_misfit(weights: np.ndarray, variances: np.ndarray, n_wells: np.ndarray) -> np.ndarray:
+    """Return conditions × sums: how high noise takes sums of the genes' squared ratios, with genes × sums `weights`.
+
+    Noise is normal in the logs, so a ratio has a larger variance than its log, and a long upper tail.
+    """
+    parts, scale = weights * variances[:, None] + 1e-30, 1 / n_wells[:, None]
+    typical, loudest = (np.average(variances[:, None] * np.ones_like(parts), 0, parts**power) for power in (1, 2))
+    growth = np.exp((loudest * scale).clip(max=0.5))
+    kurtosis = growth**4 + 2 * growth**3 + 3 * growth**2 - 3
+    spread = np.sqrt((kurtosis - 1) * (parts**2).sum(axis=0))
+    return (parts.sum(axis=0) + _CHANCE_MISFIT * spread) * scale * (1 + typical * scale / 2)
 
 
 def _stacked[Part: (Fits, Changes)](parts: list[Part], order: np.ndarray | slice = slice(None)) -> Part:
@@ -198,52 +218,61 @@ def gene_changes(
     wells, log_ratios, (parameters, covariance) = screen.wells, screen.log_ratios(), model.first_fit
     supply = model.culture(parameters).supply
     noise = GeneNoise.of(*screen.residuals(log_ratios, supply), supply)
-    n_wells = 1 / (1 / wells.n_replicates + wells.control_scale)
+    n_wells, weights = 1 / (1 / wells.n_replicates + wells.control_scale), noise.weights
     starts = _starts(screen, Reader(model.culture(parameters), noise, counted, np.median(n_wells)))
     order = np.argsort(np.concatenate([start.conditions for start in starts]))
     start_of = np.repeat(np.arange(len(starts)), [len(start.conditions) for start in starts])[order]
 
-    def readers_of(culture: Culture) -> list[Reader]:
-        return [
-            Reader(culture.at(start.baseline, noise.weights), noise, counted, np.median(n_wells)) for start in starts
-        ]
+    alone = sparse.eye_array(len(drugs), dtype=np.float32, format="csr")
+    n_pooled = 1 / (trends.power(2) @ (1 / wells.n_replicates) + trends @ wells.control_scale)
 
-    def fit(readers: list[Reader], n_wells: np.ndarray, pooling: sparse.csr_array) -> list[Fits]:
-        return [
+    def readers_of(noise: GeneNoise) -> list[Reader]:
+        cultures = (model.culture(parameters).at(start.baseline, weights) for start in starts)
+        return [Reader(culture, noise, counted, np.median(n_wells)) for culture in cultures]
+
+    def fit(readers: list[Reader], n_wells: np.ndarray = n_wells, pooling: sparse.csr_array = alone) -> Fits:
+        parts = [
             reader.fit(log_ratios, n_wells[start.conditions], pooling[start.conditions])
             for reader, start in zip(readers, starts, strict=True)
         ]
+        return _stacked(parts, order)
 
-    readers, alone = readers_of(model.culture(parameters)), sparse.eye_array(len(drugs), dtype=np.float32, format="csr")
-    parts = fit(readers, n_wells, alone)
-    if losses := _plainest_losses(_stacked(parts, order), log_ratios, drugs, starts, start_of):
-        parameters, covariance = model.fit(losses, noise.weights, parameters)
-        readers = readers_of(model.culture(parameters))
-        parts = fit(readers, n_wells, alone)
-
-    fits, pooled = _stacked(parts, order), parts
-    inflation = fits.inflation(drugs)
-    if trends.nnz > len(drugs):
+    def changes_of(readers: list[Reader], fits: Fits) -> Changes:
         # What single wells do by chance averages out of the misfit, and what the drug does stays.
-        n_pooled = 1 / (trends.power(2) @ (1 / wells.n_replicates) + trends @ wells.control_scale)
-        pooled = fit(readers, n_pooled, trends.astype(np.float32))
+        pooled = fit(readers, n_pooled, trends.astype(np.float32)) if trends.nnz > len(drugs) else fits
+        inflation = fits.inflation(drugs)
+        state, trend_state = fits.state_variance(inflation), pooled.state_variance(inflation)
+        parts = [
+            _changes(
+                screen.select(np.flatnonzero(start_of[wells.conditions] == number)),
+                reader,
+                fits.fold[start.conditions],
+                (state[start.conditions], trend_state[start.conditions]),
+                model.gain_variance(parameters, covariance, reader.folds, start.baseline, weights) + start.variance,
+            )
+            for number, (start, reader) in enumerate(zip(starts, readers, strict=True))
+        ]
+        return _stacked(parts, order)
 
-    changes = [
-        _changes(
-            screen.select(np.flatnonzero(start_of[wells.conditions] == number)),
-            reader,
-            own.fold,
-            (own.state_variance(inflation), trend.state_variance(inflation)),
-            model.gain_variance(parameters, covariance, reader.folds, start.baseline, noise.weights) + start.variance,
-        )
-        for number, (start, reader, own, trend) in enumerate(zip(starts, readers, parts, pooled, strict=True))
-    ]
+    fits = fit(readers := readers_of(noise))
+    if losses := _plainest_losses(fits, log_ratios, drugs, starts, start_of):
+        parameters, covariance = model.fit(losses, weights, parameters)
+        fits = fit(readers := readers_of(noise))
+    changes = changes_of(readers, fits)
+
+    poor = np.flatnonzero(fits.poor_fit)
+    worst = pd.Series(fits.misfit[poor], poor).groupby(drugs[poor]).idxmax().to_numpy()
+    if len(worst) >= _FEWEST_RESPONSES:
+        # Where the response outweighs the noise, the genes that drugs leave alone say most. Whether a condition fits
+        # is still judged on all genes, since those that respond are the first to show it.
+        steady = readers_of(replace(noise, weights=readers[0].response_weights(log_ratios[worst])))
+        reread = changes_of(steady, replace(fit(steady), poor_fit=fits.poor_fit))
+        changes = _stacked([changes, reread], np.arange(len(drugs)) + len(drugs) * fits.poor_fit)
+
     log_ratios -= np.log(fits.whole)
     log_ratios /= np.log(2)
     cultures = [reader.culture for reader in readers]
-    return GeneChanges(
-        _stacked(changes, order), cultures, start_of, log_ratios.astype(np.float16), fits.misfit, fits.poor_fit
-    )
+    return GeneChanges(changes, cultures, start_of, log_ratios.astype(np.float16), fits.misfit, fits.poor_fit)
 
 
 def _changes(

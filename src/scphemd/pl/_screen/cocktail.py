@@ -54,7 +54,7 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
     values, untestable = calls.values, calls.untestable
     if len(rows):
         names, title = (
-            list(cocktail.index),
+            list(effects.obs_names[rows]),
             f"{(kills | falls).any(axis=0).sum()} of {effects.n_vars} subpopulations covered",
         )
         values, untestable = values[rows], untestable[rows]
@@ -119,10 +119,11 @@ def _read_cocktail(effects: AnnData, table: pd.DataFrame) -> tuple[np.ndarray, .
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"`cocktail` must be the result of `ph.tl.cocktail`, not a {type(table).__name__}.")
     remedy = "Run `ph.tl.cocktail` on these effects, and pass its result."
-    if not {"kills", "depletes"} <= set(table.columns) or not all(fate in table.attrs for fate in _FATES):
-        raise ValueError(
-            f"`cocktail` lacks its columns 'kills' and 'depletes', or its `attrs`, which a CSV file loses. {remedy}"
-        )
+    if not {"perturbation", "kills", "depletes"} <= set(table.columns) or not all(
+        fate in table.attrs for fate in _FATES
+    ):
+        raise ValueError(f"`cocktail` lacks some of its columns, or its `attrs`, which a CSV file loses. {remedy}")
+    table = table[table["perturbation"].notna()]  # an empty cocktail has a row without a drug
     names, rows = effects.var_names, effects.obs_names.get_indexer(table.index)
     if (rows < 0).any():
         raise KeyError(f"`cocktail` holds {listed(table.index[rows < 0])}, which `effects` lacks. {remedy}")

@@ -12,6 +12,8 @@ from scphemd._results import read_effects, require_one_line, statuses
 from scphemd._results.effects import Calls, as_fold, read_calls
 from scphemd._utils import check_choice, check_count, listed, warn
 
+_NO_DRUG = "no drug"
+
 
 def cocktail(
     effects: AnnData,
@@ -54,8 +56,8 @@ def cocktail(
     A row for each condition: its `perturbation`, `dose`, `dose_unit` and `time`; the subpopulations it `kills`, those
     it only `depletes`, those it `adds` to the rows above, and those `remaining` after it; and `alternatives`, other
     drugs that could stand in for it. Every row also lists what the whole cocktail leaves, as `resistant`,
-    `undetectable`, `spared` or `unreached` (it can be depleted, but not within these limits). `attrs` has those four
-    lists even if there is no row, and the `covered` subpopulations.
+    `undetectable`, `spared` or `unreached` (it can be depleted, but not within these limits). An empty cocktail has
+    them in a row named "no drug", whose `perturbation` is missing. `attrs` has them too, and those `covered`.
 
     Examples
     --------
@@ -106,13 +108,14 @@ def cocktail(
     status = np.where(np.isin(status, ["killed", "depleted"]), "unreached", status)
     left = {kind: names[status == kind].tolist() for kind in ("resistant", "undetectable", "spared", "unreached")}
     table = obs.iloc[rows[chosen]][["perturbation", "dose", "dose_unit", "time"]]
-    table = table.astype({"perturbation": object, "dose_unit": object}).assign(
-        **_roles(kills, falls, drugs, targets, names, spared),
-        **{kind: [list(members) for _ in chosen] for kind, members in left.items()},
-    )
-    table.attrs = {"covered": names[status == "covered"].tolist(), **left}
+    table = table.astype({"perturbation": object, "dose_unit": object})
+    roles = _roles(kills, falls, drugs, targets, names, spared)
     if not chosen:
-        warn(_why_empty(table.attrs, bool(consistent.any())))
+        warn(f"{_why_empty(left, bool(consistent.any()))} Its only row, {_NO_DRUG!r}, lists what remains.")
+        table, roles = table.reindex([_NO_DRUG]), {role: [[]] for role in roles}
+        roles["remaining"] = [names[~spared].tolist()]
+    table = table.assign(**roles, **{kind: [list(members) for _ in table.index] for kind, members in left.items()})
+    table.attrs = {"covered": names[status == "covered"].tolist(), **left}
     return table
 
 

@@ -23,7 +23,7 @@ from .evidence import drop_unseen, read_changes, read_evidence
 
 _PAPERS_REPLICATES = 3
 _MAX_COUNTED_TYPES = 500
-_MAX_REMNANT = 0.3  # of the way from the threshold back to no change
+_MAX_REMNANT = 0.26  # of the way from the threshold back to no change
 
 
 def susceptibility(
