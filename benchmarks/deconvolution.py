@@ -6,6 +6,7 @@ from itertools import product
 import pandas as pd
 from common import markdown
 from known_mixtures import blood, cell_lines, read_reference, simulated, without_labels
+from known_pathways import pathway_controls
 from mixture_sets import SETS, read_set, score, unknown_content
 
 import scphemd as ph
@@ -20,12 +21,16 @@ if __name__ == "__main__":
     flags, auc = unknown_content(sets)
     for table in (scores, flags):
         print(markdown(pd.concat([table, table.mean().to_frame("mean").T]), 3), end="\n\n")
+    for correction in ("s_mode", "b_mode"):
+        corrected = pd.DataFrame([score(each.deconvolve(correction=correction), each.truth) for each in sets.values()])
+        print(markdown(corrected.agg(["mean", "min"]).rename_axis(correction), 3), end="\n\n")
     print(f"AUC of unknown content: {auc:.3f}", end="\n\n")
     print(markdown(blood(ROUTES).rename_axis("Method, correction"), 3), end="\n\n")
     learned = pd.DataFrame([without_labels(rng=seed) for seed in range(3)])
     others = {"no labels, newman": learned.mean(), "the same, worst seed": learned.min(), "cell lines": cell_lines()}
     others["the same, worst seed"]["RMSE"] = learned["RMSE"].max()
     print(markdown(pd.DataFrame(others).T, 3), end="\n\n")
+    print(markdown(pathway_controls(), 3), end="\n\n")
     line = ph.datasets.cell_line(4000)
     tables = {
         "line, like": simulated(line, "true_subpopulation", ROUTES, like_reference=True),

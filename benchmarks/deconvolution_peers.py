@@ -55,6 +55,7 @@ def our_seconds(mixtures):
     values = mixtures.bulk.to_numpy(np.float32)[np.arange(N_PROFILES) % len(mixtures.bulk)]
     values *= np.exp(0.1 * np.random.default_rng(0).standard_normal(values.shape, np.float32))
     many = pd.DataFrame(values, np.arange(N_PROFILES).astype(str), mixtures.bulk.columns)
+    ph.tl.deconvolve(many[:200], mixtures.reference, scale="linear")  # compiles
     start = time.process_time()
     ph.tl.deconvolve(many, mixtures.reference, scale="linear")
     return (time.process_time() - start) / N_PROFILES

@@ -60,6 +60,15 @@ def read_set(name, data=DATA):
     return Mixtures(bulk[kept], known[kept].div(known[kept].sum(axis=1), axis=0), reference, options)
 
 
+def l1000_wells(data=DATA):
+    """Return real wells of five pure cell lines, with the lines' RNA-seq as the reference."""
+    wells, info, reference = (
+        pd.read_csv(data / "l1000" / file, sep="\t", index_col=0)
+        for file in ("wells.tsv.gz", "wells_info.tsv", "reference.tsv")
+    )
+    return Mixtures(wells.T, pd.get_dummies(info["line"], dtype=float).loc[wells.columns], reference)
+
+
 def score(estimates, truth):
     table = ph.get.accuracy(estimates, truth)
     scores = {"per-type r": table.at["mean", "r"], "RMSE": table.at["pooled", "rmse"]}

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from scphemd._core.deconvolution.columns import row_ranges, take_columns
 from scphemd._utils import check_choice, choices, listed
 
 from .columns import text_array
@@ -19,12 +20,14 @@ type Scale = Literal["linear", "log2", "log1p"]
 
 def numeric_table(table: pd.DataFrame, argument: str) -> np.ndarray:
     """Return a DataFrame's values, which must all be numbers."""
-    if text := [name for name, dtype in table.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]:
+    dtypes = table.dtypes
+    kinds = list(dtypes.unique())
+    if text := [kind for kind in kinds if not pd.api.types.is_numeric_dtype(kind)]:
         raise ValueError(
-            f"`{argument}` has the columns {listed(text)}, which are not numbers. "
+            f"`{argument}` has the columns {listed(table.columns[dtypes.isin(text)])}, which are not numbers. "
             "Make names the index, and drop the rest."
         )
-    return table.to_numpy(dtype=np.float32 if (table.dtypes == np.float32).all() else np.float64, na_value=np.nan)
+    return table.to_numpy(dtype=np.float32 if kinds == [np.float32] else np.float64, na_value=np.nan)
 
 
 def as_bulk(bulk: AnnData | pd.DataFrame) -> AnnData:
@@ -51,6 +54,7 @@ class Profiles:
     names: np.ndarray
     scale: str | None
     summing: sparse.csr_array  # shared genes × the bulk's genes
+    is_checked: bool = False  # by an earlier pass over all samples
 
     def part(self, rows: slice) -> "Profiles":
         """Return some samples in a form that can be sent to a worker."""
@@ -61,15 +65,15 @@ class Profiles:
         block = self.matrix.read(rows)
         # Only the shared genes are worth double precision.
         values = block if isinstance(block, np.ndarray) and block.dtype == np.float32 else dense(block)
-        self._check(values, self.names[rows])
+        if not self.is_checked:
+            self._check(values, self.names[rows])
         starts, genes = self.summing.indptr, self.summing.indices
-        picked = np.ascontiguousarray(values[:, genes], dtype=np.float64)
+        picked = take_columns(values, genes, -np.inf if self.scale == "log2" else 0.0)
         if self.scale == "log2":
             # Only log2(x + 1) has its floor at exactly 0.
-            picked = np.exp2(picked) - (np.fmin.reduce(values, axis=1, keepdims=True) == 0)
+            picked = np.exp2(picked) - (row_ranges(values)[0][:, None] == 0)
         elif self.scale == "log1p":
             picked = np.expm1(picked)
-        np.maximum(picked, 0, out=picked)
         if (self.summing.data != 1).any():
             picked *= self.summing.data
         return picked if len(genes) == len(starts) - 1 else np.add.reduceat(picked, starts[:-1], axis=1)
@@ -80,9 +84,7 @@ class Profiles:
                 raise ValueError(f"The samples {listed(names[wrong], 3)} {fault}")
 
         is_log = self.scale in ("log2", "log1p")
-        lowest, highest = values.min(axis=1), values.max(axis=1)
-        if np.isnan(lowest).any():  # skipping NaN is several times slower
-            lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        lowest, highest = row_ranges(values)
         refuse(np.isinf(lowest) | np.isinf(highest), "have infinite values. Replace those with NaN.")
         if (centred := lowest < 0).any():
             low, middle, high = np.nanquantile(values[centred], [0.25, 0.5, 0.75], axis=1)

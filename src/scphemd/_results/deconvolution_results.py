@@ -26,6 +26,7 @@ class Signature(Result):
     used: np.ndarray  # a bit for each cell
     n_cells: np.ndarray
     rna_content: np.ndarray | None = None
+    follows: np.ndarray | None = None  # the technical property that each group follows, if any does
 
     def used_cells(self, adata: AnnData) -> np.ndarray:
         """Return the mask of the cells that were used."""

@@ -30,6 +30,7 @@ class TypeProfiles:
     statistics: dict[str, np.ndarray]
     n_cells: np.ndarray | None = None
     rna_content: np.ndarray | None = None
+    follows: np.ndarray | None = None
 
 
 def read_signature(reference: CellData | pd.DataFrame, key: str) -> TypeProfiles:
@@ -41,9 +42,16 @@ def read_signature(reference: CellData | pd.DataFrame, key: str) -> TypeProfiles
     result = read(cells := as_cells(reference, key), Signature, key)
     groups = labels(cells, result.groupby, "groupby", where=result.used_cells(cells))
     statistics = {name: np.asarray(getattr(Signature, name).read(cells, key)) for name in choices(Statistic)}
-    return TypeProfiles(
-        cells.var, groups.names[groups.codes[result.rows]], statistics, result.n_cells, result.rna_content
-    )
+    names = groups.names[groups.codes[result.rows]]
+    return TypeProfiles(cells.var, names, statistics, result.n_cells, result.rna_content, result.follows)
+
+
+def technical_doubts(names: np.ndarray, follows: np.ndarray | None) -> list[str]:
+    """Return a sentence on the groups that follow a technical property, or none."""
+    if follows is None:
+        return []
+    doubts = "; ".join(f"{name} ({cause})" for name, cause in zip(names, follows, strict=True) if cause)
+    return [f"These groups follow a technical property, and may not be biology: {doubts}."]
 
 
 def _from_table(table: pd.DataFrame) -> TypeProfiles:

@@ -10,7 +10,8 @@ from scphemd._data.columns import text_array
 from scphemd._data.genes import closest_names
 from scphemd._data.mudata import CellData
 from scphemd._results import read_signature
-from scphemd._utils import check_count, listed
+from scphemd._results.reference import technical_doubts
+from scphemd._utils import check_count, listed, warn
 
 MIN_EXPRESSION = 10.0  # per million in some group; fainter genes could not have been found to be markers
 MIN_FOLD = 1.25
@@ -25,7 +26,7 @@ def pathways(
     n_markers: int = 300,
     key: str = "signature",
 ) -> pd.DataFrame:
-    """Test which sets of genes are over-represented among the markers of each subpopulation or other group.
+    """Test which sets of genes are over-represented among the markers of each subpopulation, archetype or other group.
 
     A group's markers are the genes with the highest fold change over the mean of the other groups, among those that
     are a quarter higher and pass Wilcoxon's test at a false discovery rate of 1%. decoupler compares them with all
@@ -34,7 +35,8 @@ def pathways(
     Parameters
     ----------
     adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run.
+        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run. Its `groupby` sets the
+        groups, such as "subpopulation" or "archetype".
     gene_sets
         The genes of each pathway; or a table with the columns `source` and `target`, like `decoupler.op.hallmark()`.
         Rows with a negative `weight` are left out. Genes are matched through any column of `var`.
@@ -45,7 +47,8 @@ def pathways(
     Returns
     -------
     A row for each `group` and each `pathway` with five or more expressed genes, the most significant first: its
-    `n_genes`, the `markers` among them, the `log_odds`, the `pvalue`, and the `qvalue` over all rows.
+    `n_genes`, the `markers` among them, the `log_odds`, the `pvalue`, and the `qvalue` over all rows. If a
+    subpopulation follows a technical property, `follows` names it.
 
     Examples
     --------
@@ -92,6 +95,9 @@ def pathways(
         tables.append(pd.DataFrame(columns).rename_axis("pathway").reset_index())
     table = pd.concat(tables)[["group", "pathway", "n_genes", "markers", "log_odds", "pvalue"]]
     table["qvalue"] = stats.false_discovery_control(table["pvalue"].clip(upper=1))
+    if signature.follows is not None:
+        table["follows"] = table["group"].map(dict(zip(signature.names, signature.follows, strict=True)))
+        warn(*technical_doubts(signature.names, signature.follows))
     return table.sort_values("pvalue", kind="stable", ignore_index=True)
 
 

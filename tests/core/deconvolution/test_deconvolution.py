@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 
+from scphemd._core.deconvolution.columns import row_ranges, take_columns
 from scphemd._core.deconvolution.combat import Moments, combat
 from scphemd._core.deconvolution.log_fit import PRIOR_OFFSET, PSEUDOCOUNT, Tuning, fit_log
 from scphemd._core.deconvolution.nnls import fit_nnls
+from scphemd._core.deconvolution.quantile import quantile
 from scphemd._core.deconvolution.signature import conditioned_markers, wilcoxon_scores
 
 seeds = st.integers(0, 2**31)
@@ -38,24 +40,41 @@ def test_log_fit_recovers_exact_mixtures_in_any_unit(seed, n_types, unit):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(("leak", "prior"), [(0.0, 0.0), (0.1, 0.1)])
-def test_log_fit_is_the_minimum_of_its_loss(seed, leak, prior):
+@pytest.mark.parametrize(("leak", "prior", "dropout"), [(0.0, 0.0, 0.0), (0.1, 0.1, 0.0), (0.1, 0.1, 2.0)])
+def test_log_fit_is_the_minimum_of_its_loss(seed, leak, prior, dropout):
     rng = np.random.default_rng(seed)
     signature = rng.lognormal(12, 1.5, (4, 200))  # so large that the pseudocount's unit does not matter
     profile = [0.6, 0.3, 0.1, 0] @ signature * rng.lognormal(0, 0.8, 200)
     even, scale = signature.mean(axis=0), Tuning().loss_scale
-    mismatch = np.mean(np.log(profile * (np.sqrt(even).sum() / np.sqrt(profile).sum()) ** 2 / even) ** 2)
+    scaled = profile * (np.sqrt(even).sum() / np.sqrt(profile).sum()) ** 2
+    trust = 1 / (1 + (dropout * np.log(signature.min(axis=0) / scaled).clip(0)) ** 2)
+    scaled = profile * (trust @ np.sqrt(even) / (trust @ np.sqrt(profile))) ** 2
+    mismatch = np.average(np.log(scaled / even) ** 2, weights=trust)
     cleaned = (signature - leak * mismatch**2 * (signature.max(axis=0) - signature)).clip(0)
 
     def loss(weights):
         residuals = np.log((profile + PSEUDOCOUNT) / (weights @ cleaned + PSEUDOCOUNT))
         growth = 1 + (residuals / scale) ** 2
-        misfit = scale**2 * np.where(residuals > 0, 2 * (growth**0.25 - 1), 2 / 3 * (growth**0.75 - 1)).sum()
-        return misfit - prior * 200 / 4 * mismatch**2 * np.log(weights / weights.sum() + PRIOR_OFFSET).sum()
+        misfit = scale**2 * np.where(residuals > 0, 2 * (growth**0.25 - 1), 2 / 3 * (growth**0.75 - 1)) @ trust
+        return misfit - prior * trust.sum() / 4 * mismatch**2 * np.log(weights / weights.sum() + PRIOR_OFFSET).sum()
 
     best = optimize.minimize(loss, np.full(4, 0.25), bounds=[(1e-12, None)] * 4, tol=1e-13).x
-    found = fit(signature, profile[None], leak=leak, prior=prior)[0][0]
+    found = fit(signature, profile[None], leak=leak, prior=prior, dropout=dropout)[0][0]
     np.testing.assert_allclose(found, best / best.sum(), atol=1e-3)
+
+
+@given(st.lists(st.integers(-5, 5) | st.floats(-1e6, 1e6), min_size=1, max_size=60), st.floats(0, 1))
+def test_quantile_matches_numpy(values, share):
+    assert quantile(np.array(values, float), share) == pytest.approx(np.quantile(values, share), abs=1e-6)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_passes_over_a_block_match_numpy_in_either_order(order):
+    values = np.random.default_rng(0).normal(size=(9, 100)).astype(np.float32, order=order)[2:7]
+    values[0], values[1, ::3], values[2, 5], values[3] = np.nan, np.nan, -np.inf, np.inf
+    np.testing.assert_array_equal(row_ranges(values), [np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
+    columns = np.random.default_rng(1).permutation(100)[:70]
+    np.testing.assert_array_equal(take_columns(values, columns, 0.0), np.maximum(values[:, columns], 0))
 
 
 def test_wilcoxon_matches_scipy():

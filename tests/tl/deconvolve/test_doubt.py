@@ -6,6 +6,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from cell_verdicts import learn_quietly, poisson_cells
+from cohorts import saved_and_read
 from known_mixtures import read_bulk, read_reference
 from mixture_sets import SETS, read_set, score, unknown_content
 
@@ -56,7 +58,9 @@ def test_real_mixtures(real_data):
     assert flags["flagged, whole"].mean() <= 0.25
     assert flags["flagged, lacking"].mean() >= 0.6
     assert sets["newman"].deconvolve().obs["poor_fit"].all()
-    rats = sets["rat_tissues"]
+    arrays, rats = sets["immune_array"], sets["rat_tissues"]
+    for correction in ("s_mode", "b_mode"):
+        assert score(arrays.deconvolve(correction=correction), arrays.truth)["coverage"] >= 0.8
     assert score(rats.deconvolve(), rats.truth)["width"] < 0.1
     shuffled = rats.bulk.set_axis(np.random.default_rng(0).permutation(rats.bulk.columns), axis=1)
     assert (replace(rats, bulk=shuffled).deconvolve().obs["unknown"] > 0.9).all()
@@ -140,6 +144,49 @@ def test_a_compressed_platform_is_stretched_back(table):
     result = ph.tl.deconvolve(mixed(table, truth, 0.05) ** 0.65, table)
     assert result.obs["compression"].iloc[0] == pytest.approx(1 / 0.65, rel=0.1)
     np.testing.assert_allclose(result.X, truth, atol=0.03)
+
+
+@pytest.mark.parametrize("correction", ["s_mode", "b_mode"])
+@pytest.mark.parametrize("power", [1, 0.65])
+def test_a_correction_keeps_the_stretch_and_the_coverage(table, correction, power):
+    truth = np.random.default_rng(0).dirichlet([0.5] * 4, 20)
+    result = ph.tl.deconvolve(mixed(table, truth) ** power, table, correction=correction)
+    assert np.sqrt(np.mean((result.X - truth) ** 2)) < 0.03
+    assert np.mean((result.layers["lower"] <= truth) & (truth <= result.layers["upper"])) >= 0.8
+
+
+@may_warn
+def test_bulk_is_novel_on_a_map_when_it_fits_poorly(table):
+    missing = np.array([0, 0.1, 0.23, 0.4])
+    bulk = mixed(table, np.column_stack([np.outer(1 - missing, [0.5, 0.3, 0.2]), missing]), 0.05)
+    result, known = ph.tl.deconvolve(bulk, table[["a", "b", "c"]]), table[["a", "b", "c"]]
+    reference = ph.tl.deconvolve(mixed(known, np.random.default_rng(0).dirichlet([1] * 3, 8)), known)
+    ph.tl.emd(reference)
+    ph.tl.specimen_map(reference)
+    assert ph.tl.project(result[:3], reference).obs["novelty"].max() > 0.2
+    with pytest.warns(UserWarning, match="much of '3' is unlike anything"):
+        ph.tl.project(result, reference)
+
+
+def test_a_technical_split_is_doubted_in_every_later_step(tmp_path):
+    cells = poisson_cells(400, 0, 1000)
+    cells.var_names = [f"MT-{name}" if int(name) < 13 else name for name in cells.var_names]
+    cells.X = cells.X.toarray()
+    cells.X[:150, 100:200] *= 3
+    cells.X[:150, :13] *= 5
+    bulk = cells.to_df().groupby(np.arange(400) % 3).sum()
+    learn_quietly(cells, k_max=8)
+    cells.obs["state"] = cells.obs["subpopulation"].map({"P-1": "calm", "P-2": "stressed"})
+    cells.obs["coin"] = np.arange(cells.n_obs) % 2
+    assert "follows" not in ph.tl.deconvolve(bulk, ph.tl.signature(cells, "coin", copy=True)).var
+    for some in (cells[::2].copy(), cells):
+        with pytest.warns(UserWarning, match=r"stressed \(mitochondrial share\)"):
+            ph.tl.signature(some, "state")
+    cells = saved_and_read(cells, tmp_path, "h5ad")
+    with pytest.warns(UserWarning, match="may not be biology"):
+        assert set(ph.tl.deconvolve(bulk, cells).var["follows"]) == {"mitochondrial share"}
+    with pytest.warns(UserWarning, match="may not be biology"):
+        assert set(ph.get.pathways(cells, {"set": cells.var_names[100:200]})["follows"]) == {"mitochondrial share"}
 
 
 def test_intervals_of_sums_match_the_spread_of_repeats(table):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from known_mixtures import read_reference
+from known_pathways import pathway_controls
 from scipy import stats
 
 import scphemd as ph
@@ -144,3 +145,11 @@ def test_planted_pathways_are_found_and_shuffled_labels_have_none(cells):
         assert ph.get.pathways(shuffled, sets)["qvalue"].min() > 0.05
     with pytest.raises(ValueError, match="No set has 5 expressed genes"):
         ph.get.pathways(cells, {"other": list("abcde")})
+
+
+@pytest.mark.filterwarnings("ignore:.*(technical property|under 10 cells|representative cells)")
+@pytest.mark.slow
+def test_real_groups_have_their_known_pathways_and_no_random_ones(real_data):
+    controls = pathway_controls(real_data, n_draws=5)
+    assert (controls["known pathways found"] == 1).all()
+    assert controls["draws with a call"].mean() <= 0.1

@@ -105,7 +105,7 @@ def test_halves_land_nearest_their_twins(real_data, name):
     assert np.mean([twins.halves(name, real_data, seed)["EMD"] for seed in range(3)]) >= 0.8
 
 
-@pytest.mark.filterwarnings("ignore:.*(fit poorly|under 10 cells|close relatives|unlike anything)")
+@pytest.mark.filterwarnings("ignore:.*(under 10 cells|close relatives)")
 @pytest.mark.slow
 def test_bulk_lands_near_its_single_cell_twin(real_data):
     assert np.mean([twins.bulk_twins(real_data, seed)["EMD"] for seed in range(3)]) >= 0.9

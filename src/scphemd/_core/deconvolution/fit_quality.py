@@ -5,6 +5,7 @@ import numpy as np
 
 from .log_fit import PSEUDOCOUNT, precision
 from .nnls import combine, normal_equations
+from .quantile import quantile
 
 INTERVAL_Z = 1.645  # 90%
 
@@ -56,7 +57,7 @@ def common_scale(profile: np.ndarray, fitted: np.ndarray) -> float:
     """Return the factor that puts a profile above the fit, less its pseudocount, in half the well-expressed genes."""
     levels = fitted - PSEUDOCOUNT
     usable = (profile > 0) & (levels >= min(PSEUDOCOUNT, levels.mean()))
-    return float(np.median(levels[usable] / profile[usable])) if usable.any() else 0.0
+    return quantile(levels[usable] / profile[usable], 0.5) if usable.any() else 0.0
 
 
 def share_intervals(

@@ -20,7 +20,8 @@ class Tuning(NamedTuple):
 
     loss_scale: float = 2.0
     leak: float = 0.03  # of a marker into the other types' profiles, as ambient RNA and doublets cause
-    prior: float = 0.006  # towards even shares; against the weight of a type's markers, so that few are not overruled
+    prior: float = 0.012  # towards even shares; against the weight of a type's markers, so that few are not overruled
+    dropout: float = 1.0  # how fast a marker loses weight as its log falls below every type's, where no mix can be
 
 
 @numba.njit(nogil=True, cache=True)
@@ -47,13 +48,16 @@ def fit_log(
     n_types = len(signature)
     result, converged = np.full((len(profiles), n_types), np.nan), np.zeros(len(profiles), np.bool_)
     gaps = np.array([column.max() for column in signature.T]) - signature
+    floor = np.array([column.min() for column in signature.T]) + PSEUDOCOUNT
     for row, profile in enumerate(profiles):
         weights = np.where(np.isnan(profile), 0, gene_weights)
         observed, shares = np.where(np.isnan(profile), 0, profile), starts[row].copy()
         if not (weights * observed).sum() > 0:
             continue
         fitted = combine(signature, shares)
-        observed *= ((weights * np.sqrt(fitted)).sum() / (weights * np.sqrt(observed)).sum()) ** 2
+        observed *= _root_scale(observed, fitted, weights)
+        weights /= 1 + (tuning.dropout * np.log(np.maximum(floor / (observed + PSEUDOCOUNT), 1))) ** 2
+        observed *= _root_scale(observed, fitted, weights)
         mismatch = (weights * np.log((observed + PSEUDOCOUNT) / (fitted + PSEUDOCOUNT)) ** 2).sum() / weights.sum()
         cleaned = np.maximum(signature - min(tuning.leak * mismatch**2, MAX_LEAK) * gaps, 0)
         step, previous = 1.0, np.zeros(n_types)
@@ -72,6 +76,11 @@ def fit_log(
                 break
         result[row] = shares
     return result, converged
+
+
+@numba.njit(nogil=True, cache=True)
+def _root_scale(observed: np.ndarray, fitted: np.ndarray, weights: np.ndarray) -> float:
+    return ((weights * np.sqrt(fitted)).sum() / (weights * np.sqrt(observed)).sum()) ** 2
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")

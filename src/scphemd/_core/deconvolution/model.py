@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from .combat import Moments, combat
-from .fit_quality import marker_fit, share_intervals
+from .fit_quality import INTERVAL_Z, marker_fit, share_intervals
 from .log_fit import TOLERANCE, Tuning, fit_log
 from .nnls import fit_nnls
 from .nusvr import fit_nusvr
@@ -21,8 +21,8 @@ ROUGH_TOLERANCE = 1e-3
 MAX_STRETCH = 4.0
 STRETCH_DOUBT = 1.5  # one power undoes a platform's compression only roughly
 # The mismatch between a reference and real bulk does not average out over genes. In proportion to it:
-MARKER_CORRELATION = 0.08  # between the errors of one type's markers
-TYPE_BIAS = 0.4  # standard deviation of the log of a factor on all of a type's genes
+MARKER_CORRELATION = 0.04  # between the errors of one type's markers
+TYPE_BIAS = 0.6  # standard deviation of the log of a factor on all of a type's genes
 TYPE_VARIATION = 2.0  # squared coefficient of variation: 1 for the reference's cells, as much again for the sample's
 N_ARTIFICIAL = 1000
 
@@ -64,8 +64,17 @@ class Model:
 def _rough_shares(model: Model, marked: np.ndarray) -> np.ndarray:
     """Fit while trusting the reference fully, to learn how far each profile is from it."""
     even = np.full((len(marked), len(model.content)), 1 / len(model.content))
-    plain = TUNING._replace(leak=0.0, prior=0.0)
+    plain = TUNING._replace(leak=0.0, prior=0.0, dropout=0.0)
     return fit_log(model.fitted_design, model.errors, model.gene_weights, marked, even, plain, ROUGH_TOLERANCE)[0]
+
+
+def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray]:
+    """Return a first, uncorrected robust fit, each profile's compression, and the power that undoes it."""
+    if model.method != "robust":
+        return None, None, np.ones(len(profiles))
+    starts = _rough_shares(replace(model, refitted=None), profiles.take(model.markers, axis=1))
+    narrowing = compression(model.background, profiles, starts)
+    return starts, narrowing, np.nan_to_num(narrowing, nan=1).clip(1, MAX_STRETCH)
 
 
 def estimate_shares(
@@ -91,17 +100,16 @@ def estimate_shares(
 
 def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray]:
     """Return the `fractions` of linear profiles on the shared genes, their limits, and measures of the fit."""
-    marked, powers = profiles.take(model.markers, axis=1), np.ones(len(profiles))
-    if model.method == "robust" and model.refitted is None and model.adjustment is None:
-        starts = _rough_shares(model, marked)
-        narrowing = compression(model.background, profiles, starts)
-        powers = np.nan_to_num(narrowing, nan=1).clip(1, MAX_STRETCH)
-        marked = marked ** powers[:, None]
-        shares, report = estimate_shares(model, marked, starts)
-    else:
-        adjusted = marked if model.adjustment is None else _adjusted(model.marker_logs(profiles), model.adjustment)
-        shares, report = estimate_shares(model, adjusted)
-        narrowing = compression(model.background, profiles, shares)
+    starts, narrowing, powers = _stretch(model, profiles)
+    marked = profiles.take(model.markers, axis=1) ** powers[:, None]
+    uncorrected, report = estimate_shares(replace(model, refitted=None), marked, starts)
+    shares = uncorrected
+    if model.adjustment is not None:
+        logs = model.marker_logs(profiles ** powers[:, None])
+        shares, report = estimate_shares(model, _adjusted(logs, model.adjustment))
+    elif model.refitted is not None:
+        shares, report = estimate_shares(model, marked)
+    narrowing = compression(model.background, profiles, shares) if narrowing is None else narrowing
     # The fit is judged without the correction, which would hide a misfit and shrink the intervals for no reason.
     power = WEIGHT_POWER[model.method]
     statistics, covariances = marker_fit(model.design, model.errors, model.gene_weights, marked, shares, power)
@@ -109,6 +117,9 @@ def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray
     unknown, unexplained, mismatch = judge(model.signature, model.background, profiles, powers, shares)
     mismatch = np.hypot(mismatch, STRETCH_DOUBT * (powers - 1) * fit_rmse)
     covariances = _widened(model, covariances, shares, mismatch, fit_rmse)
+    # A correction may be wrong, so the intervals reach back to the fit without it.
+    shifts = np.nan_to_num(shares - uncorrected) / INTERVAL_Z
+    covariances += shifts[:, :, None] * shifts[:, None, :]
     to_fractions = (np.eye(len(model.content)) if model.members is None else model.members) / model.content[:, None]
     fractions, lower, upper = share_intervals(shares, covariances, to_fractions)
     quality = {"fit_r": fit_r, "fit_rmse": fit_rmse, "compression": narrowing, "unexplained": unexplained}
@@ -127,9 +138,16 @@ def _widened(
     return design_effect[:, None, None] * covariances + (shares**2 * log_variances)[:, :, None] * np.eye(n_types)
 
 
+def real_moments(model: Model, profiles: np.ndarray) -> Moments:
+    """Summarise the profiles as they are fitted, with their compression undone."""
+    powers = _stretch(model, profiles)[2]
+    return Moments.of(model.marker_logs(profiles ** powers[:, None]))
+
+
 def rebuilt_moments(model: Model, profiles: np.ndarray) -> Moments:
     """Summarise the profiles as the signature rebuilds them from their estimated shares."""
-    shares = estimate_shares(model, profiles.take(model.markers, axis=1))[0]
+    starts, _, powers = _stretch(model, profiles)
+    shares = estimate_shares(model, profiles.take(model.markers, axis=1) ** powers[:, None], starts)[0]
     return Moments.of(model.marker_logs(shares @ model.signature))
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from .fit_quality import common_scale
 from .log_fit import PSEUDOCOUNT
 from .nnls import combine
+from .quantile import quantile
+from .signature import PER_MILLION
 
 N_BACKGROUND = 1500
 MIN_BACKGROUND = 50  # fewer genes have no quantiles to speak of
@@ -32,10 +34,11 @@ class Background(NamedTuple):
     is_marker: np.ndarray
     markers: np.ndarray
     marker_weights: np.ndarray
+    one_count: np.ndarray  # per million of each type's counts in the reference; 0 if they are unknown
 
 
-def background(signature: np.ndarray, marker_weights: np.ndarray) -> Background:
-    """Choose the genes, from the signature and every gene's weight as a marker."""
+def background(signature: np.ndarray, marker_weights: np.ndarray, n_counts: np.ndarray) -> Background:
+    """Choose the genes, from the signature, every gene's weight as a marker, and the counts behind each type."""
     stride = max(signature.shape[1] // N_BACKGROUND, 1)
     genes = np.sort(np.argsort(signature.mean(axis=0), kind="stable")[stride // 2 :: stride])
     sample, markers = signature.take(genes, axis=1), np.flatnonzero(marker_weights)
@@ -43,9 +46,8 @@ def background(signature: np.ndarray, marker_weights: np.ndarray) -> Background:
     others = (signature.sum(axis=0) - signature) / (len(signature) - 1)
     stands_out = signature + PSEUDOCOUNT > OUTLIER_FOLDS[1] * (others + PSEUDOCOUNT)
     exclusive = max(float(((signature - others) * stands_out).sum() / signature.sum()), 1e-3)
-    return Background(
-        genes, sample, differences, exclusive, marker_weights[genes] > 0, markers, marker_weights[markers]
-    )
+    is_marker, weights = marker_weights[genes] > 0, marker_weights[markers]
+    return Background(genes, sample, differences, exclusive, is_marker, markers, weights, PER_MILLION / n_counts)
 
 
 def compression(genes: Background, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -73,10 +75,10 @@ def judge(
     reference disturb their markers more.
     """
     # Single precision makes the powers of all genes several times quicker.
-    largest = np.fmax(np.fmax.reduce(profiles[:, genes.markers], axis=1, keepdims=True), 1e-300)
+    largest = np.fmax(np.fmax.reduce(profiles.take(genes.markers, axis=1), axis=1, keepdims=True), 1e-300)
     stretched = np.empty(profiles.shape, np.float32)
     with np.errstate(divide="ignore", over="ignore"):
-        np.divide(profiles, largest, out=stretched)
+        np.multiply(profiles, 1 / largest, out=stretched)
         np.log(stretched, out=stretched)
         stretched *= powers[:, None].astype(np.float32)
         np.exp(stretched, out=stretched)
@@ -91,26 +93,30 @@ def _judge(
     for row, profile in enumerate(profiles):
         if np.isnan(shares[row]).any():
             continue
-        fitted = combine(signature, shares[row]) + PSEUDOCOUNT
-        levels = fitted[genes.genes]
-        observed = profile * common_scale(profile[genes.genes], levels) + PSEUDOCOUNT
-        residuals = np.log(observed[genes.genes] / levels)
+        fitted = combine(signature, shares[row])
+        fitted += PSEUDOCOUNT
+        levels, sampled = fitted[genes.genes], profile[genes.genes]
+        scale = common_scale(sampled, levels)
+        residuals = np.log((scale * sampled + PSEUDOCOUNT) / levels)
         expressed = ~np.isnan(residuals) & (levels >= min(EXPRESSED + PSEUDOCOUNT, levels.mean()))
-        seen = ~np.isnan(observed[genes.markers])
+        seen = ~np.isnan(profile[genes.markers])
         if not (expressed.any() and seen.any()):
             continue
         others = residuals[expressed & ~genes.is_marker]
         residuals, differences = residuals[expressed], genes.differences[expressed]
         spread = _spread(residuals)
-        expected, found = np.log(fitted[genes.markers[seen]]), np.log(observed[genes.markers[seen]])
+        markers = genes.markers[seen]
+        expected, found = np.log(fitted[markers]), np.log(scale * profile[markers] + PSEUDOCOUNT)
 
         # Cells that the reference lacks dilute its markers but not the genes that all types share, and add their own.
-        shared = np.median(residuals[differences <= np.quantile(differences, SHARED_QUANTILE)])
+        shared = quantile(residuals[differences <= quantile(differences, SHARED_QUANTILE)], 0.5)
         dilution = shared - _weighted_median(found - expected, genes.marker_weights[seen]) - bias * spread**2
         variance = np.var(found - expected)
         least = min(max(np.exp(3 * np.sqrt(variance)), OUTLIER_FOLDS[0]), OUTLIER_FOLDS[1])
         outlying, far = max(least, np.exp(3 * spread)), max(MIN_FOLD, np.exp(4 * spread))
-        n_outliers, in_outliers, unexplained = _excess(observed, fitted, outlying, far)
+        # A gene that a type's few cells could have missed is no sign of other cells.
+        unseen = (shares[row] * genes.one_count).sum()
+        n_outliers, in_outliers, unexplained = _excess(profile, scale, fitted, unseen, outlying, far)
         n_expressed = max(len(residuals) / len(levels) * len(profile), MIN_BACKGROUND)
         known = np.exp(-max(dilution + weight * n_outliers / n_expressed, 0))
         # On a quiet platform a little of a foreign type makes many outliers. Their RNA bounds how much there is.
@@ -125,19 +131,22 @@ def _judge(
 
 @numba.njit(nogil=True, cache=True)
 def _spread(residuals: np.ndarray) -> float:
-    return 1.4826 * float(np.median(np.abs(residuals)))
+    return 1.4826 * quantile(np.abs(residuals), 0.5)
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc"})
-def _excess(observed: np.ndarray, fitted: np.ndarray, outlying: float, far: float) -> tuple[int, float, float]:
+def _excess(
+    profile: np.ndarray, scale: float, fitted: np.ndarray, unseen: float, outlying: float, far: float
+) -> tuple[int, float, float]:
     """Return the net count of genes `outlying` times the fit, their share of RNA, and the net share `far` times it."""
     count, in_outliers, excess, total = 0, 0.0, 0.0, 1e-300
     for gene in range(len(fitted)):
-        found, expected = observed[gene], fitted[gene]
+        value = scale * profile[gene]
+        found, expected = value + PSEUDOCOUNT + unseen, fitted[gene] + unseen
         count += int(found > outlying * expected) - int(expected > outlying * found)
         in_outliers += found - expected if found > outlying * expected else 0.0
         excess += found - expected if (found > far * expected) | (expected > far * found) else 0.0
-        total += found - PSEUDOCOUNT if found > PSEUDOCOUNT else 0.0
+        total += value if value > 0 else 0.0
     return count, in_outliers / total, max(excess, 0) / total
 
 

@@ -14,7 +14,6 @@ from scipy.spatial.distance import cdist
 
 from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution import model as core
-from scphemd._core.deconvolution.combat import Moments
 from scphemd._core.deconvolution.model import Method, Model
 from scphemd._core.deconvolution.signature import specific_markers
 from scphemd._data.bulk import Profiles, Scale, as_bulk, read_profiles
@@ -23,6 +22,7 @@ from scphemd._data.genes import SharedGenes, closest_names, only_measured, share
 from scphemd._data.mudata import CellData, is_mudata
 from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, TypeProfiles, read_signature, write
 from scphemd._results.companion import GROUND_DISTANCE
+from scphemd._results.reference import technical_doubts
 from scphemd._utils import check_choice, check_count, listed, warn
 from scphemd.tl._screen.evidence import keep_genes
 
@@ -120,8 +120,8 @@ def deconvolve(
         `fit_r` and `fit_rmse`, of the markers' logs; `unexplained`, the share of RNA far above the fit; `compression`;
         `entropy`; and for ν-SVR `nusvr_nu`, `nusvr_r`, `nusvr_rmse` and `nusvr_pvalue`.
     `var`
-        `family`, one name for close relatives; `inseparable_from`, a type with the same profile; and the `rna_content`
-        if it is known.
+        `family`, one name for close relatives; `inseparable_from`, a type with the same profile; the `rna_content`
+        if it is known; and the technical property that a subpopulation `follows`, if any does.
     `uns["deconvolution"]`
         `share`, the `markers` of `varm["signature"]`, and how the `genes` were matched.
 
@@ -193,7 +193,7 @@ def deconvolve(
         max_unknown=MAX_UNKNOWN,
     )
     write(specimens, result, {Deconvolution.signature: design})
-    keep_genes(specimens, bulk, profiles, signature, genes)
+    keep_genes(specimens, bulk, replace(profiles, is_checked=True), signature, genes)
     _warn_if_doubtful(specimens, is_narrow=bool(is_narrow.any()))
     return specimens
 
@@ -263,7 +263,7 @@ def _corrected(
     genes: SharedGenes,
     rng: np.random.Generator,
 ) -> Model:
-    real = reduce(add, _over_profiles(lambda values: Moments.of(model.marker_logs(values)), profiles, "platform"))
+    real = reduce(add, _over_profiles(partial(core.real_moments, model), profiles, "platform"))
     if real.count.max() < 3:
         raise ValueError(f"`correction={correction!r}` learns from the samples, and needs 3 or more. Leave it out.")
     if correction == "b_mode":
@@ -299,6 +299,8 @@ def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, result
     obs = obs.assign(**results)
     if signature.rna_content is not None:
         var["rna_content"] = signature.rna_content
+    if signature.follows is not None:
+        var["follows"] = signature.follows
     specimens = AnnData(fractions, obs=obs, var=var, layers=limits, uns={"format_version": FORMAT_VERSION})
     # On the reference's own markers, so that distances do not depend on the bulk's panel or on the method.
     profiles = signature.statistics["mean"]
@@ -313,7 +315,7 @@ def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, result
 
 def _warn_if_doubtful(specimens: AnnData, *, is_narrow: bool) -> None:
     failed, poor = np.isnan(specimens.X[:, 0]), specimens.obs["poor_fit"].to_numpy()
-    notes = []
+    notes = technical_doubts(text_array(specimens.var_names), specimens.var.get("follows"))
     if failed.any():
         notes.append(f"The samples {listed(specimens.obs_names[failed])} express too few markers, and are NaN.")
     if (poor & ~failed).any():

@@ -68,7 +68,8 @@ def build_model(
     errors = shared.get("error", np.zeros_like(profiles))[chosen]
     used = weights[chosen] if method == "robust" else np.ones(len(chosen))
     n_cells = np.full(len(content), np.inf) if signature.n_cells is None else signature.n_cells
-    judged = background(profiles.T, usual if np.count_nonzero(usual) > 2 * len(content) else weights)
+    n_counts = n_cells * (np.inf if signature.rna_content is None else signature.rna_content)
+    judged = background(profiles.T, usual if np.count_nonzero(usual) > 2 * len(content) else weights, n_counts)
     return Model(method, profiles.T.copy(), chosen, used, errors.T.copy(), content, n_cells, judged)
 
 

@@ -1,6 +1,7 @@
 """Types that are hard to tell apart, and reporting several types as one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,12 @@ def summed_signature(signature: TypeProfiles, members: pd.DataFrame) -> TypeProf
     cells = cells / cells.sum(axis=0)
     rna = cells * (1 if content is None else content[:, None])
     mean = signature.statistics["mean"] @ (rna / rna.sum(axis=0))
-    return TypeProfiles(signature.var, names, {"mean": mean}, rna_content=None if content is None else rna.sum(axis=0))
+    summed = TypeProfiles(signature.var, names, {"mean": mean}, None, None if content is None else rna.sum(axis=0))
+    if signature.follows is None:
+        return summed
+    # Adding a group to others is the remedy for a technical split.
+    follows = np.where(members.sum() == 1, signature.follows[members.to_numpy().argmax(axis=0)], "")
+    return replace(summed, follows=text_array(follows) if any(follows) else None)
 
 
 def sum_stored_truth(specimens: AnnData, members: pd.DataFrame, slots: tuple[str, ...]) -> None:

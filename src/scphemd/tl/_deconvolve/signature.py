@@ -10,18 +10,19 @@ from scipy import sparse
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.deconvolution.signature import Sums, block_sums, per_million, rna_content, summarise, wilcoxon_scores
-from scphemd._data.columns import first_rows, labels
+from scphemd._data.columns import first_rows, labels, text_array
 from scphemd._data.matrix import Matrix
 from scphemd._data.mudata import CellData
 from scphemd._data.scale import is_counts
-from scphemd._results import Cells, Signature, check_free, recipes
-from scphemd._results.reference import MAX_TYPES
+from scphemd._results import Cells, Signature, Subpopulations, check_free, fingerprint, recipes
+from scphemd._results.reference import MAX_TYPES, technical_doubts
 from scphemd._utils import check_choice, listed, warn
 
 type Scale = Literal["linear", "log1p", "log2"]
 
 MAX_RANKED_CELLS = 10_000
 MIN_CELLS = 10
+SAME_CELLS = 0.75  # Jaccard index at which a group is a subpopulation under another name
 
 
 def signature[Data: CellData](
@@ -67,7 +68,8 @@ def signature[Data: CellData](
     None, or a copy if `copy` is set. Writes to `varm`, as genes × groups: `signature`, the mean counts per million;
     `signature_variance`, between cells; `signature_error`, the variance of that mean, donors included;
     `signature_log`, the mean log2; and `signature_wilcoxon`, the z-score against all other cells.
-    `uns["signature"]` has the groups' `names`, `n_cells` and `rna_content`.
+    `uns["signature"]` has the groups' `names`, `n_cells` and `rna_content`. If a group is a subpopulation that
+    follows a technical property, `follows` names that.
 
     Examples
     --------
@@ -109,7 +111,8 @@ def signature[Data: CellData](
         raise ValueError(f"The cells of {listed(groups.names[empty])} have no counts. Leave them out with `mask_obs`.")
     scaled, totals = per_million(sparse.vstack(sample, format="csr"))
     statistics = {**summarise(sums), "wilcoxon": wilcoxon_scores(scaled, groups.codes[ranked], shape[1])}
-    _warn_if_doubtful(data, groupby, groups.names, sums.n_cells, donor_key)
+    follows = _followed(data, groups.codes)
+    _warn_if_doubtful(data, groupby, groups.names, sums.n_cells, donor_key, follows)
 
     # Normalised cells are fractional or, if rounded, have one total.
     has_depth = scale is None and is_counts(sample[0]) and totals.std() > 0.02 * totals.mean()
@@ -122,6 +125,7 @@ def signature[Data: CellData](
         used=np.packbits(used),
         n_cells=sums.n_cells.sum(axis=0).astype(int),
         rna_content=rna_content(sums) if has_depth else None,
+        follows=follows,
     )
     return source.store(result, {getattr(Signature, name): values for name, values in statistics.items()})
 
@@ -133,6 +137,20 @@ def _recipe_batch_key(adata: AnnData) -> str | None:
             f"`ph.pp.recipe_premnas` aligned each of {listed(sorted(map(str, names)))}. Pass one as `donor_key`."
         )
     return keys.get("premnas") or next(iter(keys.values()), None)
+
+
+def _followed(adata: AnnData, codes: np.ndarray) -> np.ndarray | None:
+    """Return the technical property that each group follows, if it has the cells of a subpopulation that does."""
+    follows, used = np.full(codes.max() + 1, "", object), codes >= 0
+    for key in filter(adata.obs.__contains__, Subpopulations.keys_in(adata)):
+        found, present = Subpopulations.load(adata, key), adata.obs[key].astype(str).to_numpy()
+        # After a selection of cells, only the first names lead back to the report.
+        names = present[found.rows] if found.inputs.get("cells") == fingerprint(adata.obs_names) else found.names
+        for name, cause in zip(names, found.report.get("follows", [""] * len(names)), strict=True):
+            inside = np.bincount(codes[used & (present == name)], minlength=len(follows))
+            if cause:
+                follows[inside >= SAME_CELLS * (np.bincount(codes[used]) + inside.sum() - inside)] = cause
+    return text_array(follows) if any(follows) else None
 
 
 def _source(adata: AnnData, layer: str | None, scale: str | None) -> Matrix:
@@ -174,9 +192,14 @@ def _ranked_cells(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _warn_if_doubtful(
-    adata: AnnData, groupby: str, names: np.ndarray, sizes: np.ndarray, donor_key: str | None
+    adata: AnnData,
+    groupby: str,
+    names: np.ndarray,
+    sizes: np.ndarray,
+    donor_key: str | None,
+    follows: np.ndarray | None,
 ) -> None:
-    notes = []
+    notes = technical_doubts(names, follows)
     if "highly_variable" in adata.var.columns and adata.var["highly_variable"].all():
         notes.append("The cells have only their variable genes, which distorts shares of RNA. Pass all genes.")
     if lost := sorted(set(map(str, adata.obs[groupby].dropna().unique())) - set(names)):

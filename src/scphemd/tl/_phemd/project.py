@@ -15,6 +15,7 @@ from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
 from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.transport.emd import cross_emd
 from scphemd._data.columns import labels, text_array
+from scphemd._data.design import poor_fits
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
 from scphemd._results import FORMAT_VERSION, Cells, as_cells, companion, fingerprint, metadata, read_map, write
@@ -31,7 +32,7 @@ from scphemd.tl._maps.specimen_map import place_on_map
 from .embed_cells import large_enough
 from .representation import Representation, restore_representation, warn_if_untransformed
 
-MAX_NOVELTY = 0.2
+MAX_NOVELTY = 0.2  # of cells
 PROJECTED_COLUMNS = ("novelty", "nearest_specimen", "nearest_distance", "extrapolated")
 
 
@@ -71,8 +72,9 @@ def project(
     The new specimens, with `obsm["X_phemd"]` on the reference's map, `obsm["reference_emd"]` (the distances to its
     specimens, named in `uns["projection"]["reference"]`), and in `obs` the `nearest_specimen`, `nearest_distance` and
     `novelty`. For cells, novelty is the share that lie further from the reference than 99% of its own, so about 0.01
-    is usual, and `layers["novel"]` splits it by subtype. For bulk it is the deconvolution's `unknown`.
-    `obs["extrapolated"]` marks a mix that the reference lacks: none of its specimens is as far from its nearest.
+    is usual, and `layers["novel"]` splits it by subtype. For bulk it is the deconvolution's `unknown`, and the warning
+    names the samples with `poor_fit`. `obs["extrapolated"]` marks a mix that the reference lacks: none of its
+    specimens is as far from its nearest.
 
     Examples
     --------
@@ -114,12 +116,19 @@ def project(
     params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}
     result = Projection(params=params, reference=names, map=fitted_map)
     write(projected, result, {Map.places: coordinates, Projection.distances: distances})
-    if (novel := projected.obs["novelty"] > MAX_NOVELTY).any():
-        warn(
-            f"Over {MAX_NOVELTY:.0%} of {listed(projected.obs_names[novel])} is unlike anything in the reference, so "
-            "their places mean little. They hold new kinds of cells, or come from another batch or preprocessing."
-        )
+    _warn_if_novel(projected)
     return projected
+
+
+def _warn_if_novel(projected: AnnData) -> None:
+    """Judge cells by their novel share, and bulk as its deconvolution did."""
+    poor = poor_fits(projected) if companion.is_bulk(projected) else None
+    if (novel := projected.obs["novelty"] > MAX_NOVELTY if poor is None else poor).any():
+        evidence = f"Over {MAX_NOVELTY:.0%}" if poor is None else "By `obs['poor_fit']`, much"
+        warn(
+            f"{evidence} of {listed(projected.obs_names[novel])} is unlike anything in the reference, so their "
+            "places mean little. They hold new kinds of cells, or come from another batch or preprocessing."
+        )
 
 
 def _holds_cells(new: AnnData, reference: AnnData, specimen_key: str | None) -> bool:
