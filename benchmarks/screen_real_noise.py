@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from common import markdown
-from real_screens import CULTURE, PLATES, mixed_screen, plate_responses, rates, real_plate, table
+from real_screens import CULTURE, PLATES, hidden_status, mixed_screen, plate_responses, rates, real_plate, table
 
 import scphemd as ph
 
@@ -31,16 +31,6 @@ def plate_calls(line):
         "poor fit": effects.obs["poor_fit"].mean(),
         "absent lines called resistant": (ph.get.resistance(effects)["status"].drop(line) == "resistant").sum(),
     }
-
-
-def hidden_status(seed, line):
-    """Return the status of a line whose only killer comes with a strong response, among clean killers of the others."""
-    (bulk, reference, _), (responding, _, _) = (mixed_screen(seed, survivals=(0,), both=both) for both in (0, 1))
-    drugs = bulk.obs["perturbation"]
-    killer = (drugs == f"{line} to 0 #0").to_numpy()
-    bulk.X[killer] = responding.X[killer]
-    wells = ph.tl.deconvolve(bulk[killer | ~drugs.str.match(f"state|{line}")], reference)
-    return ph.get.resistance(ph.tl.susceptibility(wells)).loc[line, ["status", "n_hidden"]]
 
 
 def main():

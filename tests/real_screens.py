@@ -98,6 +98,18 @@ def rates(screens):
     return total.loc["count"] / total.loc["of"].clip(lower=1)
 
 
+def hidden_status(seed, line, data=DATA):
+    """Return the status of a line whose only killer comes with a strong response, among clean killers of the others."""
+    (bulk, reference, _), (responding, _, _) = (
+        mixed_screen(seed, survivals=(0,), both=both, data=data) for both in (0, 1)
+    )
+    drugs = bulk.obs["perturbation"]
+    killer = (drugs == f"{line} to 0 #0").to_numpy()
+    bulk.X[killer] = responding.X[killer]
+    wells = ph.tl.deconvolve(bulk[killer | ~drugs.str.match(f"state|{line}")], reference)
+    return ph.get.resistance(ph.tl.susceptibility(wells)).loc[line, ["status", "n_hidden"]]
+
+
 def real_plate(line, data=DATA):
     """Return a whole plate of one cell line, with one well a dose, on the genes of the real wells."""
     plate = ph.io.read_gct(data / "gct" / PLATES[line])

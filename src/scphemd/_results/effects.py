@@ -131,13 +131,14 @@ def statuses(effects: AnnData) -> np.ndarray:
     halved = LARGE_LOSS / (1 - (1 - LARGE_LOSS) * share)
     ruled_out = calls.testable & (calls.lower > halved) & (share < _DOMINANT)
     # A large loss that missed the call still speaks against resistance, unless so many conditions would give one.
-    chance = np.asarray(effects.layers.get("pvalue", 0 * calls.fold)) * effects.n_obs
-    # A response widens the errors, so there it is enough that the interval shows a fall.
+    pvalues, hidden = np.asarray(effects.layers.get("pvalue", 0 * calls.fold)), hidden_losses(effects.obs, calls)
+    # A response widens the errors, so a loss that it could hide is judged only among its like.
+    by_chance = pvalues * np.where(hidden, hidden.sum(axis=0), effects.n_obs) > 0.5
     poor_fit = _poor_fits(effects.obs)
-    suspected = ((calls.fold <= LARGE_LOSS) & (poor_fit & (calls.upper < 1) | ~(chance > 0.5))).any(axis=0)
+    suspected = ((calls.fold <= LARGE_LOSS) & (poor_fit & (calls.upper < 1) | ~by_chance)).any(axis=0)
     # Drugs that do nothing cannot vouch for those whose response could hide a loss.
     active = (poor_fit | calls.depleted.any(axis=1, keepdims=True)) & _top_doses(effects.obs)
-    vouched = (active & ruled_out).sum(axis=0) >= hidden_losses(effects.obs, calls).sum(axis=0)
+    vouched = (active & ruled_out).sum(axis=0) >= hidden.sum(axis=0)
     resistant = (ruled_out.mean(axis=0) >= 0.5) & vouched & ~suspected
     return np.select(
         [calls.killed.any(axis=0), calls.depleted.any(axis=0), resistant],

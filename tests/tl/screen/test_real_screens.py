@@ -3,7 +3,7 @@
 import anndata as ad
 import pytest
 import shams
-from real_screens import mixed_screen, plate_responses, rates, real_plate, table
+from real_screens import CULTURE, hidden_status, mixed_screen, plate_responses, rates, real_plate, table
 
 import scphemd as ph
 
@@ -58,6 +58,11 @@ def test_a_loss_that_a_response_hides_is_not_resistance(real_data, seed):
     bulk, reference, _ = mixed_screen(seed, both=1, survivals=(0,), data=real_data)
     bulk = bulk[~bulk.obs["perturbation"].str.match(r"state|.* to 0 #[123]")].copy()
     assert "resistant" not in set(ph.get.resistance(ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference)))["status"])
+
+
+def test_a_lone_killer_with_a_response_is_counted_and_mostly_bars_resistance(real_data):
+    found = [hidden_status(0, line, real_data) for line in CULTURE]
+    assert min(row["n_hidden"] for row in found) >= 1 and sum(row["status"] == "resistant" for row in found) <= 2
 
 
 def test_a_real_plate_of_one_line_with_one_well_a_dose_keeps_its_wells_and_its_mix(real_data):
