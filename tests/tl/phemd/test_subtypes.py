@@ -46,6 +46,10 @@ def test_the_subtypes_of_one_cloud_are_one_population(shape, n_dims):
     assert n_populations(getattr(np.random.default_rng(0), shape)(size=(1500, n_dims))) == 1
 
 
+def test_a_tree_of_few_cells_in_many_dimensions_is_one_population():
+    assert n_populations(ph.datasets.branching(100).X[::5]) == 1
+
+
 def test_islands_are_populations_however_they_are_cut():
     planted = np.repeat(range(4), [1000, 500, 30, 5])
     points = np.random.default_rng(0).normal(size=(1535, 10)) + 8 * np.eye(10)[planted]

@@ -17,6 +17,7 @@ from .signal import Signal, absorb_mixtures
 from .technical import technical_share
 
 MIN_CELLS = 10
+MUCH_NEARER = 1.5  # a rare group may well be wider than its neighbour
 # Two groups need a little more separation than the halves of a normal cloud, and more still if their cells are few,
 # since a small sample has gaps by chance.
 MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 300, 6.0
@@ -69,13 +70,14 @@ def _join_unseparated(labels: np.ndarray, points: np.ndarray, measures: np.ndarr
 
 
 def _trim_rare(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Give back the cells of a rare group that lie nearer another. The graph ties it to those beside it."""
+    """Give back the cells of a rare group that lie much nearer another. The graph ties it to those beside it."""
     n_groups, labels = int(labels.max()) + 1, labels.copy()
     for group in np.flatnonzero(np.bincount(labels) < N_CANDIDATES):
         for _ in range(3):
             cells = np.flatnonzero(labels == group)
-            nearest = cdist(points[cells], group_means(points, labels, n_groups)).argmin(axis=1)
-            if (nearest == group).sum() >= MIN_CELLS:
+            distances = cdist(points[cells], group_means(points, labels, n_groups))
+            distances[:, group] /= MUCH_NEARER
+            if ((nearest := distances.argmin(axis=1)) == group).sum() >= MIN_CELLS:
                 labels[cells] = nearest
     return labels
 

@@ -41,12 +41,24 @@ def dip(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
     All cells in a tube through both centres count, whatever their label. In a log-concave cloud, such as a normal or a
     uniform one, their density has no dip, however the cloud was cut.
     """
-    start = points[second].mean(axis=0)
-    step, direction = points[first].mean(axis=0) - start, discriminant(points[first], points[second])
-    places = (points - start) @ direction / (step @ direction or 1.0)
-    offsets = np.linalg.norm(points - start - np.outer(places, step), axis=1)
-    radius = max(np.quantile(offsets[rows], 0.75) for rows in (first, second)) + 1e-9 * np.abs(step).max()
-    windows = np.linspace(np.median(places[first]), np.median(places[second]), 13)
-    counts = (np.abs(places[offsets <= radius, None] - windows) <= np.ptp(windows) / 6).sum(axis=0)
-    # The root of a count has a standard error of a half.
-    return float(1 - (np.sqrt(counts.min()) + 1) ** 2 / max(min(counts[0], counts[-1]), 1))
+    # Each half is counted along the line through the other. Few cells in many dimensions part along their own.
+    halves = np.arange(len(points)) % 2
+    halves[first], halves[second] = np.arange(len(first)) % 2, np.arange(len(second)) % 2
+    counts = sum(_counts_along(points, first, second, halves == half) for half in range(2))
+    # The root of a count has a standard error of a half. Three are allowed for, since there are many pairs.
+    return float(1 - (np.sqrt(counts.min()) + 1.5) ** 2 / max(min(counts[0], counts[-1]), 1))
+
+
+def _counts_along(points: np.ndarray, first: np.ndarray, second: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    end, start = (points[rows[~counted[rows]]] for rows in (first, second))
+    step, direction, moved = (
+        end.mean(axis=0) - start.mean(axis=0),
+        discriminant(end, start),
+        points - start.mean(axis=0),
+    )
+    places = moved @ direction / (step @ direction or 1.0)
+    offsets = np.linalg.norm(moved - np.outer(places, step), axis=1)
+    own = [rows[counted[rows]] for rows in (first, second)]
+    radius = max(np.quantile(offsets[rows], 0.75) for rows in own) + 1e-9 * np.abs(step).max()
+    windows = np.linspace(np.median(places[own[0]]), np.median(places[own[1]]), 13)
+    return (np.abs(places[counted & (offsets <= radius), None] - windows) <= np.ptp(windows) / 6).sum(axis=0)

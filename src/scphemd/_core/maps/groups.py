@@ -12,7 +12,7 @@ from scphemd._core.common.grouped import group_sums
 MAX_AUTOMATIC_GROUPS = 15
 CLOUD_LEVEL = 0.05
 _N_JITTERS, _JITTERED = 40, 64
-_N_CLOUDS, _CLOUD_POINTS, _CLOUD_AXES = 199, 300, 10
+_N_CLOUDS, _CLOUD_POINTS, _CLOUD_AXES = 199, 60, 10
 
 
 def build_tree(distances: np.ndarray) -> np.ndarray:
@@ -85,8 +85,9 @@ def one_cloud_pvalue(distances: np.ndarray) -> float:
     """
     if len(distances) < 3 or not distances.any():
         return 1.0
-    # Of a large cohort, a sample that does not depend on its order, and keeps the outermost specimen.
-    rows = np.argsort(-distances.sum(axis=1))[:: -(-len(distances) // _CLOUD_POINTS)]
+    # Many specimens would show that the EMD is not Euclidean. The sample keeps the outermost, whatever their order.
+    rows = np.argsort(-distances.sum(axis=1))
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _CLOUD_POINTS)).round().astype(int)]
     rng = np.random.default_rng(0)
 
     def tightness(points: np.ndarray) -> np.ndarray:
