@@ -7,7 +7,7 @@ import pandas as pd
 from common import markdown
 from known_mixtures import blood, cell_lines, read_reference, simulated, without_labels
 from known_pathways import pathway_controls
-from mixture_sets import SETS, read_set, score, unknown_content
+from mixture_sets import BLOOD, SETS, gain_from_splitting, read_set, score, unknown_content
 
 import scphemd as ph
 
@@ -25,6 +25,8 @@ if __name__ == "__main__":
         corrected = pd.DataFrame([score(each.deconvolve(correction=correction), each.truth) for each in sets.values()])
         print(markdown(corrected.agg(["mean", "min"]).rename_axis(correction), 3), end="\n\n")
     print(f"AUC of unknown content: {auc:.3f}", end="\n\n")
+    gain = sum(gain_from_splitting(sets[name]) for name in BLOOD) / len(BLOOD)
+    print(f"Share that a type of blood gains when split in four: {gain:.3f}", end="\n\n")
     print(markdown(blood(ROUTES).rename_axis("Method, correction"), 3), end="\n\n")
     learned = pd.DataFrame([without_labels(rng=seed) for seed in range(3)])
     others = {"no labels, newman": learned.mean(), "the same, worst seed": learned.min(), "cell lines": cell_lines()}

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from known_mixtures import read_bulk, read_reference
 from scores import DATA
+from sklearn.cluster import KMeans
 from sklearn.metrics import roc_auc_score
 
 import scphemd as ph
@@ -76,6 +78,24 @@ def score(estimates, truth):
         width = np.mean(estimates.layers["upper"] - estimates.layers["lower"])
         scores |= {"coverage": table.at["pooled", "coverage"], "width": width}
     return scores
+
+
+def gain_from_splitting(mixtures):
+    """Return the mean share that a type gains when k-means splits its cells into four, whose shares are added up."""
+    cells, whole, gains = mixtures.reference.copy(), mixtures.deconvolve().to_df().mean(), []
+    logged = cells.copy()
+    sc.pp.normalize_total(logged)
+    sc.pp.log1p(logged)
+    sc.pp.highly_variable_genes(logged, n_top_genes=1500)
+    sc.pp.pca(logged, 20)
+    for name in whole.index:
+        own, names = (cells.obs["cell_type"] == name).to_numpy(), cells.obs["cell_type"].to_numpy(object, copy=True)
+        names[own] = [f"part {label}" for label in KMeans(4, random_state=0).fit_predict(logged.obsm["X_pca"][own])]
+        cells.obs["split"] = names
+        ph.tl.signature(cells, "split")
+        parts = replace(mixtures, reference=cells).deconvolve().to_df().filter(like="part ")
+        gains.append(parts.mean().sum() - whole[name])
+    return np.mean(gains)
 
 
 def unknown_content(sets):
