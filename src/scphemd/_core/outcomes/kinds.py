@@ -62,7 +62,7 @@ class Numbers:
         return ndtri(0.5 + _centred_ranks(self.values[rows]) / len(rows))[:, None]
 
     def residuals(self, rows: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-        """Return the targets less a curve of their linear fit to the covariates, since ranking bends a straight line."""
+        """Return the targets less a curve of their linear fit to the covariates, since ranking bends a line."""
         targets = self.targets(rows)
         line = (targets - residuals(targets, covariates)).round(9)
         return residuals(targets, np.hstack([covariates, line**2, Numbers(line[:, 0]).targets(np.arange(len(rows)))]))

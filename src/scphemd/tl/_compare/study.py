@@ -27,7 +27,7 @@ def derived_columns(specimens: AnnData) -> list[str]:
     # True labels may well divide the specimens as the computed groups do, so only the very same values are a copy.
     values = {name: tuple(text_array(own)) for name, own in specimens.obs.items() if derived and own.dtype != bool}
     computed = {values[name] for name in derived if name in values}
-    return list(dict.fromkeys([*derived, *(name for name, own in values.items() if own in computed)]))
+    return list(dict.fromkeys([*derived, *(str(name) for name, own in values.items() if own in computed)]))
 
 
 def refuse_circular(specimens: AnnData, names: Sequence[str]) -> None:
