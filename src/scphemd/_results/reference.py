@@ -46,7 +46,7 @@ def read_signature(reference: CellData | pd.DataFrame, key: str) -> TypeProfiles
     return TypeProfiles(cells.var, names, statistics, result.n_cells, result.rna_content, result.follows)
 
 
-def technical_doubts(names: np.ndarray, follows: np.ndarray | None) -> list[str]:
+def technical_doubts(names: np.ndarray, follows: np.ndarray | pd.Series | None) -> list[str]:
     """Return a sentence on the groups that follow a technical property, or none."""
     if follows is None:
         return []
