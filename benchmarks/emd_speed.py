@@ -6,11 +6,11 @@ Our time is for the whole call, once compiled. Set ``NUMBA_NUM_THREADS`` to choo
 
 from time import perf_counter
 
-import numba
 import numpy as np
 import ot
 from scipy.spatial.distance import cdist
 
+from scphemd._core.common import blocks
 from scphemd._core.transport.emd import pairwise_emd
 
 SPECIMENS_BY_BINS = {10: 1500, 30: 700, 64: 400, 128: 200, 300: 70, 1000: 20}
@@ -48,7 +48,7 @@ def measure(histograms, ground, rng):
 def main():
     rng = np.random.default_rng(0)
     measure(np.eye(2), 1 - np.eye(2), rng)  # compile and warm up both solvers
-    print(f"Threads: {numba.config.NUMBA_NUM_THREADS}. `ot.emd2` times are scaled up from a sample of the pairs.\n")
+    print(f"Threads: {blocks.n_threads}. `ot.emd2` times are scaled up from a sample of the pairs.\n")
     print("| Histograms | Bins | Pairs | `ot.emd2` (s) | scphemd (s) | Speed-up | Max error |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for draw in (similar, dissimilar):

@@ -43,6 +43,21 @@ print(sorted({"scanpy", "phate", "ot", "matplotlib.pyplot"} & set(sys.modules)),
     assert run("-c", program) == "[]\n[] []\n"
 
 
+def test_one_setting_limits_all_threads():
+    program = """
+import threading, harmonypy, numpy as np, scphemd as ph, threadpoolctl
+from scphemd._core.common import blocks
+ph.settings.set_threads(1)
+cells, run_harmony = ph.datasets.branching(5), harmonypy.run_harmony
+harmonypy.run_harmony = lambda *given, **options: print(options["ncores"]) or run_harmony(*given, **options)
+cells.obs["run"] = np.arange(cells.n_obs) % 2
+ph.pp.harmony(cells, "run")
+print(len(set(blocks.map_blocks(lambda _: threading.Event().wait(0.01) or threading.get_ident(), range(8), ""))))
+print(max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))
+"""
+    assert run("-c", program).split() == ["1", "1", "1"]
+
+
 def imports_of(path):
     """The absolute names of all that a file imports, inside functions too."""
     package = ".".join(path.parent.relative_to(SOURCE.parent).parts)
@@ -74,6 +89,7 @@ def test_progress_shows_where_someone_watches(monkeypatch, place):
     stream = io.StringIO()
     stream.isatty = lambda: place == "terminal"
     monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     if place == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", time)

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 
-from scphemd._core.cells.manifold import fit_manifold
+from scphemd._core.cells.manifold import affinities, coarsened, fit_manifold
 from scphemd._core.cells.states import specimen_scaling
 from scphemd._core.cells.subtypes import order_along_tree
 from scphemd._core.common.nearest import build_index
@@ -45,6 +45,33 @@ def test_nearest_is_exact_over_many_leaves_however_the_points_are_cut(n_points, 
 def test_nearest_stays_inside_the_reference_when_distances_overflow():
     reference = np.random.default_rng(0).normal(size=(200, 4))
     assert set(build_index(reference).query(np.full((3, 4), 1e30))) <= set(range(200))
+
+
+def test_the_walk_between_landmarks_is_that_of_graphtools(monkeypatch):
+    import graphtools
+
+    monkeypatch.setattr(graphtools.graphs, "NUMBA_AVAILABLE", False)  # which would compile for seconds
+    points = np.random.default_rng(0).standard_t(3, size=(400, 20))
+    graph = graphtools.Graph(
+        points, knn=5, decay=40, thresh=1e-4, n_landmark=50, random_landmarking=True, random_state=0
+    )
+    kernel = affinities(points, 5)
+    np.testing.assert_allclose(kernel.toarray(), graph.K.toarray(), atol=1e-6)
+    between, steps = (part.toarray() for part in coarsened(kernel, graph.clusters))
+    np.testing.assert_allclose(between / between.sum(axis=1, keepdims=True), graph.landmark_op, atol=1e-6)
+    np.testing.assert_allclose(steps, graph.transitions.toarray(), atol=1e-6)
+
+
+def test_the_manifold_is_that_of_phate_with_its_own_landmarks(monkeypatch):
+    import phate
+
+    monkeypatch.setattr("graphtools.graphs.NUMBA_AVAILABLE", False)
+    rng = np.random.default_rng(0)
+    points = np.eye(5)[rng.integers(3, size=900)] * rng.uniform(0, 10, (900, 1)) + rng.normal(0, 0.5, (900, 5))
+    own = phate.PHATE(3, n_landmark=120, t=10, random_state=0, verbose=-1).fit(points)
+    manifold = fit_manifold(points, knn=5, t=10, n_landmarks=120, seed=0)
+    assert np.corrcoef(pdist(manifold.coordinates), pdist(own.transform()))[0, 1] > 0.98
+    assert np.corrcoef(pdist(manifold.potential), pdist(own.diff_potential))[0, 1] > 0.98
 
 
 def test_manifold_follows_a_curve():

@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from scphemd._core.archetypes.archetypal import fit_levels, successive_projections
 from scphemd._core.archetypes.simplex import refine_weights, simplex_weights
+from scphemd._core.common import blocks
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
@@ -168,9 +168,8 @@ def test_degenerate_levels():
 
 def test_levels_do_not_depend_on_threads(monkeypatch):
     points, starts = noisy(1500), np.arange(6)
-    simplex_weights(points[:1], points[:2])  # Compiling reloads the configuration.
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
+    monkeypatch.setattr(blocks, "n_threads", 3)
     together = fit_levels(points, starts, [6, 2, 4])
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)
+    monkeypatch.setattr(blocks, "n_threads", 1)
     for count, level in zip([6, 2, 4], together, strict=True):
         np.testing.assert_array_equal(level.archetypes, fit_level(points, starts[:count]).archetypes)

@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import ot
 import pytest
@@ -7,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
+from scphemd._core.common import blocks
 from scphemd._core.transport import emd
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._core.transport.network_simplex import prepare_ground
@@ -176,7 +176,7 @@ def test_result_does_not_depend_on_threads_or_tiles(monkeypatch):
     expected = pairwise_emd(counts, ground)
     monkeypatch.setattr(emd, "_tile_side", lambda n_bins: 7)
     for n_threads in (1, 2):
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", n_threads)
+        monkeypatch.setattr(blocks, "n_threads", n_threads)
         assert_array_equal(pairwise_emd(counts, ground), expected)
 
 

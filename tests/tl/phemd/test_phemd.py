@@ -42,9 +42,11 @@ def test_tree_is_recovered():
     off_axis = pd.Series(cdist(places, axis).min(axis=1) / step, specimens.obs_names)
     assert off_axis[list("JKLMNOPQXYZ")].min() > 0.5
     assert off_axis[list("LMPQ")].min() > 1.5
-    times = adata.obs.groupby("phemd_subtype")["true_pseudotime"].mean()
-    # The longest path may start at the tip of the first side branch, where pseudotime runs backwards.
-    assert abs(spearmanr(times[1:7], range(6)).statistic) == pytest.approx(1)
+    # The names run along the trunk from either end, and may turn off into the side branch at its start.
+    on_trunk = adata.obs[adata.obs["specimen"].isin(specimens.obs_names[:9])].groupby("phemd_subtype")
+    times = on_trunk["true_pseudotime"].mean()[on_trunk.size() > 300]
+    times = times[times.between(0.15, 0.85)]
+    assert len(times) >= 6 and abs(spearmanr(times, range(len(times))).statistic) == pytest.approx(1)
 
 
 def test_histograms_are_the_planted_shares(cells):

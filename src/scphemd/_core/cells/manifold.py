@@ -1,4 +1,8 @@
-"""The cell manifold, by PHATE (Moon et al. 2019)."""
+"""The cell manifold, by PHATE (Moon et al. 2019).
+
+phate is given the affinities between landmarks. Its own graph compiles code in every process, and its own landmarks
+take longer than all the rest.
+"""
 
 import logging
 import warnings
@@ -7,12 +11,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.pca import orient, principal_axes
 
 MIN_DISTINCT_CELLS = 10
 N_POTENTIAL_AXES = 40
+DECAY, LEAST_AFFINITY = 40, 1e-4  # phate's defaults
 
 
 @dataclass(frozen=True)
@@ -36,28 +44,69 @@ def fit_manifold(points: np.ndarray, *, knn: int, t: int | None, n_landmarks: in
             f"Only {len(distinct)} cells differ from each other, and PHATE needs {MIN_DISTINCT_CELLS}. "
             "Check that `use_rep`, `layer` and `mask_var` select features that vary."
         )
-    distinct = (distinct - distinct.mean(axis=0)) / distinct.std(axis=0).max()
-    # A column of zeros changes no distance, and phate reads a square matrix or a narrow one specially.
-    distinct = np.pad(distinct, ((0, 0), (0, max(3 - distinct.shape[1], int(len(distinct) == distinct.shape[1])))))
-
+    distinct = (distinct - distinct.mean(axis=0, dtype=float)) / distinct.std(axis=0).max()
     with _phate_settings():
+        kernel = affinities(distinct, min(knn, len(distinct) - 2))
+        n_parts, parts = connected_components(kernel)
+        between, to_landmarks = kernel, sparse.eye_array(len(distinct))
+        if len(distinct) > n_landmarks:
+            clusters = _landmarks(distinct, kernel, n_landmarks, seed) * n_parts + parts  # none joins two parts
+            between, to_landmarks = coarsened(kernel, np.unique(clusters, return_inverse=True)[1])
         operator = phate.PHATE(
             n_components=3,
-            knn=min(knn, len(distinct) - 2),
             t=t or "auto",
-            n_landmark=n_landmarks,
-            n_pca=None,
+            knn_dist="precomputed_affinity",
+            n_landmark=None,
             random_state=seed,
             verbose=-1,
         )
-        coordinates = _principal_components(operator.fit_transform(distinct))
-        potential = _principal_components(operator.diff_potential)
+        # phate drops affinities under its limit, and the walk does not depend on their unit.
+        places = operator.fit_transform(between.toarray() / between.data.min())
+        coordinates = _principal_components(to_landmarks @ places)
+        potential = _principal_components(to_landmarks @ _principal_components(operator.diff_potential))
     return Manifold(
         coordinates=orient(coordinates)[copies],
         potential=potential[copies].astype(np.float32),
         t=int(t or operator.optimal_t),
-        n_graph_components=int(operator.graph.n_connected_components),
+        n_graph_components=n_parts,
     )
+
+
+def affinities(points: np.ndarray, knn: int) -> sparse.csr_array:
+    """Return PHATE's kernel, which falls steeply beyond each point's `knn`-th neighbour."""
+    halved_squares = (points**2).sum(axis=1) / 2
+
+    def around(rows: slice) -> sparse.csr_array:
+        # Half the squared distances, less a constant for each row.
+        gaps = halved_squares - points[rows] @ points.T
+        own = halved_squares[rows]
+        bandwidths = np.maximum(np.partition(gaps, knn, axis=1)[:, knn] + own, 1e-12)
+        row, column = np.nonzero(gaps <= (bandwidths * (-np.log(LEAST_AFFINITY)) ** (2 / DECAY) - own)[:, None])
+        weights = np.exp(-(((gaps[row, column] + own[row]).clip(0) / bandwidths[row]) ** (DECAY / 2)))
+        return sparse.csr_array((weights, (row, column)), gaps.shape)
+
+    kernel = sparse.vstack(list(map_blocks(around, row_blocks(len(points), 64), "neighbours")))
+    return sparse.csr_array(kernel + kernel.T) / 2
+
+
+def coarsened(kernel: sparse.csr_array, landmarks: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Return the affinities of landmarks through one cell, and the chances of a step from each cell to each."""
+    summed = kernel @ sparse.csr_array((np.ones(len(landmarks)), (np.arange(len(landmarks)), landmarks)))
+    return sparse.csr_array(summed.T @ (steps := _steps(summed))), steps
+
+
+def _landmarks(points: np.ndarray, kernel: sparse.csr_array, n_landmarks: int, seed: int) -> np.ndarray:
+    """Cluster the points after a short walk has smoothed them, so that clusters follow the graph."""
+    from sklearn.cluster import KMeans, kmeans_plusplus
+
+    walk = _steps(kernel)
+    smoothed = (walk @ (walk @ (walk @ points))).astype(np.float32)
+    starts = kmeans_plusplus(smoothed, n_landmarks, n_local_trials=1, random_state=seed)[0]
+    return KMeans(n_landmarks, init=starts, max_iter=4).fit_predict(smoothed)
+
+
+def _steps(weights: sparse.csr_array) -> sparse.csr_array:
+    return sparse.csr_array(sparse.diags_array(1 / weights.sum(axis=1)) @ weights)
 
 
 @contextmanager
@@ -68,7 +117,7 @@ def _phate_settings() -> Iterator[None]:
     # One thread, because sums that are split over threads round differently and k-means amplifies that.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Graph is disconnected", RuntimeWarning)
-        warnings.filterwarnings("ignore", "Detected zero distance", RuntimeWarning)
+        warnings.filterwarnings("ignore", "Number of distinct clusters")
         try:
             yield
         finally:

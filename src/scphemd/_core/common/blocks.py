@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from .progress import progress_bar
 
+n_threads: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
 
 def row_blocks(n_rows: int, size: int) -> list[slice]:
     """Cut `n_rows` into consecutive slices of at most `size`."""
@@ -21,12 +23,11 @@ def row_blocks(n_rows: int, size: int) -> list[slice]:
 def map_blocks[Block, Result](
     function: Callable[[Block], Result], blocks: Sequence[Block], description: str
 ) -> Iterator[Result]:
-    """Yield `function(block)` for each block in order, computed on ``NUMBA_NUM_THREADS`` threads.
+    """Yield `function(block)` for each block in order, computed on `n_threads` threads.
 
     `function` must release the GIL to gain from the threads. Callers cut blocks without regard to the number of
     threads, so that results do not depend on it.
     """
-    n_threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     with threadpool_limits(1), ThreadPoolExecutor(n_threads) as pool:
         yield from _in_order(lambda block: pool.submit(function, block), blocks, 2 * n_threads, description)
 
@@ -50,8 +51,8 @@ def distribute[Block, Result](
             return client.submit(task, *arguments, pure=False)
 
     shared = submit(lambda: function)
-    n_threads = max(sum(client.nthreads().values()), 2)
-    yield from _in_order(lambda block: submit(partial(_run, cut(block)), shared), blocks, 3 * n_threads, description)
+    window = 3 * max(sum(client.nthreads().values()), 2)
+    yield from _in_order(lambda block: submit(partial(_run, cut(block)), shared), blocks, window, description)
 
 
 def _run[Result](arguments: tuple, function: Callable[..., Result]) -> Result:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from . import blocks
+
 MIN_CELLS = 16  # harmonypy makes round(n / 30) clusters and needs one
 
 
@@ -21,7 +23,13 @@ def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float | list
     centre = points.mean(axis=0, dtype=np.float64)
     # Dimensions × cells is the one orientation that harmonypy never takes for the other.
     result = harmonypy.run_harmony(
-        (points - centre).T, covariates, list(covariates), theta=thetas, random_state=seed, verbose=False
+        (points - centre).T,
+        covariates,
+        list(covariates),
+        theta=thetas,
+        random_state=seed,
+        verbose=False,
+        ncores=blocks.n_threads,
     )
     aligned = np.asarray(result.Z_corr)
     if aligned.shape != points.shape or not np.isfinite(aligned).all():
