@@ -23,6 +23,15 @@ class Labels:
         """Return the grouping as a column."""
         return pd.Categorical.from_codes(self.codes, pd.Index(self.names))
 
+    def sizes(self) -> np.ndarray:
+        """Count the rows of each name."""
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
+
+
+def recoded(codes: np.ndarray, into: np.ndarray) -> np.ndarray:
+    """Replace each code by its entry of `into`, and leave -1 as it is."""
+    return np.append(into, -1).astype(np.int32)[codes]
+
 
 def text_array(names: object) -> np.ndarray:
     """Return labels in the one form that both h5ad and zarr keep."""
@@ -70,6 +79,11 @@ def labels(adata: AnnData, name: str, argument: str, *, where: np.ndarray | None
     codes = np.full(len(where), -1, np.int32)
     codes[where] = (np.cumsum(used, dtype=np.int32) - 1)[values.codes]
     return Labels(codes, names[used])
+
+
+def present_labels(adata: AnnData, name: str) -> Labels:
+    """Read a column in which cells that were left out have no label."""
+    return labels(adata, name, "key", where=column(adata, name, "key").notna().to_numpy())
 
 
 def mask(table: pd.DataFrame, selection: str | np.ndarray | pd.Series, argument: str) -> np.ndarray:
@@ -133,14 +147,14 @@ def label_colors(adata: AnnData, name: str, names: np.ndarray) -> np.ndarray | N
 
 def ordered_labels(adata: AnnData, name: str, rows: np.ndarray) -> tuple[Labels, Labels]:
     """Read a column in the order of the labels at `rows`; the second result holds the other labels."""
-    current = labels(adata, name, "key")
+    current = present_labels(adata, name)
     order = current.codes[rows]
     position = np.full(len(current.names), -1, np.int32)
     position[order] = np.arange(len(order))
     others = np.flatnonzero(position < 0)
-    other_position = np.full(len(current.names), -1, np.int32)
+    other_position = np.full(len(position), -1, np.int32)
     other_position[others] = np.arange(len(others))
     return (
-        Labels(position[current.codes], current.names[order]),
-        Labels(other_position[current.codes], current.names[others]),
+        Labels(recoded(current.codes, position), current.names[order]),
+        Labels(recoded(current.codes, other_position), current.names[others]),
     )

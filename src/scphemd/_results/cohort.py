@@ -8,14 +8,15 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data import columns
-from scphemd._data.columns import Labels, as_categorical, first_rows, labels, ordered_labels, text_array
+from scphemd._data.artefacts import ARTEFACT, only, unmarked
+from scphemd._data.columns import Labels, as_categorical, first_rows, labels, ordered_labels, recoded, text_array
 
 from . import companion
 from .cohort_results import Cohort, Counted, Embedded, Grounded, Reference, Subtyped
 from .companion import LeftOut, States
 from .dependencies import read
 from .map_results import Distances, Groups, Map
-from .store import write
+from .store import columns_from, write
 
 
 def read_step[Step: Embedded](adata: AnnData, step: type[Step], key: str) -> Step:
@@ -26,9 +27,18 @@ def read_step[Step: Embedded](adata: AnnData, step: type[Step], key: str) -> Ste
     return read(adata, step, key)
 
 
-def specimen_labels(adata: AnnData, result: Embedded) -> tuple[Labels, Labels]:
-    """Return the specimens that are in the result and those left out; each has code -1 for the other's cells."""
-    return ordered_labels(adata, result.specimen_key, result.specimen_rows)
+def specimen_labels(adata: AnnData, result: Subtyped, subtypes: Labels | None = None) -> tuple[Labels, Labels]:
+    """Return the specimens that are in the result and those left out.
+
+    Each has code -1 for the other's cells, and for cells with none of the `subtypes`, by default the stored ones.
+    """
+    counted = (subtypes or _fitted_subtypes(adata, result)).codes >= 0
+    kept, left_out = ordered_labels(adata, result.specimen_key, result.specimen_rows)
+    return only(kept, counted), only(left_out, counted)
+
+
+def _fitted_subtypes(adata: AnnData, result: Subtyped) -> Labels:
+    return ordered_labels(adata, result.labels.name(result.key), result.subtype_rows)[0]
 
 
 def subtype_column(adata: AnnData, result: Subtyped) -> str:
@@ -43,17 +53,15 @@ def subtype_column(adata: AnnData, result: Subtyped) -> str:
 def subtype_labels(adata: AnnData, result: Subtyped, *, allow_merged: bool = False) -> Labels:
     """Return the subtypes in their stored order, under the names they have now."""
     name = subtype_column(adata, result)
-    fitted, now = (
-        ordered_labels(adata, result.labels.name(result.key), result.subtype_rows)[0],
-        labels(adata, name, "key"),
-    )
+    fitted = _fitted_subtypes(adata, result).codes
+    now = labels(adata, name, "key", where=fitted >= 0)
     into, order = pd.factorize(now.codes[result.subtype_rows])
-    if not np.array_equal(order[into][fitted.codes], now.codes) or (len(order) < len(into) and not allow_merged):
+    if not np.array_equal(recoded(fitted, order[into]), now.codes) or (len(order) < len(into) and not allow_merged):
         raise ValueError(
             f"`.uns[{result.key!r}]` is stale: cells changed label in `obs[{name!r}]` after it was computed. "
             f"Undo that, or run `ph.tl.phemd` again."
         )
-    return Labels(into[fitted.codes], now.names[order])
+    return Labels(recoded(fitted, into), now.names[order])
 
 
 def specimen_table(adata: AnnData, key: str) -> AnnData:
@@ -63,11 +71,11 @@ def specimen_table(adata: AnnData, key: str) -> AnnData:
     # Distances between states do not depend on which subtype a state is in, so they survive a merge.
     subtypes = subtype_labels(adata, result, allow_merged=result.state_distance is not None)
     if len(subtypes.names) < len(result.subtypes):
-        sizes = np.bincount(ordered_labels(adata, result.labels.name(key), result.subtype_rows)[0].codes)
+        sizes = _fitted_subtypes(adata, result).sizes()
         result = _merged(result, subtypes.codes[result.subtype_rows], sizes)
     table = composition_table(result, kept.names, subtypes.names)
     own = (companion.N_CELLS.name(), Groups.column.name())
-    add_metadata(table, adata, kept, own=own, skip=result.labels.name(key))
+    add_metadata(table, adata, kept, own=own)
     companion.N_CELLS.write(table, table.obs.pop(companion.N_CELLS.name()))  # after the user's columns
     for name in (result.labels.name(key), subtype_column(adata, result)):
         shown = text_array(adata.obs[name].iloc[first_rows(subtypes.codes)])
@@ -77,9 +85,8 @@ def specimen_table(adata: AnnData, key: str) -> AnnData:
     if len(result.features):
         companion.MEAN_EXPRESSION.write(table, result.mean_expression.copy())
         companion.FEATURES.write(table, text_array(result.features))
-    sizes = np.bincount(left_out.codes[left_out.codes >= 0])
     LeftOut.slot.write(
-        table, LeftOut(specimens=left_out.names, n_cells=sizes, min_cells=int(result.min_cells)).as_dict()
+        table, LeftOut(specimens=left_out.names, n_cells=left_out.sizes(), min_cells=int(result.min_cells)).as_dict()
     )
     Reference.slot.write(table, deepcopy(_reference(result, subtypes.names).as_dict()))
     if result.emd is not None and result.map is not None and result.groups is not None:
@@ -105,7 +112,7 @@ def _merged(result: Cohort, into: np.ndarray, sizes: np.ndarray) -> Cohort:
         histograms=result.histograms @ members,
         mean_expression=(weights @ result.mean_expression).astype(np.float32),
         ground_distance=np.linalg.norm(centres[:, None] - centres, axis=2),
-        drawn_subtypes=into[result.drawn_subtypes],
+        drawn_subtypes=recoded(result.drawn_subtypes, into),
         states=replace(result.states, subtype=into[result.states.subtype]),
     )
 
@@ -125,14 +132,13 @@ def composition_table(result: Grounded, specimen_names: np.ndarray, subtype_name
     return table
 
 
-def add_metadata(
-    table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str, ...], skip: str | None = None
-) -> None:
+def add_metadata(table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str, ...]) -> None:
     """Copy the columns that are constant within each specimen, renaming any that the table will have of its `own`."""
     varying, rows = columns.varying_columns(adata, kept.codes), first_rows(kept.codes)
     examples = {"specimen": kept.names[list(varying.values())]}
     table.uns[columns.VARYING_COLUMNS] = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
-    for name in (name for name in adata.obs.columns if str(name) not in varying and name != skip):
+    skipped = {*varying, *columns_from(adata, [Cohort]), *([] if unmarked(adata).all() else [ARTEFACT])}
+    for name in (name for name in adata.obs.columns if str(name) not in skipped):
         values = adata.obs[name]
         new_name = f"{name}_of_cells" if name in own else name
         # All the cells' categories stay, so that a label has the same colour on cells and on specimens.

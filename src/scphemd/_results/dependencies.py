@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scphemd._data.artefacts import ARTEFACT, unmarked
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 
 from . import companion
@@ -124,6 +125,7 @@ DEPENDS_ON: dict[type[Result], list[Input]] = {
     Embedded: [
         CELLS,
         _labels("specimens", "{0.specimen_key}"),
+        Input("marks", f"other cells were marked in `obs[{ARTEFACT!r}]`", lambda a, _: fingerprint(unmarked(a))),
         _values(
             "values", lambda a, r: r.manifold.representation.source(a), lambda r: r.manifold.representation.features
         ),

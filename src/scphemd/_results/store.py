@@ -37,13 +37,19 @@ def owned_places(adata: AnnData, kind: type[Result], key: str) -> list[Place]:
     return [(attribute, name) for attribute, name in places if name in getattr(adata, attribute)]
 
 
+def is_ours(adata: AnnData, name: str, pattern: str) -> bool:
+    """Say whether a column is absent, or holds only values that we give."""
+    values = adata.obs.get(name)
+    return values is None or bool(pd.Index(text_array(values.dropna().unique())).str.fullmatch(pattern).all())
+
+
 def _is_left_over(adata: AnnData, name: str, pattern: str) -> bool:
     """Say whether a column holds only values that we give, or a copy of the labels that it was made from."""
     if name not in adata.obs.columns:
         return False
-    values, others = adata.obs[name].dropna(), adata.obs.drop(columns=name)[adata.obs[name].notna()]
-    if pd.Index(text_array(values.unique())).str.fullmatch(pattern).all():
+    if is_ours(adata, name, pattern):
         return True
+    values, others = adata.obs[name].dropna(), adata.obs.drop(columns=name)[adata.obs[name].notna()]
     is_adopted = name.endswith("_subtype")
     return is_adopted and any(other.astype(str).equals(values.astype(str)) for _, other in others.items())
 
@@ -78,7 +84,7 @@ def check_free(adata: AnnData, kind: type[Result], key: str | None = None, *, ad
 
 
 def write(adata: AnnData, result: Result, values: Mapping[Slot, object] = {}, *, keep: bool = False) -> None:
-    """Replace the result under its key. With `keep`, the earlier one's other slots stay. Call `check_free` first."""
+    """Replace the result under its key. With `keep`, the slots of earlier steps stay. Call `check_free` first."""
     kind, key = type(result), result.fixed_key or result.key
     result, values, digests = replace(result, key=key), dict(values), dict(result.inputs)
     # Before anything is written, since reading the values may take long enough to be interrupted.
@@ -89,18 +95,21 @@ def write(adata: AnnData, result: Result, values: Mapping[Slot, object] = {}, *,
             values[source.slot] = source.digest(adata, result)
     places = [(slot.attribute, slot.name(key)) for slot in values]
     earlier, owned = stored_record(adata, key) if keep else {}, owned_places(adata, kind, key)
+    staying = [(slot.attribute, slot.name(key)) for slot in kind.slots()] if keep else []
+    staying += [("obs", name) for name in _annotated(adata, key)] if keep else []
     adata.uns[key] = {}  # This first turns a view into a copy, so the parent never changes.
-    _remove(adata, [place for place in owned if place in places or not keep], columns=places)
+    _remove(adata, [place for place in owned if place in places or place not in staying], columns=places)
     for slot, value in values.items():
         slot.write(adata, value, key)
     for source in (source for source in inputs_of(kind) if source.is_output):
         digests[source.name] = source.digest(adata, result)
+    kept = [place for place in recorded_places(earlier) if place in staying]
     labels = {slot.name(key): text_array(v.categories) for slot, v in values.items() if isinstance(v, pd.Categorical)}
     adata.uns[key] = {
         **replace(result, inputs=digests).as_dict(),
         "scphemd": kind.kind,
         "format_version": FORMAT_VERSION,
-        "slots": np.array([":".join(place) for place in dict.fromkeys(recorded_places(earlier) + places)], object),
+        "slots": np.array([":".join(place) for place in dict.fromkeys(kept + places)], object),
         "written_labels": {**earlier.get("written_labels", {}), **labels},
     }
 

@@ -23,6 +23,7 @@ from ._phemd.embed_cells import draw_cells, embed_cells
 from ._phemd.histograms import ground_distance, histograms
 from ._phemd.phemd import phemd
 from ._phemd.project import project
+from ._phemd.revise import revise
 from ._phemd.subtypes import subtypes
 from ._predict.outcome import predict_outcome
 from ._predict.side_features import predict_features, predict_specimens
@@ -59,6 +60,7 @@ __all__ = [
     "predict_specimens",
     "project",
     "pseudotime",
+    "revise",
     "sampling_noise",
     "separability",
     "signature",

@@ -56,9 +56,9 @@ def _longest_axis(points: np.ndarray) -> tuple[float, np.ndarray]:
 def assign_states(
     points: np.ndarray, subtypes: np.ndarray, centres: np.ndarray, state_subtypes: np.ndarray
 ) -> np.ndarray:
-    """Give each cell the nearest state of its own subtype."""
-    states = np.empty(len(points), np.int32)
-    for subtype in np.unique(subtypes):
+    """Give each cell the nearest state of its own subtype, or -1 if it has none."""
+    states = np.full(len(points), -1, np.int32)
+    for subtype in np.unique(subtypes[subtypes >= 0]):
         cells, own = subtypes == subtype, np.flatnonzero(state_subtypes == subtype)
         states[cells] = own[cdist(points[cells], centres[own], "sqeuclidean").argmin(axis=1)]
     return states

@@ -218,7 +218,7 @@ def effect_embedding(
     effects = table.set_index("subtype").reindex(subtypes.names)
     basis = Cohort.phate.name(key) if basis is None else f"X_{basis}" if f"X_{basis}" in cells.obsm else basis
     places = dense(embedding(cells, basis).read(slice(None)))[:, :2]
-    shown = effects[effect].where(effects["qvalue"] <= fdr).to_numpy()[subtypes.codes]
+    shown = np.append(effects[effect].where(effects["qvalue"] <= fdr), np.nan)[subtypes.codes]
     drawn = AnnData(obs=pd.DataFrame({"effect": shown}, cells.obs_names), obsm={"X_drawn": places})
 
     panel, limit = Panel(ax, (3.2, 3.2)), effects[effect].abs().max() or 1.0

@@ -13,8 +13,9 @@ from scphemd._core.common.draw import draw_equally, members, seed_from, top_up
 from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.common.progress import steps
+from scphemd._data.artefacts import only, unmarked
 from scphemd._data.batches import batch_labels
-from scphemd._data.columns import Labels, first_rows, labels
+from scphemd._data.columns import Labels, first_rows, labels, recoded
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Embedded, Manifold, check_free
 from scphemd._utils import check_count, listed, warn
@@ -79,12 +80,14 @@ def embed_cells[Data: CellData](
     settings = Settings(specimen_key, mask_var, batch_key, n_draw, min_cells, knn, t, n_landmarks, rng)
     with steps("embed_cells", 3) as begin:
         result = fit_embedding(cells, key_added, settings, begin)
-    return cells.store(result, {Embedded.phate: cell_coordinates(result)})
+    return cells.store(result, {Embedded.phate: cell_coordinates(cells.adata, result)})
 
 
-def cell_coordinates(result: Embedded) -> np.ndarray:
-    """Return the PHATE coordinates of every cell."""
-    return result.manifold.coordinates.astype(np.float32)[result.manifold.nearest]
+def cell_coordinates(adata: AnnData, result: Embedded) -> np.ndarray:
+    """Return the PHATE coordinates of every cell that is not marked."""
+    coordinates = result.manifold.coordinates.astype(np.float32)[result.manifold.nearest]
+    coordinates[~unmarked(adata)] = np.nan
+    return coordinates
 
 
 def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[str], None]) -> Embedded:
@@ -98,10 +101,13 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
     begin("drawing cells")
     all_specimens = labels(adata, settings.specimen_key, "specimen_key")
     batches = _batches(adata, settings.batch_key, settings.specimen_key, all_specimens)
-    specimens = large_enough(all_specimens, settings.specimen_key, settings.min_cells)
+    good = unmarked(adata)
+    specimens = large_enough(only(all_specimens, good), settings.specimen_key, settings.min_cells)
     drawn = draw_equally(specimens.codes, settings.n_draw, generator)
     if settings.batch_key is not None:
-        drawn = top_up(drawn, batches.codes, MIN_DRAWN_PER_BATCH, generator)
+        if len(empty := batches.names[only(batches, good).sizes() == 0]):
+            raise ValueError(f"All cells of the batches {listed(empty)} are marked as artefacts. Remove those batches.")
+        drawn = top_up(drawn, only(batches, good).codes, MIN_DRAWN_PER_BATCH, generator)
     representation = choose_representation(
         adata, drawn, use_rep=source.use_rep, layer=layer, mask_var=settings.mask_var
     )
@@ -120,7 +126,7 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
 
     found = distribute(match, lambda rows: (representation.part(rows), batches.codes[rows]), blocks, "cells")
     nearest, wild = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    if wild.any():
+    if (wild := wild & good).any():
         warn(
             f"{wild.sum():,} of {len(wild):,} cells have values in `{representation.matrix.source}` far outside those "
             f"of all others: {listed(adata.obs_names[wild])}. Such values count as the nearer end of the usual range, "
@@ -198,25 +204,27 @@ def draw_cells(
     """
     check_count("n_draw", n_draw)
     cells = Cells(adata)
-    specimens = large_enough(labels(cells.adata, specimen_key, "specimen_key"), specimen_key, min_cells)
+    specimens = only(labels(cells.adata, specimen_key, "specimen_key"), unmarked(cells.adata))
+    specimens = large_enough(specimens, specimen_key, min_cells)
     return cells.as_mask(draw_equally(specimens.codes, n_draw, np.random.default_rng(rng)))
 
 
-def large_enough(specimens: Labels, specimen_key: str, min_cells: int, minimum: int = 2) -> Labels:
-    """Give the cells of small specimens code -1."""
+def large_enough(
+    specimens: Labels, specimen_key: str, min_cells: int, minimum: int = 2, *, wanted: np.ndarray | bool = True
+) -> Labels:
+    """Give code -1 to the cells of small specimens, and of those that are not `wanted`."""
     check_count("min_cells", min_cells)
-    sizes = np.bincount(specimens.codes, minlength=len(specimens.names))
-    kept = sizes >= min_cells
+    sizes = specimens.sizes()
+    kept = (sizes >= min_cells) & wanted
     if kept.sum() < minimum:
         raise ValueError(
             f"This needs at least {'two specimens' if minimum > 1 else 'one specimen'}, but `obs[{specimen_key!r}]` "
             f"names {len(sizes):,}, of which "
             f"{kept.sum()} with `min_cells={min_cells}` cells or more. Check `specimen_key`, or lower `min_cells`."
         )
-    if not kept.all():
+    if (small := ~kept & wanted).any():
         warn(
             f"Specimens with fewer than `min_cells={min_cells}` cells are left out of the specimen results: "
-            f"{listed(specimens.names[~kept], 20)}. Their cells still get a subtype."
+            f"{listed(specimens.names[small], 20)}. Their cells still get a subtype."
         )
-    codes = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
-    return Labels(codes[specimens.codes], specimens.names[kept])
+    return Labels(recoded(specimens.codes, np.where(kept, np.cumsum(kept) - 1, -1)), specimens.names[kept])

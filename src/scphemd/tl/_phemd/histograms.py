@@ -14,7 +14,7 @@ from scphemd._core.common.blocks import distribute, row_blocks
 from scphemd._core.common.draw import top_up
 from scphemd._core.common.grouped import cross_count, group_means, group_sums, occurring_sums
 from scphemd._data.channels import analysed_channels
-from scphemd._data.columns import Labels, labels
+from scphemd._data.columns import Labels, present_labels
 from scphemd._data.matrix import Matrix, expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Counted, FittedStates, Grounded, Manifold, Subtyped, cohort
@@ -80,14 +80,16 @@ def add_histograms(
     manifold = result.manifold
     nearest, correction = manifold.nearest, manifold.correction
     representation = fitted_representation(adata, manifold, "ph.tl.embed_cells")
-    specimens, _ = cohort.specimen_labels(adata, result)
+    specimens, _ = cohort.specimen_labels(adata, result, subtypes)
     scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold.points.shape[1])
 
     def aligned(points: np.ndarray, matches: np.ndarray) -> np.ndarray:
         return points if correction is None else points + correction[matches]
 
     # A rare label of the user's may have few drawn cells or none.
-    fitted = top_up(manifold.drawn, subtypes.codes, MIN_CELLS_PER_CENTRE, generator)
+    fitted = top_up(
+        manifold.drawn[subtypes.codes[manifold.drawn] >= 0], subtypes.codes, MIN_CELLS_PER_CENTRE, generator
+    )
     n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
     with threadpool_limits(1):
         points = aligned(representation.points(fitted), nearest[fitted]) @ scaling
@@ -111,13 +113,13 @@ def add_histograms(
         block, wild = cells.points_and_wild()
         block = aligned(block, matches)
         states = assign_states(block @ scaling, codes, centres, state_subtypes)
-        tame = np.where(wild, n_subtypes, codes)
+        tame = np.where(wild | (codes < 0), n_subtypes, codes)
         expressed = 0.0 if values is None else group_sums(values.read(slice(None)), tame, n_subtypes + 1)[:-1]
         return (
             states,
             expressed,
-            np.bincount(codes[~wild], minlength=n_subtypes),
-            *occurring_sums(block, (owners + 1) * n_subtypes + codes),
+            np.bincount(tame, minlength=n_subtypes + 1)[:-1],
+            *occurring_sums(block, (owners + 1) * n_subtypes + codes.clip(0)),
         )
 
     states = np.empty(adata.n_obs, np.int32)
@@ -186,7 +188,8 @@ def ground_distance[Data: CellData](
     cells = Cells(adata, key=key, copy=copy)
     result = cohort.read_step(cells.adata, Counted, key)
     stored_order = cohort.subtype_labels(cells.adata, result).names
-    shown_order = labels(cells.adata, cohort.subtype_column(cells.adata, result), "key").names
+    shown_order = pd.Index(present_labels(cells.adata, cohort.subtype_column(cells.adata, result)).names)
+    shown_order = shown_order[shown_order.isin(stored_order)].to_numpy()
     if not isinstance(checked := check_ground(ground, shown_order), str):
         ground = pd.DataFrame(checked, shown_order, shown_order)
     return cells.store(add_ground_distance(result, ground, stored_order), keep=True)

@@ -1,13 +1,27 @@
 """All of PhEMD in one call."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from anndata import AnnData
 
 from scphemd._core.common.progress import steps
-from scphemd._data.columns import labels, text_array
+from scphemd._data.columns import Labels, labels, text_array
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Cohort, Distances, Groups, Map, check_free, composition_table
+from scphemd._results import (
+    Cells,
+    Cohort,
+    Distances,
+    Groups,
+    Map,
+    Slot,
+    Subtyped,
+    check_free,
+    cohort,
+    composition_table,
+)
+from scphemd._results.store import is_ours
 from scphemd._utils import check_count, require_room_for_pairs
 from scphemd.tl._maps.emd import emd
 from scphemd.tl._maps.specimen_map import specimen_groups, specimen_map
@@ -15,6 +29,8 @@ from scphemd.tl._maps.specimen_map import specimen_groups, specimen_map
 from .embed_cells import N_DRAW, N_LANDMARKS, Settings, cell_coordinates, fit_embedding
 from .histograms import N_STATES, Ground, add_ground_distance, add_histograms, check_ground
 from .subtypes import add_subtypes, given_subtypes, subtype_slots
+
+CELL_GROUP = Slot("obs", "{}_group")  # a convenience, which gives way to a column of the user's
 
 
 def phemd[Data: CellData](
@@ -44,7 +60,8 @@ def phemd[Data: CellData](
     Runs :func:`embed_cells`, :func:`subtypes`, :func:`histograms`, :func:`ground_distance`, :func:`emd`,
     :func:`specimen_map` and :func:`specimen_groups`, and writes only once all have succeeded. By default the
     distances are between fine states in expression space; `n_states=None, ground="phate"` is the paper's recipe.
-    To change only the subtypes, states or ground distance, call those steps, which do not run PHATE again.
+    Cells that are marked in `obs["artefact"]` are left out, and get no subtype. To change only the subtypes, states or
+    ground distance, call :func:`revise` or those steps, which do not run PHATE again.
 
     Parameters
     ----------
@@ -92,8 +109,9 @@ def phemd[Data: CellData](
 
     Returns
     -------
-    None, or a copy if `copy` is set. Writes `obs["phemd_subtype"]`, `obsm["X_phemd_phate"]` and `uns["phemd"]`,
-    from which :func:`scphemd.get.specimens` makes an AnnData of the specimens.
+    None, or a copy if `copy` is set. Writes `obs["phemd_subtype"]`, the specimen's group as `obs["phemd_group"]`,
+    `obsm["X_phemd_phate"]` and `uns["phemd"]`, from which :func:`scphemd.get.specimens` makes an AnnData of the
+    specimens.
 
     Examples
     --------
@@ -116,23 +134,42 @@ def phemd[Data: CellData](
     with steps("phemd", 7) as begin:
         embedded = fit_embedding(cells, key_added, settings, begin)
         begin("subtypes")
-        subtyped, subtypes = add_subtypes(embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
-        begin("histograms")
-        counted = add_histograms(cells.adata, subtyped, subtypes, n_states=n_states, rescale=rescale, rng=rng)
-        grounded = add_ground_distance(counted, ground, subtypes.names)
-        begin("earth mover's distances")
-        specimens = composition_table(grounded, grounded.specimens, subtypes.names)
-        emd(specimens)
-        begin("map and groups")
-        specimen_map(specimens)
-        specimen_groups(specimens)
+        subtyped, subtypes = add_subtypes(
+            cells.adata, embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng
+        )
+        result, values = finish(cells.adata, subtyped, subtypes, n_states, rescale, ground, rng, begin)
+    values |= {Cohort.phate: cell_coordinates(cells.adata, result), **subtype_slots(cells.adata, subtypes, subtype_key)}
+    return cells.store(result, values)
 
+
+def finish(
+    adata: AnnData,
+    subtyped: Subtyped,
+    subtypes: Labels,
+    n_states: int | None,
+    rescale: bool,
+    ground: Ground,
+    rng: int | np.random.Generator,
+    begin: Callable[[str], None] = lambda step: None,
+) -> tuple[Cohort, dict[Slot, object]]:
+    """Run the steps after the subtypes. Return the result, and the group of each cell's specimen."""
+    begin("histograms")
+    counted = add_histograms(adata, subtyped, subtypes, n_states=n_states, rescale=rescale, rng=rng)
+    grounded = add_ground_distance(counted, ground, subtypes.names)
+    begin("earth mover's distances")
+    specimens = composition_table(grounded, grounded.specimens, subtypes.names)
+    emd(specimens)
+    begin("map and groups")
+    specimen_map(specimens)
+    specimen_groups(specimens)
+    groups = Groups.column.read(specimens).array
     result = Cohort(
         **grounded.carried(),
         emd=Distances.matrix.read(specimens),
         map=replace(Map.load(specimens), coordinates=Map.places.read(specimens)),
-        groups=replace(Groups.load(specimens), labels=text_array(Groups.column.read(specimens))),
+        groups=replace(Groups.load(specimens), labels=text_array(groups)),
     )
-    return cells.store(
-        result, {Cohort.phate: cell_coordinates(result), **subtype_slots(cells.adata, subtypes, subtype_key)}
-    )
+    if not is_ours(adata, CELL_GROUP.name(result.key), Groups.left_over[1]):
+        return result, {}
+    owners = cohort.specimen_labels(adata, result, subtypes)[0].codes
+    return result, {CELL_GROUP: groups.take(owners, allow_fill=True)}

@@ -6,6 +6,7 @@ from anndata import AnnData
 from scphemd._core.cells.subtypes import automatic_subtypes, number_along_manifold
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.grouped import count_distinct, kmeans
+from scphemd._data.artefacts import only, unmarked
 from scphemd._data.columns import Labels, first_rows, label_colors, labels, text_array
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Embedded, Manifold, Slot, Subtyped, check_free, cohort
@@ -45,7 +46,7 @@ def subtypes[Data: CellData](
     embedded = cohort.read_step(cells.adata, Embedded, key)
     check_free(cells.adata, Subtyped, key, adopted=subtype_key)
     given = given_subtypes(cells.adata, n_subtypes, subtype_key)
-    result, found = add_subtypes(embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
+    result, found = add_subtypes(cells.adata, embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
     return cells.store(result, subtype_slots(cells.adata, found, subtype_key), keep=True)
 
 
@@ -56,7 +57,7 @@ def given_subtypes(adata: AnnData, n_subtypes: int | None, subtype_key: str | No
         return None
     if n_subtypes is not None:
         raise ValueError("`subtype_key` already sets the number of subtypes. Leave out `n_subtypes`.")
-    given = labels(adata, subtype_key, "subtype_key")
+    given = labels(adata, subtype_key, "subtype_key", where=unmarked(adata))
     if len(given.names) > min(MAX_SUBTYPES, adata.n_obs // 2):
         raise ValueError(
             f"`obs[{subtype_key!r}]` has {len(given.names):,} different values, too many for subtypes (the limit is "
@@ -66,6 +67,7 @@ def given_subtypes(adata: AnnData, n_subtypes: int | None, subtype_key: str | No
 
 
 def add_subtypes(
+    adata: AnnData,
     result: Embedded,
     given: Labels | None,
     *,
@@ -74,7 +76,7 @@ def add_subtypes(
     rng: int | np.random.Generator,
 ) -> tuple[Subtyped, Labels]:
     """Extend a result with subtypes, and return those of every cell."""
-    found = given or _cluster(result.manifold, n_subtypes, np.random.default_rng(rng))
+    found = given or only(_cluster(result.manifold, n_subtypes, np.random.default_rng(rng)), unmarked(adata))
     return Subtyped(
         **result.carried(n_subtypes=len(found.names), subtype_key=subtype_key),
         subtypes=found.names,

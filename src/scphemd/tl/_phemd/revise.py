@@ -1,0 +1,106 @@
+"""Change the subtypes or specimens of a finished fit."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from scphemd._data.columns import Labels, first_rows, label_colors, recoded, text_array
+from scphemd._data.mudata import CellData
+from scphemd._results import Cells, Cohort, Embedded, check_free, cohort
+from scphemd._utils import listed
+
+from .embed_cells import large_enough
+from .histograms import Ground
+from .phemd import finish
+from .subtypes import add_subtypes
+
+
+def revise[Data: CellData](
+    adata: Data,
+    *,
+    rename: Mapping[str, str] | pd.Series | None = None,
+    drop: str | Iterable[str] = (),
+    drop_specimens: str | Iterable[str] = (),
+    key: str = "phemd",
+    rng: int | np.random.Generator = 0,
+    copy: bool = False,
+) -> Data | None:
+    """Rename, merge or drop subtypes, or drop specimens, and redo all that follows PHATE.
+
+    No cell is deleted. Those of a dropped subtype lose their subtype, and shares are of the cells that remain. The
+    fit's other settings stay. Fetch the specimens again afterwards.
+
+    Parameters
+    ----------
+    adata
+        Cells on which :func:`phemd` has run, with `key` as its `key_added`.
+    rename
+        New names of some subtypes, as from :func:`scphemd.get.subtype_names`. Subtypes that get one name are merged.
+    drop
+        Subtypes to leave out, such as debris, under the names that they have before `rename`.
+    drop_specimens
+        Specimens to leave out. Their cells keep their subtypes.
+    {rng, copy}
+
+    Returns
+    -------
+    None, or a copy if `copy` is set. Replaces the result of :func:`phemd`, apart from the cells' coordinates.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.phemd(adata, "specimen", n_subtypes=4)
+    >>> ph.tl.revise(adata, rename={"C-1": "near", "C-2": "near"}, drop_specimens="A")
+    >>> specimens = ph.get.specimens(adata)
+    >>> specimens.n_obs, list(specimens.var_names)
+    (19, ['near', 'C-3', 'C-4'])
+    """
+    cells = Cells(adata, key=key, copy=copy)
+    fit, own = cohort.read_step(cells.adata, Cohort, key), Cohort.labels.name(key)
+    check_free(cells.adata, Cohort, key, adopted=own)
+    before = cohort.subtype_labels(cells.adata, fit, allow_merged=True)
+    renamed = {str(old): new for old, new in ({} if rename is None else rename).items()}
+    if blank := [old for old, new in renamed.items() if not isinstance(new, str) or not new.strip()]:
+        raise ValueError(f"`rename` gives {listed(blank)} no name. Give text, or pass them as `drop`.")
+    _among(renamed, before.names, "rename")
+    kept = ~_among(drop, before.names, "drop")
+    if not kept.any():
+        raise ValueError("`drop` names every subtype. Keep at least one.")
+    into = np.full(len(kept), -1)
+    into[kept], names = pd.factorize(text_array([renamed.get(name, name) for name in before.names[kept]]))
+    subtypes, sources = Labels(recoded(before.codes, into), text_array(names)), first_rows(into)
+
+    specimens, left_out = cohort.specimen_labels(cells.adata, fit, subtypes)
+    is_wanted = ~_among(drop_specimens, np.r_[specimens.names, left_out.names], "drop_specimens")
+    specimens = large_enough(specimens, fit.specimen_key, fit.min_cells, wanted=is_wanted[: len(specimens.names)])
+
+    ground: Ground = fit.params["ground"]
+    if fit.ground == "user":
+        if len(names) < len(fit.subtypes) - (~kept).sum():
+            raise ValueError(
+                "Your own `ground` has no distances for merged subtypes. Go back to `ph.tl.ground_distance(adata)`, "
+                "merge, and then give it the new table."
+            )
+        ground = fit.ground_distance[np.ix_(sources, sources)]
+    embedded = replace(
+        cohort.read_step(cells.adata, Embedded, key),
+        specimens=specimens.names,
+        specimen_rows=first_rows(specimens.codes),
+    )
+    subtyped, _ = add_subtypes(
+        cells.adata, embedded, subtypes, n_subtypes=None, subtype_key=fit.subtype_key and own, rng=rng
+    )
+    result, values = finish(cells.adata, subtyped, subtypes, fit.n_states, fit.params["rescale"], ground, rng)
+    colors = label_colors(cells.adata, cohort.subtype_column(cells.adata, fit), before.names[sources])
+    values |= {Cohort.labels: subtypes.categorical()} | ({} if colors is None else {Cohort.colors: colors})
+    return cells.store(result, values, keep=True)
+
+
+def _among(chosen: str | Iterable[str], names: np.ndarray, argument: str) -> np.ndarray:
+    wanted = text_array(list(chosen) if pd.api.types.is_list_like(chosen) else [chosen])
+    if unknown := [name for name in wanted if name not in names]:
+        raise KeyError(f"`{argument}` has {listed(unknown)}. Choose from: {listed(names, 30)}.")
+    return np.isin(names, wanted)
