@@ -1,5 +1,7 @@
 """Reading technical batches, and noticing what else aligning them would remove."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -13,8 +15,8 @@ MAX_LEVELS = 10
 MAX_ROWS = 100_000
 
 
-def batch_labels(adata: AnnData, batch_key: str, specimens: Labels | None = None) -> Labels:
-    """Read batches, and warn of the other columns that aligning them would erase, wholly or in part."""
+def batch_labels(adata: AnnData, batch_key: str, specimens: Labels | None = None, skip: Sequence[str] = ()) -> Labels:
+    """Read batches, and warn of the columns, but for those to `skip`, that aligning them would erase even in part."""
     batches = labels(adata, batch_key, "batch_key")
     n_batches = len(batches.names)
     if n_batches > max(adata.n_obs // 5, 2):
@@ -24,12 +26,12 @@ def batch_labels(adata: AnnData, batch_key: str, specimens: Labels | None = None
         )
     constant = constant_columns(adata, batches.codes)
     findings = []
-    if whole := [name for name in constant if name != batch_key and adata.obs[name].nunique() > 1]:
+    if whole := [name for name in constant if name not in (batch_key, *skip) and adata.obs[name].nunique() > 1]:
         findings.append(f"confounded with {listed(whole)} (each batch holds one value only)")
     rows = np.random.default_rng(0).permutation(adata.n_obs)[:MAX_ROWS]
     for name in adata.obs.columns if specimens is None else constant_columns(adata, specimens.codes):
         values, codes = adata.obs[name].iloc[rows], batches.codes[rows]
-        if name in constant or not _describes_design(values, codes, specimens):
+        if name in (*constant, *skip) or not _describes_design(values, codes, specimens):
             continue
         if (share := _share_between(values, codes)) > MAX_SHARED_VARIANCE:
             findings.append(f"partly confounded with {name!r} ({share:.0%} of its variance lies between batches)")

@@ -85,7 +85,7 @@ def _cell_scatter(specimens: AnnData, makeup: Makeup, depths: np.ndarray) -> np.
     reference = Reference.from_dict(Reference.slot.read(specimens))
     points = reference.points if reference.correction is None else reference.points + reference.correction
     for root, name in zip(roots, companion.fitted_names(specimens), strict=True):
-        if len(own := points[np.append(reference.subtypes, None)[reference.drawn_subtypes] == name]) > 1:
+        if len(own := points[np.isin(reference.drawn_subtypes, np.flatnonzero(reference.subtypes == name))]) > 1:
             variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(own.T)))
             root[:] = (axes * np.sqrt(variances.clip(0))).T
     return roots

@@ -18,6 +18,7 @@ from scphemd._data.batches import batch_labels
 from scphemd._data.columns import Labels, first_rows, labels, recoded
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Embedded, Manifold, check_free
+from scphemd._results.store import columns_from
 from scphemd._utils import check_count, listed, warn
 
 from .representation import Representation, choose_representation, pca_loadings
@@ -170,7 +171,7 @@ def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens
             "aligning the batches would remove the differences that PhEMD measures. Leave out `batch_key`, or name a "
             "technical batch that specimens share."
         )
-    return batch_labels(adata, batch_key, specimens)
+    return batch_labels(adata, batch_key, specimens, columns_from(adata, [Embedded]))
 
 
 def draw_cells(
