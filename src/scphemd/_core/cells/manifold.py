@@ -48,7 +48,7 @@ def fit_manifold(points: np.ndarray, *, knn: int, t: int | None, n_landmarks: in
     with _phate_settings():
         kernel = affinities(distinct, min(knn, len(distinct) - 2))
         n_parts, parts = connected_components(kernel)
-        between, to_landmarks = kernel, sparse.eye_array(len(distinct))
+        between, to_landmarks = kernel, sparse.eye_array(len(distinct), format="csr")
         if len(distinct) > n_landmarks:
             clusters = _landmarks(distinct, kernel, n_landmarks, seed) * n_parts + parts  # none joins two parts
             between, to_landmarks = coarsened(kernel, np.unique(clusters, return_inverse=True)[1])
