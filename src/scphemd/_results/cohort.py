@@ -82,6 +82,9 @@ def specimen_table(adata: AnnData, key: str) -> AnnData:
         if (colors := columns.label_colors(adata, name, shown)) is not None:
             companion.COLOR.write(table, colors)
             break
+    if result.populations is not None:
+        names = [f"Pop-{number + 1}" for number in range(result.populations.max() + 1)]
+        companion.POPULATION.write(table, Labels(result.populations, text_array(names)).categorical())
     if len(result.features):
         companion.MEAN_EXPRESSION.write(table, result.mean_expression.copy())
         companion.FEATURES.write(table, text_array(result.features))
@@ -107,6 +110,9 @@ def _merged(result: Cohort, into: np.ndarray, sizes: np.ndarray) -> Cohort:
     if result.subtype_means is not None:
         sums = np.einsum("skd,sk,km->smd", result.subtype_means, result.histograms, members, optimize=True)
         result = replace(result, subtype_means=sums / np.maximum(result.histograms @ members, 1e-300)[..., None])
+    if result.populations is not None:
+        spanned = pd.Series(result.populations).groupby(into)
+        result = replace(result, populations=np.where(spanned.nunique() == 1, spanned.first(), -1))
     return replace(
         result,
         histograms=result.histograms @ members,

@@ -99,6 +99,7 @@ class Subtyped(Embedded):
     subtypes: np.ndarray
     subtype_rows: np.ndarray
     drawn_subtypes: np.ndarray
+    populations: np.ndarray | None = None  # of each subtype; -1 if it cannot be told
 
 
 class Counted(Subtyped):

@@ -24,6 +24,7 @@ STATE_COUNTS, STATE_SHARES = Slot("obsm", "state_counts"), Slot("obsm", "state_s
 MEAN_EXPRESSION, FEATURES = Slot("varm", "mean_expression"), Slot("uns", "features")
 SUBTYPE_MEANS, SUBTYPES_OF_MEANS = Slot("obsm", "subtype_means"), Slot("uns", "subtypes_of_means")
 FITTED_NAME, COLOR, N_CELLS = Slot("var", "fitted_name"), Slot("var", "color"), Slot("obs", "n_cells")
+POPULATION = Slot("var", "population")
 
 
 class States(Record):

@@ -2,7 +2,7 @@ import anndata as ad
 import numpy as np
 import pytest
 from cell_verdicts import agreement, n_populations
-from cohorts import blobs, fitted
+from cohorts import blobs, fitted, saved_and_read
 from scipy.stats import norm
 from scores import annotated_cohorts, balanced_purity
 from sklearn.cluster import KMeans
@@ -55,6 +55,19 @@ def test_islands_are_populations_however_they_are_cut():
     points = np.random.default_rng(0).normal(size=(1535, 10)) + 8 * np.eye(10)[planted]
     labels = np.where((planted == 0) & (points[:, 9] > 0), 4, planted)
     assert populations(points, labels, 6).tolist() == [0, 1, 2, -1, 0, -1]
+
+
+def test_the_companion_tells_populations_from_slices(tmp_path):
+    cells = blobs()
+    assert fitted(cells, n_subtypes=5).var["population"].nunique() == 3
+    cells = saved_and_read(cells, tmp_path, "h5ad")
+    found = ph.get.specimens(cells).var["population"]
+    assert adjusted_rand_score(cells.obs["population"], found[cells.obs["phemd_subtype"]]) == 1
+    cells.obs["own"] = cells.obs["phemd_subtype"].astype(str)
+    fitted(cells, subtype_key="own")
+    cells.obs["own"] = cells.obs["own"].astype(str).replace(dict.fromkeys(found.drop_duplicates().index[:2], "both"))
+    assert list(ph.get.specimens(cells).var.query("population.isna()").index) == ["both"]
+    assert fitted(blobs(gap=0), n_subtypes=5).var["population"].tolist() == ["Pop-1"] * 5
 
 
 def test_the_dip_between_two_normal_clouds_has_its_known_value():

@@ -3,6 +3,7 @@
 import numpy as np
 from anndata import AnnData
 
+from scphemd._core.cells.gaps import populations
 from scphemd._core.cells.subtypes import automatic_subtypes, number_along_manifold
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.grouped import count_distinct, kmeans
@@ -32,6 +33,7 @@ def subtypes[Data: CellData](
     Returns
     -------
     None, or a copy if `copy` is set. Writes `obs["phemd_subtype"]`, named "C-1", "C-2", ... along the manifold.
+    Subtypes that only divide one continuum share a `var["population"]` in :func:`scphemd.get.specimens`.
 
     Examples
     --------
@@ -77,11 +79,13 @@ def add_subtypes(
 ) -> tuple[Subtyped, Labels]:
     """Extend a result with subtypes, and return those of every cell."""
     found = given or only(_cluster(result.manifold, n_subtypes, np.random.default_rng(rng)), unmarked(adata))
+    drawn = found.codes[result.manifold.drawn]
     return Subtyped(
         **result.carried(n_subtypes=len(found.names), subtype_key=subtype_key),
         subtypes=found.names,
         subtype_rows=first_rows(found.codes),
-        drawn_subtypes=found.codes[result.manifold.drawn],
+        drawn_subtypes=drawn,
+        populations=populations(result.manifold.aligned().astype(np.float64), drawn, len(found.names)),
     ), found
 
 
