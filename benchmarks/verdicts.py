@@ -31,12 +31,12 @@ def rate(outcomes):
     return float(np.mean(list(outcomes)))
 
 
-def structure(specimens):
-    ph.tl.specimen_groups(specimens)
-    ph.tl.landmarks(specimens)
+def structure(specimens, view="emd"):
+    ph.tl.specimen_groups(specimens, view=view)
+    ph.tl.landmarks(specimens, view=view)
     return {
         "groups": specimens.obs["phemd_group"].nunique(),
-        "dimension": ph.tl.intrinsic_dimension(specimens),
+        "dimension": ph.tl.intrinsic_dimension(specimens, view=view),
         "landmarks": int(specimens.obs["landmark"].sum()),
     }
 
@@ -92,6 +92,21 @@ def is_extrapolated(specimens, name):
     return ph.tl.predict_specimens(rest, specimens.obs["label"].astype(float)).obs["extrapolated"].item()
 
 
+def view_rows():
+    views = ("abundance", "state", "combined")
+    nulls = [structure(dealt(cohort(name), 0, TENFOLD), view) for name in COHORTS for view in views]
+    real = [structure(cohort(name).copy(), view) for name in COHORTS for view in views]
+    for column, least in {"groups": 1, "dimension": 0, "landmarks": 2}.items():
+        null, found = (rate(run[column] > least for run in runs) for runs in (nulls, real))
+        yield (
+            f"In the other views: {column} above {least}",
+            "Shuffled cells, tenfold yields",
+            null,
+            "The six cohorts",
+            found,
+        )
+
+
 def specimen_rows():
     seeds, rng = range(N_SEEDS), np.random.default_rng(0)
     nulls = pd.DataFrame([structure(shuffled(cohort(name), seed)) for name in COHORTS for seed in seeds])
@@ -125,6 +140,7 @@ def specimen_rows():
         rate(is_recovered(dimension, seed) for dimension in (1, 2, 3) for seed in range(3)),
     )
     yield "More than two landmarks", mixed, rate(nulls["landmarks"] > 2), intact, rate(real["landmarks"] > 2)
+    yield from view_rows()
     for view in ("emd", "abundance", "state", "combined"):
         yield (
             f"One of three axes follows a column: {view}",

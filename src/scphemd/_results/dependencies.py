@@ -85,17 +85,27 @@ def _distances_if_whole(specimens: AnnData, result: Map) -> str | None:
     return fingerprint(read_distances(specimens)) if whole and result.view not in ("abundance", "state") else None
 
 
+def _distances_if_used(specimens: AnnData, result: Result) -> str | None:
+    view = result.params.get("view") or "emd"
+    is_used = view == "emd" or (view == "combined" and Distances.matrix.is_in(specimens))
+    return fingerprint(read_distances(specimens)) if is_used else None
+
+
+def _makeup(specimens: AnnData, view: str | None) -> np.ndarray:
+    """Return what a view is made of besides the EMD."""
+    if view in (None, "emd"):
+        return np.zeros(0)
+    has_states = companion.States.slot.is_in(specimens)
+    shares = companion.bins(specimens).shares if has_states else companion.shares(specimens)
+    means = None if view == "abundance" else companion.subtype_means(specimens)
+    return np.append(shares.round(9), [] if means is None else means)
+
+
 def _view_if_whole(specimens: AnnData, result: Map) -> str | None:
     """Digest what a map is made of besides the EMD: for other views the cells, and the columns that were removed."""
     if result.is_of_emd or not np.array_equal(result.specimens, specimens.obs_names):
         return None
-    parts: list[np.ndarray] = [np.zeros(0)]
-    if result.view != "emd":
-        has_states = companion.States.slot.is_in(specimens)
-        shares = companion.bins(specimens).shares if has_states else companion.shares(specimens)
-        parts.append(shares.round(9).ravel())
-    if result.view in ("state", "combined") and (means := companion.subtype_means(specimens)) is not None:
-        parts.append(means.ravel())
+    parts = [_makeup(specimens, result.view)]
     for name in () if result.remove is None else result.remove:
         if name not in specimens.obs:
             return "removed"
@@ -118,6 +128,11 @@ DISTANCES = Input(
     lambda specimens, _: fingerprint(read_distances(specimens)),
 )
 YIELDS = Input("yields", "the specimens' numbers of cells changed", _yields)
+IN_A_VIEW = [
+    replace(DISTANCES, digest=_distances_if_used),
+    YIELDS,
+    Input("view", "the specimens' cells changed", lambda s, r: fingerprint(_makeup(s, r.params.get("view")))),
+]
 
 # A class also depends on all that its base classes do.
 DEPENDS_ON: dict[type[Result], list[Input]] = {
@@ -170,9 +185,9 @@ DEPENDS_ON: dict[type[Result], list[Input]] = {
         YIELDS,
         Input("view", "the specimens' cells, or a column that was taken out, changed", _view_if_whole),
     ],
-    Groups: [DISTANCES, YIELDS],
-    Dimension: [DISTANCES, YIELDS],
-    Landmarks: [DISTANCES, YIELDS],
+    Groups: IN_A_VIEW,
+    Dimension: IN_A_VIEW,
+    Landmarks: IN_A_VIEW,
     Noise: [DISTANCES, YIELDS],
     Pseudotime: [
         DISTANCES,

@@ -95,7 +95,7 @@ class Landmarks(Result):
 
     kind, made_by = "landmarks", "ph.tl.landmarks"
     chosen, ranks, coordinates = Slot("obs", "{}"), Slot("obs", "{}_rank"), Slot("obsm", "X_{}s")
-    mu, bandwidth = Param[float](), Param[float]()
+    mu, bandwidth, view = Param[float](), Param[float](), Param[str | None]()
 
     positions: np.ndarray
     distortions: np.ndarray

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.stats.views import Makeup, Part, combined, common_depth, shares_of, without
-from scphemd._core.transport.emd import cross_emd, pairwise_emd
+from scphemd._core.transport.emd import pairwise_emd
 from scphemd._data.design import as_list, complete_column, grouping, is_number
 from scphemd._results import Distances, companion, read_distances
 from scphemd._utils import check_choice, listed, require_room_for_pairs, warn
@@ -123,20 +123,6 @@ def stacked_makeup(reference: AnnData, new: AnnData, *, with_means: bool) -> Mak
     if companion.cell_counts(new) is None:  # an absent subtype must read as it does in the reference
         counts = shares_of(counts) * common_depth(known.counts)
     return Makeup(np.vstack([known.counts, counts]), known.subtypes, means)
-
-
-def distances_to(new: AnnData, reference: AnnData, view: View) -> np.ndarray:
-    """Return `new` × `reference` on the scale of `distances(reference, view)`. No row depends on the others."""
-    from scipy.spatial.distance import cdist
-
-    parts, fitted = parts_of(reference, view), slice(reference.n_obs)
-    points = stacked_makeup(reference, new, with_means="state" in parts).coordinates(fitted)
-    views: dict[Part, np.ndarray] = {name: cdist(own, own[fitted]) for name, own in points.items() if name in parts}
-    if "emd" in parts:
-        known = companion.bins(reference)
-        across = cross_emd(companion.bins(new).shares, known.shares, known.ground_distance)
-        views["emd"] = np.vstack([view_distances(reference, ["emd"])["emd"], across])
-    return (views["emd"] if view == "emd" else combined(views, fitted))[reference.n_obs :]
 
 
 def removed_columns(specimens: AnnData, names: list[str]) -> np.ndarray:

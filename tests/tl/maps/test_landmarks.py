@@ -31,7 +31,7 @@ def plane():
 def test_planted_dimension(dimension):
     specimens = ph.tl.emd(mixtures(dimension, 300), copy=True)
     assert ph.tl.intrinsic_dimension(specimens) == pytest.approx(dimension, abs=0.4)
-    assert specimens.uns["intrinsic_dimension"]["params"] == {"k_min": 10, "k_max": 20}
+    assert specimens.uns["intrinsic_dimension"]["params"] == {"view": "emd", "k_min": 10, "k_max": 20}
 
 
 @pytest.mark.filterwarnings("ignore:::skdim")

@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 from cohorts import blobs, fitted, saved_and_read
 from matplotlib.colors import LogNorm, Normalize, SymLogNorm
-from planted_families import alike, dealt
+from planted_families import alike, dealt, family
 from scipy.stats import spearmanr
 
 import scphemd as ph
 from scphemd._core.maps.diffusion_map import diffusion_map
-from scphemd.get._distances import distances
+from scphemd._core.maps.view_noise import same_means_pvalue
+from scphemd.get._distances import distances, read_makeup
 from scphemd.pl._maps.aesthetics import by_column_or_dose
 from scphemd.tl._maps.levelled_views import seen_view
 
@@ -78,7 +79,7 @@ def test_no_axis_of_a_view_follows_yield(many_cells, view):
     nulls = [dealt(many_cells, seed, yields) for seed in range(5)]
     maps = [ph.tl.specimen_map(null, view=view, copy=True).obsm["X_phemd"] for null in nulls]
     assert np.mean([strongest_with(yields, places) for places in maps]) < 0.36  # 0.25 by chance
-    exact, seen = distances(nulls[0], view).to_numpy(), seen_view(nulls[0], view).among()
+    exact, seen = distances(nulls[0], view).to_numpy(), seen_view(nulls[0], view).distances
     assert abs(spearmanr(seen.mean(axis=1), yields).statistic) < 0.45 < -spearmanr(exact.mean(axis=1), yields).statistic
 
 
@@ -115,6 +116,48 @@ def test_rarefied_specimens_come_back_to_their_places(view):
     mapped = ph.tl.specimen_map(alike(np.repeat([50, 500], 8)), view=view, copy=True)
     assert seen_view(mapped, view, may_thin=True).rarefied[0] == 50
     np.testing.assert_allclose(ph.tl.project(mapped, mapped).obsm["X_phemd"], mapped.obsm["X_phemd"], atol=1e-6)
+
+
+def structure(specimens, view):
+    ph.tl.specimen_groups(specimens, view=view)
+    ph.tl.landmarks(specimens, view=view)
+    counts = specimens.obs["phemd_group"].nunique(), specimens.obs["landmark"].sum()
+    return *counts, ph.tl.intrinsic_dimension(specimens, view=view)
+
+
+@pytest.mark.parametrize("view", ["abundance", "state", "combined"])
+def test_noise_has_no_structure_in_any_view(many_cells, view):
+    assert structure(dealt(many_cells, 0, np.geomspace(12, 120, 30).astype(int)), view) == (1, 1, 0)
+
+
+def test_the_test_of_means_has_its_level(many_cells):
+    yields = np.geomspace(12, 120, 30).astype(int)
+    drawn = seen_view(many_cells, "state").drawn
+    pvalues = np.array([same_means_pvalue(read_makeup(dealt(many_cells, seed, yields)), drawn) for seed in range(60)])
+    assert (pvalues <= 0.05).mean() <= 0.1 and 0.4 < pvalues.mean() < 0.6
+
+
+def test_a_shift_inside_subtypes_makes_groups_in_the_state_view_alone(many_cells):
+    specimens = dealt(many_cells, 0, np.tile([30, 90], 10))
+    specimens.obsm["subtype_means"][:10, :, 0] += 2
+    ph.tl.specimen_groups(specimens, view="state")
+    assert specimens.obs["phemd_group"].factorize()[0].tolist() == [0] * 10 + [1] * 10
+    assert structure(specimens, "abundance") == (1, 1, 0)
+
+
+def test_a_plain_table_has_its_dimension_and_goes_stale():
+    table = ad.AnnData(family(2, 80, n_cells=np.tile([1000, 10_000], 40)).X)
+    assert structure(table, "abundance")[2] == pytest.approx(2, abs=0.6)
+    table.X[0] = table.X[0, ::-1].copy()
+    with pytest.raises(ValueError, match="stale"):
+        ph.pl.intrinsic_dimension(table)
+
+
+def test_landmarks_of_a_view_are_extended():
+    cells = blobs()[25:].copy()
+    reference = ph.tl.landmarks(fitted(cells), view="combined", copy=True)
+    table = ph.tl.landmark_coordinates(ph.tl.project(cells, reference), reference)
+    np.testing.assert_allclose(table.filter(like="LM"), reference.obsm["X_landmarks"], atol=1e-5)
 
 
 def test_an_axis_that_follows_small_yields_says_so():

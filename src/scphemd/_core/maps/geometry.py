@@ -1,14 +1,10 @@
 """Landmarks by pivoted QR (Bermanis, Salhov and Averbuch)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-
-from scphemd._core.stats.yields import Cells
-from scphemd._core.transport.emd import cross_emd
-
-from .noise import Floor, levelled, likely_shares
 
 ROUNDING = 1e-9  # relative differences below this are not real
 _N_REPEATED = 64
@@ -48,15 +44,20 @@ def profiles(distances: np.ndarray, bandwidth: float, stationary: np.ndarray) ->
     return kernel / kernel.sum(axis=1, keepdims=True) / np.sqrt(stationary)
 
 
-def noise_distortion(cells: Cells, floor: Floor, exact: np.ndarray, bandwidth: float, stationary: np.ndarray) -> float:
-    """Return how far apart sampling alone puts the profiles of two specimens, in nine pairs of ten at most."""
-    rng, rows = np.random.default_rng(0), np.linspace(0, len(exact), _N_REPEATED, endpoint=False).astype(int)
-    drawn = rng.multinomial(cells.totals[rows], likely_shares(cells.counts)[rows], (2, len(rows)))
-    first, second = (
-        levelled(floor, exact, (cross_emd(counts, cells.counts, cells.ground), floor.n_cells[rows])) for counts in drawn
-    )
+def noise_distortion(
+    repeat: Callable[[np.ndarray, np.random.Generator], np.ndarray],
+    apart: float,
+    bandwidth: float,
+    stationary: np.ndarray,
+) -> float:
+    """Return how far apart sampling alone puts the profiles of two specimens, in nine pairs of ten at most.
+
+    `repeat` gives the distances from new samples of some specimens to all, and two such samples lie `apart`.
+    """
+    rng, rows = np.random.default_rng(0), np.linspace(0, len(stationary), _N_REPEATED, endpoint=False).astype(int)
+    first, second = repeat(rows, rng), repeat(rows, rng)
     # Each stands in for the specimen in turn: at 0 from itself, and at the floor from the other.
-    own, apart = (np.arange(len(rows)), rows), np.sqrt(2 * np.median(floor.variances(floor.n_cells)))
+    own = np.arange(len(rows)), rows
     first[own], second[own] = apart, apart
     scatter = np.linalg.norm(profiles(first, bandwidth, stationary) - profiles(second, bandwidth, stationary), axis=1)
     second = first.copy()

@@ -72,6 +72,11 @@ class Floor:
         weights = self._weights(n_cells)
         return (weights @ self.table * weights).sum(axis=1) / n_cells
 
+    @property
+    def common(self) -> float:
+        """The floor at the median yield, which levelling gives to all pairs."""
+        return 2 * float(np.median(self.variances(self.n_cells)))
+
     def _weights(self, n_cells: np.ndarray) -> np.ndarray:
         knots = np.log(self.yields)
         return np.column_stack([np.interp(np.log(n_cells), knots, unit) for unit in np.eye(len(knots))])
@@ -130,7 +135,7 @@ def levelled(floor: Floor, among: np.ndarray, new: tuple[np.ndarray, np.ndarray]
     radii = excess - spread
     own_radii = radii if new is None else mean_excess(distances, yields) - spread
     scales, own_scales = pull(radii, noise), pull(own_radii, floor.variances(yields))
-    common, result = 2 * np.median(noise), np.empty_like(distances)
+    common, result = floor.common, np.empty_like(distances)
     for block in row_blocks(len(distances), 512):
         squares, floors = distances[block] ** 2, floor.squares(yields[block], n_cells)
         radius, scale = own_radii[block, None], own_scales[block, None]

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.special import chdtrc
 
 from scphemd._core.stats.views import Makeup, Part, combined, log_ratios, state_shifts, unit_spread
 
@@ -16,6 +17,7 @@ type Piece = Literal["emd", "abundance", "state", "shared"]
 type Pieces = dict[Piece, np.ndarray]
 
 _N_YIELDS, _N_SOURCES = 10, 96
+_MIN_DRAWN = 10
 
 
 def piece_points(cohort: Makeup, others: Makeup) -> Pieces:
@@ -44,6 +46,27 @@ def joined(among: Pieces, new: Pieces | None = None) -> np.ndarray:
         halves = (rows["state"], rows["shared"])
         parts["state"] = np.hypot(*(half / (np.linalg.norm(half[:size]) or 1.0) for half in halves))
     return combined(parts, slice(size))[0 if new is None else size :]
+
+
+def same_means_pvalue(makeup: Makeup, drawn: list[np.ndarray]) -> float:
+    """Test whether the specimens' means differ more than those of random cells, like the `drawn` of each subtype.
+
+    Sums of squares between specimens are added over the subtypes, and matched to a chi-square in two moments.
+    """
+    statistic = mean = variance = 0.0
+    for cells, sizes, means in zip(
+        drawn, makeup.subtype_counts.T, np.asarray(makeup.means).swapaxes(0, 1), strict=True
+    ):
+        sizes, means = sizes[sizes > 0], means[sizes > 0]
+        if len(cells) < _MIN_DRAWN or len(sizes) < 2 or not (total := cells.var(axis=0, ddof=1).sum()):
+            continue
+        centred = (cells - cells.mean(axis=0)) / np.sqrt(total)
+        if_normal = 2 * ((centred.T @ centred / len(cells)) ** 2).sum()
+        statistic += sizes @ ((means - sizes @ means / sizes.sum()) ** 2).sum(axis=1) / total
+        mean += len(sizes) - 1
+        tails = max((centred**2).sum(axis=1).var() - if_normal, 0)
+        variance += (len(sizes) - 1) * if_normal + tails * (1 / sizes).sum()
+    return float(chdtrc(2 * mean**2 / variance, 2 * mean * statistic / variance)) if variance else 1.0
 
 
 def redrawn(

@@ -1,5 +1,7 @@
 """In how many ways the specimens differ, and the few that span all the others."""
 
+from typing import cast
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -9,16 +11,23 @@ from scphemd._core.transport.emd import cross_emd
 from scphemd._results import Dimension, Landmarks, check_free, companion, read, read_distances, write
 from scphemd._results.companion import States, require_same_scale
 from scphemd._utils import check_count, check_positive, listed, warn
+from scphemd.get._distances import View
 
 from .emd import require_emd
-from .levelled import Seen, levelled_as, seen_distances
+from .levelled import Seen, levelled_as
+from .levelled_views import SeenView, is_noise, seen_in, seen_view
 
 LEAST_MU = 0.05
 _REMEDY = "Pass what `ph.tl.project(new, reference)` returns."
 
 
 def intrinsic_dimension(
-    specimens: AnnData, *, k_min: int | None = None, k_max: int | None = None, key_added: str = "intrinsic_dimension"
+    specimens: AnnData,
+    *,
+    view: View = "emd",
+    k_min: int | None = None,
+    k_max: int | None = None,
+    key_added: str = "intrinsic_dimension",
 ) -> float:
     r"""Estimate the number of independent ways in which the specimens differ.
 
@@ -34,6 +43,8 @@ def intrinsic_dimension(
     Parameters
     ----------
     {with_distances}
+    view
+        Which of the distances of :func:`scphemd.get.distances` to use. The abundance view needs only a table of counts.
     k_min, k_max
         A range of k, both ends included, at which to read the plain estimate, with no correction or interval. The paper
         reads k above 30. By default the range is 10 to 20 for 300 specimens, or further out if noise requires.
@@ -55,7 +66,7 @@ def intrinsic_dimension(
     """
     check_count("k_min", k_min, 2, optional=True)
     check_count("k_max", k_max, 2, optional=True)
-    seen = seen_distances(specimens)
+    seen = seen_in(specimens, view)
     check_free(specimens, Dimension, key_added)
     found = _estimate(seen, k_min, k_max)
     if np.isnan(found.dimension):
@@ -70,7 +81,7 @@ def intrinsic_dimension(
         )
     result = Dimension(
         key=key_added,
-        params={"k_min": found.k_min, "k_max": found.k_max},
+        params={"view": view, "k_min": found.k_min, "k_max": found.k_max},
         dimension=found.dimension,
         interval=None if found.interval is None else np.array(found.interval, dtype=float),
         k=np.arange(len(found.curve)) + 2,
@@ -80,18 +91,15 @@ def intrinsic_dimension(
     return found.dimension
 
 
-def _estimate(seen: Seen, k_min: int | None, k_max: int | None) -> dimension.Estimate:
+def _estimate(seen: Seen | SeenView, k_min: int | None, k_max: int | None) -> dimension.Estimate:
     distinct, by_default = dimension.distinct_points(seen.exact), k_min is None and k_max is None
     distances = seen.exact[np.ix_(distinct, distinct)]
-    if len(distances) == 1 or (by_default and seen.is_noise):
+    if len(distances) == 1 or (by_default and is_noise(seen)):
         return dimension.Estimate(0.0, (0, 0), 2, 2, np.zeros(1))
     k_min, k_max = _k_range(k_min, k_max, len(distances))
     if not by_default:
         return dimension.plain_estimate(distances, k_min, k_max)
-    if seen.floor is None:
-        return dimension.corrected_estimate(distances, 0)
-    n_cells = seen.floor.n_cells[distinct]
-    return dimension.corrected_estimate(distances, seen.floor.squares(n_cells, n_cells))
+    return dimension.corrected_estimate(distances, seen.floor_squares()[np.ix_(distinct, distinct)])
 
 
 def _k_range(k_min: int | None, k_max: int | None, n_distinct: int) -> tuple[int, int]:
@@ -112,6 +120,7 @@ def _k_range(k_min: int | None, k_max: int | None, n_distinct: int) -> tuple[int
 def landmarks(
     specimens: AnnData,
     *,
+    view: View = "emd",
     mu: float | None = None,
     n_landmarks: int | None = None,
     bandwidth: float | None = None,
@@ -129,6 +138,8 @@ def landmarks(
     Parameters
     ----------
     {with_distances}
+    view
+        Which of the distances of :func:`scphemd.get.distances` to use. The abundance view needs only a table of counts.
     mu
         The distortion allowed; a smaller one takes more landmarks. The cohort's mean profile has length 1. The paper's
         0.01 is on another scale. By default it is 0.05, or what the sampling of cells causes if that is more; specimens
@@ -160,7 +171,7 @@ def landmarks(
     check_positive("mu", mu, optional=True)
     check_count("n_landmarks", n_landmarks, optional=True)
     check_positive("bandwidth", bandwidth, optional=True)
-    seen = seen_distances(specimens) if mu is None else Seen(exact := read_distances(specimens), exact)
+    seen = Seen(exact := read_distances(specimens), exact) if mu and view == "emd" else seen_in(specimens, view)
     distances = seen.distances
     if n_landmarks is not None and n_landmarks > len(distances):
         raise ValueError(f"`n_landmarks={n_landmarks}` is more than the {len(distances)} specimens. Ask for fewer.")
@@ -172,7 +183,9 @@ def landmarks(
     if n_landmarks is not None:
         mu = 0.0
     elif mu is None:
-        mu = max(LEAST_MU, _noise_distortion(seen, points, bandwidth, stationary))
+        mu = max(LEAST_MU, seen.noise_distortion(bandwidth, stationary))
+        if is_noise(seen):
+            mu = max(mu, float(geometry.icpqr(points, 0, 1).distortions[0]))
     chosen = geometry.icpqr(points, mu, n_landmarks or len(points))
     n_chosen = len(chosen.landmarks)
     if n_landmarks is not None:
@@ -183,25 +196,18 @@ def landmarks(
     ranks[chosen.landmarks] = np.arange(n_chosen) + 1
     result = Landmarks(
         key=key_added,
-        params={"mu": mu, "n_landmarks": n_landmarks, "bandwidth": bandwidth},
+        params={"view": view, "mu": mu, "n_landmarks": n_landmarks, "bandwidth": bandwidth},
         positions=chosen.landmarks,
         distortions=chosen.distortions,
         reach=min(geometry.widest_gap(distances), bandwidth),
         basis=chosen.basis,
         stationary=stationary,
-        floor=seen.stored_floor,
+        floor=seen.stored_floor if isinstance(seen, Seen) else None,
     )
     coordinates = geometry.embed(points, chosen.basis)[0]
     specimens = specimens.copy() if copy else specimens
     write(specimens, result, {result.chosen: ~np.isnan(ranks), result.ranks: ranks, result.coordinates: coordinates})
     return specimens if copy else None
-
-
-def _noise_distortion(seen: Seen, points: np.ndarray, bandwidth: float, stationary: np.ndarray) -> float:
-    if seen.cells is None or seen.floor is None:
-        return 0.0
-    simulated = geometry.noise_distortion(seen.cells, seen.floor, seen.exact, bandwidth, stationary)
-    return max(simulated, float(geometry.icpqr(points, 0, 1).distortions[0])) if seen.is_noise else simulated
 
 
 def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landmark") -> pd.DataFrame:
@@ -240,7 +246,13 @@ def landmark_coordinates(new: AnnData, reference: AnnData, *, key: str = "landma
     require_emd(reference, "placing new specimens", ", then `ph.tl.landmarks`")
     fitted = companion.bins(reference)
     distances = cross_emd(_histograms(new, reference, fitted), fitted.shares, fitted.ground_distance)
-    mu, bandwidth, seen = record.mu, record.bandwidth, levelled_as(record.floor, reference, (distances, new))
+    mu, bandwidth = record.mu, record.bandwidth
+    if record.view in (None, "emd"):
+        seen = levelled_as(record.floor, reference, (distances, new))
+    elif new.var_names.equals(reference.var_names):
+        seen = seen_view(reference, cast(View, record.view)).to(new)
+    else:
+        raise ValueError(f"The {record.view} view needs the reference's subtypes, in its order. {_REMEDY}")
     coordinates, distortion = geometry.embed(geometry.profiles(seen, bandwidth, record.stationary), record.basis)
     is_far = seen.min(axis=1) > record.reach + geometry.ROUNDING * bandwidth
     columns = {

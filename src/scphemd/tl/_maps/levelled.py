@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
-from scphemd._core.maps.noise import SIGNIFICANCE, Floor, homogeneity_pvalue, levelled, noise_floor
+from scphemd._core.maps.geometry import noise_distortion
+from scphemd._core.maps.noise import Floor, homogeneity_pvalue, levelled, likely_shares, noise_floor
 from scphemd._core.maps.thinning import thinned, thinning_depth
+from scphemd._core.stats.views import ALL, Rows
 from scphemd._core.stats.yields import Cells, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._results import WithYield, companion, read_distances
@@ -25,10 +27,26 @@ class Seen:
     floor: Floor | None = None
     depth: int | None = None  # if the cells were rarefied; all else is then of those that were kept
 
-    @property
-    def is_noise(self) -> bool:
-        """Whether the specimens are known to differ by no more than sampling."""
-        return self.cells is not None and homogeneity_pvalue(self.cells.counts) > SIGNIFICANCE
+    def pvalue(self, rows: Rows = ALL) -> float | None:
+        """Test whether these specimens differ by more than sampling, if that is known."""
+        return None if self.cells is None else homogeneity_pvalue(self.cells.counts[rows])
+
+    def floor_squares(self) -> np.ndarray:
+        """Return each pair's floor."""
+        if self.floor is None:
+            return np.zeros_like(self.exact)
+        return self.floor.squares(self.floor.n_cells, self.floor.n_cells)
+
+    def noise_distortion(self, bandwidth: float, stationary: np.ndarray) -> float:
+        """Return how far sampling moves the profiles that landmarks are chosen from."""
+        if (cells := self.cells) is None or (floor := self.floor) is None:
+            return 0.0
+
+        def repeat(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            counts = rng.multinomial(cells.totals[rows], likely_shares(cells.counts)[rows])
+            return levelled(floor, self.exact, (cross_emd(counts, cells.counts, cells.ground), floor.n_cells[rows]))
+
+        return noise_distortion(repeat, np.sqrt(floor.common), bandwidth, stationary)
 
     @property
     def stored_floor(self) -> StoredFloor | None:

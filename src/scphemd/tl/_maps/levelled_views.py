@@ -1,25 +1,35 @@
 """The views of abundance and state as maps see them: with the same sampling noise for every pair."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.common.draw import members
-from scphemd._core.maps.noise import Floor, levelled, noise_floor
+from scphemd._core.maps.geometry import noise_distortion
+from scphemd._core.maps.noise import SIGNIFICANCE, Floor, homogeneity_pvalue, levelled, noise_floor
 from scphemd._core.maps.thinning import thinned, thinning_depth
-from scphemd._core.maps.view_noise import Piece, Pieces, joined, piece_distances, piece_floors
-from scphemd._core.stats.views import Makeup, Part, shares_of, without
+from scphemd._core.maps.view_noise import (
+    Piece,
+    Pieces,
+    joined,
+    piece_distances,
+    piece_floors,
+    redrawn,
+    same_means_pvalue,
+)
+from scphemd._core.stats.views import ALL, Makeup, Part, Rows, shares_of, without
 from scphemd._core.stats.yields import MAX_RATIO, Cells, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._data.columns import text_array
 from scphemd._results import WithYield, companion
 from scphemd._results.cohort_results import Reference
-from scphemd._utils import require_room_for_pairs, warn
+from scphemd._utils import check_choice, require_room_for_pairs, warn
 from scphemd.get._distances import View, parts_of, read_makeup, stacked_makeup, view_distances
 
-from .levelled import counted_cells
+from .levelled import Seen, counted_cells, seen_distances
 
 
 @dataclass(frozen=True)
@@ -30,12 +40,49 @@ class SeenView:
     makeup: Makeup
     pieces: Pieces
     floors: dict[Piece, Floor]
+    drawn: list[np.ndarray] | None = None  # cells of each subtype
     rarefied: tuple[int, Cells] | None = None  # to which yield, and from which cells; all else is of those kept
 
-    def among(self, removed: np.ndarray | None = None) -> np.ndarray:
+    @cached_property
+    def exact(self) -> np.ndarray:
+        """The distances of `get.distances`."""
+        return joined(self.pieces)
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        """The same, levelled."""
+        return joined(self._levelled)
+
+    def pvalue(self, rows: Rows = ALL) -> float | None:
+        """Test whether these specimens differ by more than sampling, if that is known."""
+        if not self._is_counted:
+            return None
+        found = [homogeneity_pvalue(_whole(self.makeup)[rows])] if "abundance" in self.pieces else []
+        found += [] if self.drawn is None else [same_means_pvalue(self.makeup.of(rows), self.drawn)]
+        return min(min(found) * len(found), 1.0)
+
+    def floor_squares(self) -> np.ndarray:
+        """Return each pair's floor."""
+        if not self._is_counted:
+            return np.zeros_like(self.exact)
+        floors = {name: np.sqrt(own.squares(own.n_cells, own.n_cells)) for name, own in self.floors.items()}
+        return joined(self.pieces, floors) ** 2
+
+    def noise_distortion(self, bandwidth: float, stationary: np.ndarray) -> float:
+        """Return how far sampling moves the profiles that landmarks are chosen from."""
+        if not self._is_counted:
+            return 0.0
+
+        def repeat(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            yields = _whole(self.makeup).sum(axis=1)[rows]
+            return self._to(redrawn(self.makeup, _scatter(self.drawn), rows, yields, rng))
+
+        common = {name: np.full((1, len(stationary)), np.sqrt(own.common)) for name, own in self.floors.items()}
+        return noise_distortion(repeat, joined(self._levelled, common)[0, 0], bandwidth, stationary)
+
+    def without(self, removed: np.ndarray) -> np.ndarray:
         """Return the levelled distances, less their regression on the `removed` columns."""
-        pieces = self._levelled()
-        return joined(pieces if removed is None else {name: without(each, removed) for name, each in pieces.items()})
+        return joined({name: without(each, removed) for name, each in self._levelled.items()})
 
     def to(self, new: AnnData) -> np.ndarray:
         """Return `new` × the specimens, on the same scale. No row depends on the others."""
@@ -48,10 +95,26 @@ class SeenView:
         if "emd" in self.pieces:
             across["emd"] = cross_emd(new.counts, self.makeup.counts, companion.bins(self.specimens).ground_distance)
         across |= {name: levelled(own, self.pieces[name], (across[name], yields)) for name, own in self.floors.items()}
-        return joined(self._levelled(), across)
+        return joined(self._levelled, across)
 
+    @property
+    def _is_counted(self) -> bool:
+        return self.floors.keys() == self.pieces.keys()
+
+    @cached_property
     def _levelled(self) -> Pieces:
         return self.pieces | {name: levelled(floor, self.pieces[name]) for name, floor in self.floors.items()}
+
+
+def seen_in(specimens: AnnData, view: View) -> Seen | SeenView:
+    """Return the specimens in any view."""
+    check_choice("view", view, View)
+    return seen_distances(specimens) if view == "emd" else seen_view(specimens, view)
+
+
+def is_noise(seen: Seen | SeenView) -> bool:
+    """Say whether the specimens are known to differ by no more than sampling."""
+    return (seen.pvalue() or 0) > SIGNIFICANCE
 
 
 def seen_view(specimens: AnnData, view: View, *, may_thin: bool = False) -> SeenView:
@@ -72,16 +135,16 @@ def seen_view(specimens: AnnData, view: View, *, may_thin: bool = False) -> Seen
         makeup = replace(makeup, counts=cells.counts)
         emd = None if emd is None else pairwise_emd(cells.counts, cells.ground)
     pieces = _pieces(makeup, parts, emd)
-    scatter = _scatter(specimens) if "state" in parts else None
-    if "state" in parts and scatter is None and n_cells.max() > MAX_RATIO * n_cells.min():
+    drawn = _drawn_cells(specimens) if "state" in parts else None
+    if "state" in parts and drawn is None and n_cells.max() > MAX_RATIO * n_cells.min():
         warn(
             "These specimens have no `.uns['reference']` to tell how cells scatter, so in the state view those with "
             "few cells lie further out. Run `ph.tl.phemd` on their cells, or pass `view='abundance'`."
         )
-    floors = {name: floor for name, floor in piece_floors(makeup, scatter).items() if name in pieces}
+    floors = {name: floor for name, floor in piece_floors(makeup, _scatter(drawn)).items() if name in pieces}
     if emd is not None and cells is not None:
         floors["emd"] = noise_floor(cells)
-    return SeenView(specimens, makeup, pieces, floors, rarefied)
+    return SeenView(specimens, makeup, pieces, floors, drawn, rarefied)
 
 
 def _pieces(makeup: Makeup, parts: list[Part], emd: np.ndarray | None) -> Pieces:
@@ -93,12 +156,16 @@ def _whole(makeup: Makeup) -> np.ndarray:
     return whole_counts(shares_of(makeup.counts), makeup.counts.sum(axis=1))
 
 
-def _scatter(specimens: AnnData) -> np.ndarray | None:
-    """Return the variance of the drawn cells, subtypes × dimensions."""
+def _scatter(drawn: list[np.ndarray] | None) -> np.ndarray | None:
+    if drawn is None:
+        return None
+    return np.array([own.var(axis=0, ddof=1) if len(own) > 1 else np.zeros(own.shape[1]) for own in drawn])
+
+
+def _drawn_cells(specimens: AnnData) -> list[np.ndarray] | None:
     if not Reference.slot.is_in(specimens):
         return None
     model = Reference.from_dict(Reference.slot.read(specimens))
     points, drawn = model.aligned().astype(np.float64), members(model.drawn_subtypes, len(model.subtypes))
     positions = pd.Index(text_array(model.subtypes)).get_indexer(companion.fitted_names(specimens))
-    groups = (points[drawn[own]] for own in positions)
-    return np.array([own.var(axis=0, ddof=1) if len(own) > 1 else np.zeros(points.shape[1]) for own in groups])
+    return [points[drawn[own]] for own in positions]

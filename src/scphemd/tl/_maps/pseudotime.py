@@ -10,6 +10,7 @@ from scphemd._results import Pseudotime, check_free, companion, write
 from scphemd._utils import check_count, warn
 
 from .levelled import seen_distances
+from .levelled_views import is_noise
 
 _GRID_POINTS = 101
 
@@ -75,7 +76,7 @@ def pseudotime(
             "Every specimen is as far from `root` as any other, as when all are identical, so there is no order. "
             "Choose a smaller root, or add specimens that differ."
         )
-    if seen.is_noise:
+    if is_noise(seen):
         warn("The specimens differ by no more than the sampling of their cells, so their order may be chance.")
     times, grid = lengths / lengths.max(), np.linspace(0, 1, _GRID_POINTS)
     result = Pseudotime(

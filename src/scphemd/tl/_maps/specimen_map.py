@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from scphemd._core.maps import groups
 from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
-from scphemd._core.maps.noise import SIGNIFICANCE, homogeneity_pvalue
-from scphemd._core.stats.views import without
+from scphemd._core.maps.noise import SIGNIFICANCE
+from scphemd._core.stats.views import ALL, Rows, without
 from scphemd._core.stats.yields import MAX_RATIO
 from scphemd._data.columns import Labels, text_array
 from scphemd._data.design import as_list
@@ -21,7 +21,7 @@ from scphemd._utils import check_choice, check_count, listed, warn
 from scphemd.get._distances import View, removed_columns
 
 from .levelled import levelled_as, seen_distances
-from .levelled_views import seen_view
+from .levelled_views import seen_in, seen_view
 
 _FEW_CELLS = 100
 
@@ -85,7 +85,8 @@ def specimen_map(
         distances, floor, depth = seen.distances, seen.stored_floor, seen.depth
         distances = distances if columns is None else without(distances, columns)
     else:
-        distances, floor, depth = seen_view(specimens, view, may_thin=True).among(columns), None, None
+        other, floor, depth = seen_view(specimens, view, may_thin=True), None, None
+        distances = other.distances if columns is None else other.without(columns)
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
     if view != "emd" and not WithYield.is_in(specimens):
@@ -124,11 +125,12 @@ def _warn_of_yield(axes: np.ndarray, n_cells: np.ndarray | None) -> None:
 def specimen_groups(
     specimens: AnnData,
     *,
+    view: View = "emd",
     n_groups: int | None = None,
     method: Literal["hierarchical", "pam"] = "hierarchical",
     copy: bool = False,
 ) -> AnnData | None:
-    """Group the specimens by their EMD, levelled for yield as in :func:`~scphemd.tl.specimen_map`.
+    """Group the specimens by their distances, levelled for yield as in :func:`~scphemd.tl.specimen_map`.
 
     Where cells were counted, specimens that differ by their sampling alone are not divided, so there may be one group.
     Without numbers of cells, neither are those that are no more clustered than a single cloud. A continuum may be
@@ -137,6 +139,8 @@ def specimen_groups(
     Parameters
     ----------
     {with_distances}
+    view
+        Which of the distances of :func:`scphemd.get.distances` to use. The abundance view needs only a table of counts.
     n_groups
         By default, the number up to 15 with the lowest Kelley-Gardner-Sutcliffe penalty, less the divisions that
         sampling explains.
@@ -162,9 +166,9 @@ def specimen_groups(
     """
     check_choice("method", method, ("hierarchical", "pam"))
     check_count("n_groups", n_groups, optional=True)
-    seen = seen_distances(specimens)
+    seen = seen_in(specimens, view)
     check_free(specimens, Groups)
-    distances, cells = seen.distances, seen.cells
+    distances = seen.distances
     tree = groups.build_tree(distances)
     n_distinct = int((tree[:, 2] > 0).sum()) + 1
     if n_groups is not None and n_groups > n_distinct:
@@ -179,22 +183,22 @@ def specimen_groups(
     def partition(count: int) -> np.ndarray:
         return regroup(distances, count) if method == "pam" else groups.cut_tree(tree, count)
 
-    def test(rows: np.ndarray | slice) -> float:
-        if cells is None:
-            return groups.one_cloud_pvalue(distances[rows][:, rows])
-        return homogeneity_pvalue(cells.counts[rows])
+    def test(rows: Rows) -> tuple[float, bool]:
+        if (pvalue := seen.pvalue(rows)) is not None:
+            return pvalue, pvalue <= SIGNIFICANCE
+        return (pvalue := groups.one_cloud_pvalue(distances[rows][:, rows])), pvalue <= groups.CLOUD_LEVEL
 
-    pvalue, level = test(slice(None)), groups.CLOUD_LEVEL if cells is None else SIGNIFICANCE
-    if n_groups is None and pvalue > level:
+    pvalue, differ = test(ALL)
+    if n_groups is None and not differ:
         n_groups = 1
     elif n_groups is None:
         most = max(groups.choose_n_groups(distances, partition, n_distinct), min(n_distinct, 2))
-        n_groups = groups.beyond_noise(lambda rows: test(rows) <= level, partition, most)
+        n_groups = groups.beyond_noise(lambda rows: test(rows)[1], partition, most)
     codes = groups.number_along_leaves(partition(n_groups), tree)
     with threadpool_limits(1):
         support = groups.support(codes, distances, regroup)
     result = Groups(
-        params={"n_groups": n_groups, "method": method},
+        params={"view": view, "n_groups": n_groups, "method": method},
         linkage=tree,
         support=support,
         pvalue=pvalue,
@@ -211,7 +215,7 @@ def mapped_distances(specimens: AnnData, fitted: Map) -> np.ndarray:
     _require_extensible(fitted)
     if fitted.is_of_emd:
         return levelled_as(fitted.floor, specimens, None, fitted.depth)
-    return seen_view(specimens, cast(View, fitted.view), may_thin=True).among()
+    return seen_view(specimens, cast(View, fitted.view), may_thin=True).distances
 
 
 def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.ndarray:
