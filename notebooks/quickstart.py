@@ -58,11 +58,7 @@ if not arguments.cells:
         print(f"  {condition}: {'; '.join(f'{role} ' + ', '.join(names) for role, names in roles.items() if names)}")
     for status in ("resistant", "undetectable"):
         print(f"  {status}: {', '.join(cocktail[status].iloc[-1]) or 'none'}")
-    # A drug that changes expression strongly could hide a loss, so resistance to it cannot be shown.
-    drugs = effects.obs["perturbation"]
-    readable = ph.get.resistance(effects[~drugs.isin(drugs[effects.obs["poor_fit"]])])
-    names = readable.index[readable["status"] == "resistant"]
-    print(f"  resistant to the drugs that fit well: {', '.join(names) or 'none'}")
+    print(f"  drugs that fit too poorly to show resistance: {len(cocktail['unreadable'].iloc[-1])}")
 
     save(ph.pl.susceptibility(effects), "susceptibility")
     save(ph.pl.dose_response(effects, cocktail["perturbation"].iloc[0]), "dose_response")

@@ -100,9 +100,8 @@ def test_progress_shows_where_someone_watches(monkeypatch, place):
 
 def test_quickstart(tmp_path):
     summary = run(ROOT / "notebooks" / "quickstart.py", cwd=tmp_path)
-    for expected in ("40,000 cells, 20 specimens", "576 wells", ": kills P-", "resistant: none"):
+    for expected in ("40,000 cells, 20 specimens", "576 wells", ": kills P-", "resistant: P-3\n", "undetectable: P-6\n"):
         assert expected in summary
-    assert "undetectable: P-3, P-6" in summary and "resistant to the drugs that fit well: P-3\n" in summary
     for figure in ("specimen_map", "susceptibility", "dose_response", "cocktail"):
         assert (tmp_path / "figures" / f"{figure}.png").stat().st_size > 10_000
 

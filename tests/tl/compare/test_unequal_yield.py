@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -19,7 +21,8 @@ def cohort(shift=0.0, seed=0):
     specimens = ad.AnnData(np.random.default_rng(seed).multinomial(np.repeat([200, 20], 10), shares))
     specimens.obs = specimens.obs.assign(group=np.repeat(["hi", "lo"], 10), arm=[0, 1] * 10, viability=0.5)
     ph.tl.emd(specimens, ground_distance=1 - np.eye(5))
-    ph.tl.specimen_map(specimens)
+    with pytest.warns(UserWarning, match="follows the specimens' numbers") if np.ptp(shift) else nullcontext():
+        ph.tl.specimen_map(specimens)
     return specimens
 
 
@@ -34,7 +37,8 @@ def test_pseudobulk_is_subsampled():
     cells = blobs(np.full((16, 3), 1 / 3), n_cells=200)
     cells.obs["low"] = cells.obs["specimen"].str[1:].astype(int) >= 8
     cells = cells[~cells.obs["low"] | (np.random.default_rng(0).random(cells.n_obs) < 0.15)].copy()
-    fitted(cells, subtype_key="population", n_states=None, min_cells=5)
+    with pytest.warns(UserWarning, match="follows the specimens' numbers"):  # the large ones have no noise at all
+        fitted(cells, subtype_key="population", n_states=None, min_cells=5)
     rarefied, whole = (ph.tl.compare_methods(cells, "low", rarefy=rarefy, **FEW) for rarefy in (True, False))
     assert whole.loc["pseudobulk", "pvalue"] < 0.05 < rarefied.loc["pseudobulk", "pvalue"]
 
@@ -86,7 +90,8 @@ def test_dispersion_holds_its_size_with_a_covariate():
 def test_another_distance_is_not_swapped_for_the_emd():
     specimens = cohort()
     specimens.obsp["emd"] = np.sqrt(specimens.obsp["emd"])
-    ph.tl.specimen_map(specimens)
+    with pytest.warns(UserWarning, match="follows the specimens' numbers"):  # only the EMD's noise is known
+        ph.tl.specimen_map(specimens)
     ph.tl.landmarks(specimens)
     for call in (
         lambda: ph.tl.permanova(specimens, "group"),

@@ -250,3 +250,18 @@ def test_plot_draws_every_error(small):
     assert ax.get_title().startswith(f"Gain over the better rival: {table['gain'].iloc[0]:.0%}")
     with pytest.raises(TypeError, match="validate_prediction"):
         ph.pl.validation(small[0])
+
+
+def test_replicates_do_not_vouch_for_unrelated_features():
+    pvalues = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        drugs = np.repeat(np.arange(10), 3)
+        specimens = ad.AnnData(rng.multinomial(5000, rng.dirichlet(np.ones(4), 10)[drugs]))
+        ph.tl.emd(specimens, ground_distance=1 - np.eye(4))
+        features = pd.DataFrame(rng.normal(size=(10, 3))[drugs], specimens.obs_names)
+        with pytest.warns(UserWarning, match="30 specimens have only 10 different rows"):
+            table = ph.tl.validate_prediction(specimens, features, n_permutations=39)
+        assert sorted(drugs[table.index.astype(int)]) == list(range(10))
+        pvalues.append(table["pvalue"].iloc[0])
+    assert np.median(pvalues) > 0.2

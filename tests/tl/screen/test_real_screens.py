@@ -48,9 +48,11 @@ def test_a_loss_that_comes_with_a_response_is_often_found(real_data):
 def test_a_drug_that_fits_poorly_is_counted_but_leaves_resistance_to_the_others(real_data):
     bulk, reference, _ = mixed_screen(1, survivals=(0,), data=real_data)
     bulk = bulk[~bulk.obs["perturbation"].str.match(r"state #\d\d|VCAP")].copy()
-    table = ph.get.resistance(ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference)))
+    table = ph.get.resistance(effects := ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference)))
     assert table.index[table["status"] == "resistant"].tolist() == ["VCAP"]
     assert 1 <= table.loc["VCAP", "n_hidden"] <= 10
+    drugs = ph.tl.cocktail(effects)["unreadable"].iloc[-1]
+    assert len(drugs) == table.loc["VCAP", "n_hidden"] and all(drug.startswith("state") for drug in drugs)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -14,7 +14,7 @@ from scphemd._core.maps.noise import SIGNIFICANCE
 from scphemd._core.stats.views import ALL, Rows, without
 from scphemd._core.stats.yields import MAX_RATIO
 from scphemd._data.columns import Labels, text_array
-from scphemd._data.design import as_list
+from scphemd._data.design import as_list, warn_of_poor_fits
 from scphemd._results import Groups, Map, WithYield, check_free, companion, write
 from scphemd._results.maps import read_map
 from scphemd._utils import check_choice, check_count, listed, warn
@@ -78,6 +78,7 @@ def specimen_map(
     check_count("n_neighbors", n_neighbors, optional=True)
     check_choice("view", view, View)
     check_free(specimens, Map)
+    warn_of_poor_fits(specimens)
     removed = None if remove is None else as_list(remove) or None
     columns = None if removed is None else removed_columns(specimens, removed)
     if view == "emd":
@@ -89,7 +90,7 @@ def specimen_map(
         distances = other.distances if columns is None else other.without(columns)
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
-    if view != "emd" and not WithYield.is_in(specimens):
+    if not WithYield.is_in(specimens):
         _warn_of_yield(fitted.coordinates[:, :3], companion.cell_counts(specimens))
 
     specimens = specimens.copy() if copy else specimens

@@ -1,5 +1,6 @@
 """How well side features and specimens predict each other."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.maps.diffusion_map import choose_n_neighbors
 from scphemd._core.prediction.leave_one_out import by_kriging, by_map, composition_errors, feature_errors, gain
 from scphemd._core.stats.ranks import orders_within
-from scphemd._data.side_features import read_features
+from scphemd._data.side_features import SideFeatures, read_features
 from scphemd._results import companion, read_distances, whole_map
 from scphemd._utils import check_choice, check_count, warn
 from scphemd.tl._compare.yields import similar_yields, varies_within
@@ -59,8 +60,9 @@ def validate_prediction(
 
     Returns
     -------
-    A row for each specimen with features. The first columns describe the whole validation: `gain`, the share of the
-    better rival's mean error that the prediction saves, and its 95% interval, `gain_lower` to `gain_upper`. Then come
+    A row for each specimen with features, or for one of those that have the same. The first columns describe the
+    whole validation: `gain`, the share of the better rival's mean error that the prediction saves, and its 95%
+    interval, `gain_lower` to `gain_upper`. Then come
     the prediction's `error`; the rivals', `baseline_error` for the nearest neighbour and `constant_error` for the mean
     of the others; and `null_error`, the mean over shuffled runs. `pvalue` is the share of all runs whose mean error is
     as low as the true run's, and `measure` names the error. Features that cannot be told from yield get a NaN p-value,
@@ -80,10 +82,10 @@ def validate_prediction(
     settings = checked_settings(metric, n_components, n_neighbors, t)
     emd = read_distances(specimens)
     # With only n_neighbors others, every held-out specimen would get their mean, whatever the distances.
-    side = read_features(
-        specimens, features, minimum=max(n_neighbors + 2, 4) if target == "features" else 4, unmeasured=()
-    )
+    minimum = max(n_neighbors + 2, 4) if target == "features" else 4
+    side = read_features(specimens, features, minimum=minimum, unmeasured=())
     require_variation(side, emd, metric)
+    side = _without_replicates(side, emd, minimum)
 
     values = side.measured.to_numpy()
     strata = similar_yields(specimens)[side.described]
@@ -117,6 +119,21 @@ def validate_prediction(
             "from the number of cells. Put them in `.obs` and use `ph.tl.permanova`, which rarefies."
         )
     return pd.DataFrame({**columns, "pvalue": pvalue, "measure": measure}, index=side.measured.index)
+
+
+def _without_replicates(side: SideFeatures, emd: np.ndarray, minimum: int) -> SideFeatures:
+    """Of specimens with the same features, keep the most central. They would predict each other."""
+    codes = np.unique(side.measured.to_numpy(), axis=0, return_inverse=True)[1]
+    if not minimum <= codes.max() + 1 < len(codes):
+        return side
+    spread = (emd[side.described][:, side.described] * (codes[:, None] == codes)).sum(axis=1)
+    kept = np.sort(pd.Series(spread).groupby(codes).idxmin())
+    warn(
+        f"{len(codes)} specimens have only {len(kept)} different rows of `features`. Replicates would predict each "
+        "other, so each row is validated on its most central specimen."
+    )
+    described = np.isin(np.arange(len(emd)), np.flatnonzero(side.described)[kept])
+    return replace(side, described=described, measured=side.measured.iloc[kept])
 
 
 def _map_arguments(specimens: AnnData) -> tuple[np.ndarray, int, int | None]:

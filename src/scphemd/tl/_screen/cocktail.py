@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from scphemd._core.screen.cover import exact_cover, greedy_cover
 from scphemd._results import read_effects, require_one_line, statuses
-from scphemd._results.effects import Calls, as_fold, read_calls
+from scphemd._results.effects import Calls, as_fold, hidden_losses, read_calls
 from scphemd._utils import check_choice, check_count, listed, warn
 
 _NO_DRUG = "no drug"
@@ -56,8 +56,9 @@ def cocktail(
     A row for each condition: its `perturbation`, `dose`, `dose_unit` and `time`; the subpopulations it `kills`, those
     it only `depletes`, those it `adds` to the rows above, and those `remaining` after it; and `alternatives`, other
     drugs that could stand in for it. Every row also lists what the whole cocktail leaves, as `resistant`,
-    `undetectable`, `spared` or `unreached` (it can be depleted, but not within these limits). An empty cocktail has
-    them in a row named "no drug", whose `perturbation` is missing. `attrs` has them too, and those `covered`.
+    `undetectable`, `spared` or `unreached` (it can be depleted, but not within these limits), and the `unreadable`
+    drugs, which fit too poorly to rule out a loss of a resistant one. An empty cocktail has these in a row named
+    "no drug", whose `perturbation` is missing. `attrs` has them too, and those `covered`.
 
     Examples
     --------
@@ -107,6 +108,8 @@ def cocktail(
     status = np.select([falls[chosen].any(axis=0), spared], ["covered", "spared"], statuses(effects))
     status = np.where(np.isin(status, ["killed", "depleted"]), "unreached", status)
     left = {kind: names[status == kind].tolist() for kind in ("resistant", "undetectable", "spared", "unreached")}
+    could_hide = hidden_losses(obs, calls)[:, status == "resistant"].any(axis=1)
+    left["unreadable"] = obs["perturbation"][could_hide].unique().tolist()
     table = obs.iloc[rows[chosen]][["perturbation", "dose", "dose_unit", "time"]]
     table = table.astype({"perturbation": object, "dose_unit": object})
     roles = _roles(kills, falls, drugs, targets, names, spared)
