@@ -1,5 +1,6 @@
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 import scanpy as sc
 import twins
@@ -48,6 +49,35 @@ def test_a_foreign_population_is_the_most_novel_and_changes_no_other(reference):
     assert projected.obs["novelty"].max() == pytest.approx(0.25, abs=0.04)
     assert usual.obs["novelty"].mean() < 0.04
     np.testing.assert_allclose(ph.tl.project(cells[:60], reference).obsm["X_phemd"], usual.obsm["X_phemd"][:1])
+
+
+def assert_same_specimens(one, other):
+    assert list(one.obs_names) == list(other.obs_names)
+    for name in ("state_counts", "subtype_means"):
+        np.testing.assert_allclose(one.obsm[name], other.obsm[name], atol=1e-5)
+    np.testing.assert_allclose(one.X, other.X)
+
+
+def test_marked_cells_are_left_out(reference):
+    cells = blobs(seed=1)
+    marked = (np.arange(240) % 3 == 0) | (np.arange(240) < 50)
+    cells.X[marked, 4] += 10
+    cells.obs["artefact"] = pd.Categorical(np.where(marked, "debris", None))
+    with pytest.warns(UserWarning, match="left out of the specimen results: 's0'"):
+        projected = ph.tl.project(cells, reference)
+    assert_same_specimens(projected, ph.tl.project(blobs(seed=1)[~marked & (np.arange(240) >= 60)], reference))
+    assert projected.obs["novelty"].max() < 0.1
+
+
+def test_cells_of_a_dropped_subtype_are_left_out_unless_they_are_new():
+    cells = blobs(gap=10)
+    fitted(cells, subtype_key="population")
+    ph.tl.revise(cells, drop="p1")
+    reference, new = ph.get.specimens(cells), blobs(gap=10)
+    assert_same_specimens(ph.tl.project(new, reference), reference)
+    new.X[(new.obs["population"] == "p1") & (new.obs["specimen"] == "s1"), 1] += 10
+    with pytest.warns(UserWarning, match="of 's1' is unlike anything"):
+        assert ph.tl.project(new, reference).obs.loc["s1", "novelty"] == pytest.approx(0.3)
 
 
 def test_known_batches_are_aligned_and_new_ones_refused():

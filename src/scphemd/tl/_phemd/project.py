@@ -14,7 +14,8 @@ from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
 from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.transport.emd import cross_emd
-from scphemd._data.columns import labels, text_array
+from scphemd._data.artefacts import only, unmarked
+from scphemd._data.columns import labels, recoded, text_array
 from scphemd._data.design import poor_fits
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
@@ -49,6 +50,7 @@ def project(
 
     A new cell takes the subtype of the reference's nearest drawn cell. Each specimen's distances to the reference's
     specimens then give its place, by Nyström's extension. No specimen's result depends on the other new ones.
+    Cells that are marked in `obs["artefact"]`, or belong to a subtype that :func:`revise` dropped, are left out.
 
     Parameters
     ----------
@@ -189,9 +191,10 @@ def count_new_cells(
     if sorted(positions) != list(range(n_subtypes)):
         raise ValueError("Subtypes were selected in the reference, so some new cells have no place. Pass it whole.")
     specimen_key = specimen_key or model.specimen_key
-    specimens = large_enough(labels(cells, specimen_key, "specimen_key"), specimen_key, int(model.min_cells), 1)
+    good = unmarked(cells)
+    everyone = only(labels(cells, specimen_key, "specimen_key"), good)
     batches, representation = _known_batches(cells, model), _representation(cells, model, use_rep)
-    given = None if subtype_key is None else positions[_codes_among(cells, subtype_key, reference.var_names)]
+    given = None if subtype_key is None else recoded(_codes_among(cells, subtype_key, reference.var_names), positions)
     points, correction = model.points, model.correction
     with threadpool_limits(1):
         drawn = members(model.drawn_batches, len(model.batches))
@@ -199,7 +202,7 @@ def count_new_cells(
     limits = np.array([novelty_limit(points[rows]) for rows in drawn])
 
     def cut(rows: slice) -> tuple:
-        return representation.part(rows), batches[rows], None if given is None else given[rows], specimens.codes[rows]
+        return representation.part(rows), batches[rows], None if given is None else given[rows], everyone.codes[rows]
 
     def place(part: Representation, codes: np.ndarray, known: np.ndarray | None, owners: np.ndarray) -> tuple:
         new, wild = part.points_and_wild()
@@ -208,10 +211,12 @@ def count_new_cells(
         aligned = new if correction is None else new + correction[nearest]
         novel = wild | (np.linalg.norm(new - points[nearest], axis=1) > limits[codes])
         states = assign_states(aligned @ model.scaling, subtypes, model.state_centres, state_subtypes)
-        return states, novel, *occurring_sums(aligned, (owners + 1) * n_subtypes + subtypes)
+        return states, novel, *occurring_sums(aligned, np.where(subtypes < 0, 0, (owners + 1) * n_subtypes + subtypes))
 
     placed = distribute(place, cut, row_blocks(cells.n_obs, representation.matrix.block_size), "cells")
     states, novel, pairs, sums = (np.concatenate(parts) for parts in zip(*placed, strict=True))
+    specimens = large_enough(only(everyone, states >= 0), specimen_key, int(model.min_cells), 1)
+    kept = pd.Index(everyone.names).get_indexer(specimens.names)
     shape = len(specimens.names), len(state_subtypes)
     counts, novel_counts = (cross_count(specimens.codes[rows], states[rows], shape) for rows in (slice(None), novel))
     to_subtypes = (state_subtypes[:, None] == positions) / 1.0
@@ -220,25 +225,27 @@ def count_new_cells(
     table = AnnData(
         counts @ to_subtypes / n_cells[:, None], obs=pd.DataFrame(index=specimens.names), var=reference.var[[]]
     )
-    totals = group_sums(sums, pairs, (len(counts) + 1) * n_subtypes)[n_subtypes:].reshape(len(counts), n_subtypes, -1)
-    means = totals[:, positions] / (counts @ to_subtypes).clip(1)[..., None]
+    totals = group_sums(sums, pairs, (len(everyone.names) + 1) * n_subtypes).reshape(-1, n_subtypes, sums.shape[1])
+    means = totals[kept + 1][:, positions] / (counts @ to_subtypes).clip(1)[..., None]
     companion.write_subtype_means(table, means, companion.fitted_names(reference))
     table.layers["novel"] = novel_counts @ to_subtypes / n_cells[:, None]
     add_metadata(table, cells, specimens, own=("n_cells", *PROJECTED_COLUMNS))
-    table.obs["n_cells"], table.obs["novelty"] = n_cells, table.layers["novel"].sum(axis=1)
+    # A new kind of cell must not vanish unnoticed because a dropped subtype is the nearest.
+    lost = only(everyone, novel & (states < 0)).sizes()[kept]
+    table.obs["n_cells"], table.obs["novelty"] = n_cells, (novel_counts.sum(axis=1) + lost) / (n_cells + lost)
     if States.slot.is_in(reference):
         companion.copy_states(reference, table, companion.STATE_COUNTS, counts)
     return table
 
 
 def _codes_among(cells: AnnData, subtype_key: str, names: pd.Index) -> np.ndarray:
-    given = labels(cells, subtype_key, "subtype_key")
+    given = labels(cells, subtype_key, "subtype_key", where=unmarked(cells))
     if (unknown := names.get_indexer(pd.Index(given.names)) < 0).any():
         raise ValueError(
             f"`obs[{subtype_key!r}]` has {listed(given.names[unknown])}, but the reference has {listed(names)}. "
             "Rename them, or leave out `subtype_key`."
         )
-    return names.get_indexer(pd.Index(given.names))[given.codes]
+    return recoded(given.codes, names.get_indexer(pd.Index(given.names)))
 
 
 def _known_batches(cells: AnnData, model: Reference) -> np.ndarray:
