@@ -1,4 +1,4 @@
-"""Sphinx configuration. The build needs no network and executes no notebook."""
+"""Sphinx configuration. The build executes no notebook, and with `-t offline` needs no network."""
 
 from importlib.metadata import version as installed_version
 from typing import Literal, TypeAliasType, TypeVar, get_args, get_origin
@@ -17,6 +17,7 @@ extensions = [
     "myst_nb",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
+    "sphinx.ext.intersphinx",
     "sphinx.ext.napoleon",
     "sphinx.ext.viewcode",
     "sphinx_autodoc_typehints",
@@ -35,7 +36,17 @@ napoleon_google_docstring = False
 always_use_bars_union = True
 typehints_defaults = "braces"
 
-# A broken link to a function fails the build. Other packages' types stay unlinked, as that would take the network.
+MANUALS = {
+    "anndata": "https://anndata.readthedocs.io/en/stable/",
+    "matplotlib": "https://matplotlib.org/stable/",
+    "numpy": "https://numpy.org/doc/stable/",
+    "pandas": "https://pandas.pydata.org/docs/",
+    "python": "https://docs.python.org/3/",
+    "scanpy": "https://scanpy.readthedocs.io/en/stable/",
+}
+intersphinx_mapping = {} if "offline" in tags else {name: (url, None) for name, url in MANUALS.items()}  # noqa: F821
+
+# A broken link to one of our functions fails the build.
 nitpicky = True
 nitpick_ignore_regex = [("py:(class|data|obj)", r"(?!scphemd\.).*|.*\.CellData")]
 

@@ -4,6 +4,7 @@ With no arguments it runs on simulated data. `quickstart.py cells.h5ad specimen`
 """
 
 import argparse
+from importlib.util import find_spec
 from pathlib import Path
 
 import anndata as ad
@@ -43,7 +44,9 @@ save(ph.pl.composition(specimens), "composition")
 save(ph.pl.emd_heatmap(specimens), "distances")
 save(ph.pl.cell_yield(specimens), "cell_yield")
 
-if not arguments.cells:
+if not arguments.cells and not find_spec("harmonypy"):
+    print("The screen is skipped: it aligns batches with harmonypy, which has no wheel for Windows.")
+elif not arguments.cells:
     cells = ph.datasets.cell_line()
     ph.pp.recipe_premnas(cells, batch_key="clone")
     ph.tl.archetypes(cells)

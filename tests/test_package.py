@@ -43,7 +43,18 @@ print(sorted({"scanpy", "phate", "ot", "matplotlib.pyplot"} & set(sys.modules)),
     assert run("-c", program) == "[]\n[] []\n"
 
 
+def test_only_alignment_needs_harmonypy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "harmonypy", None)
+    cells = ph.datasets.branching(20)
+    cells.obs["run"] = [0, 1] * 200
+    ph.tl.phemd(cells, "specimen")
+    ph.pp.recipe_premnas(ph.datasets.cell_line(200, n_genes=1000), cell_cycle=False, align_depth=False)
+    with pytest.raises(ImportError, match="no wheel for Windows"):
+        ph.tl.phemd(cells, "specimen", batch_key="run")
+
+
 def test_one_setting_limits_all_threads():
+    pytest.importorskip("harmonypy")
     program = """
 import threading, harmonypy, numpy as np, scphemd as ph, threadpoolctl
 from scphemd._core.common import blocks
@@ -99,8 +110,15 @@ def test_progress_shows_where_someone_watches(monkeypatch, place):
 
 
 def test_quickstart(tmp_path):
+    pytest.importorskip("harmonypy")
     summary = run(ROOT / "notebooks" / "quickstart.py", cwd=tmp_path)
-    for expected in ("40,000 cells, 20 specimens", "576 wells", ": kills P-", "resistant: P-3\n", "undetectable: P-6\n"):
+    for expected in (
+        "40,000 cells, 20 specimens",
+        "576 wells",
+        ": kills P-",
+        "resistant: P-3\n",
+        "undetectable: P-6\n",
+    ):
         assert expected in summary
     for figure in ("specimen_map", "susceptibility", "dose_response", "cocktail"):
         assert (tmp_path / "figures" / f"{figure}.png").stat().st_size > 10_000

@@ -10,14 +10,19 @@ permissions:
 
 jobs:
   test:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.os }}
     strategy:
       fail-fast: false
       matrix:
+        os: [ubuntu-latest]
         python: ["3.12", "3.13"]
         resolution: [highest]
         include:
-          - { python: "3.12", resolution: lowest-direct }
+          - { os: ubuntu-latest, python: "3.12", resolution: lowest-direct }
+          - { os: macos-latest, python: "3.12", resolution: highest }
+          - { os: windows-latest, python: "3.12", resolution: highest }
+    env:
+      PYTHONUTF8: "1" # the tests write their tables as UTF-8
     steps:
       - uses: actions/checkout@v4
         with:
@@ -25,7 +30,7 @@ jobs:
       - uses: astral-sh/setup-uv@v6
         with:
           python-version: ${{ matrix.python }}
-      - if: matrix.resolution == 'highest'
+      - if: runner.os == 'Linux' && matrix.resolution == 'highest'
         run: bash .ci/run
-      - if: matrix.resolution != 'highest'
+      - if: runner.os != 'Linux' || matrix.resolution != 'highest'
         run: uv run --resolution ${{ matrix.resolution }} pytest

@@ -341,6 +341,7 @@ def test_bad_input_is_named_and_changes_nothing(change, arguments, message):
 
 
 def test_same_result_in_other_processes_on_one_and_two_threads():
+    pytest.importorskip("harmonypy")
     program = (
         "import hashlib, numpy as np, scphemd as ph;"
         "a = ph.datasets.branching(1000, n_features=10); a.obs['run'] = np.arange(a.n_obs) % 2;"
