@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import product
 
 import numpy as np
@@ -29,6 +30,27 @@ def name_columns(var: pd.DataFrame) -> Iterator[tuple[str, pd.Index]]:
         # Any other whole numbers, such as counts of cells, would pass for Entrez ids.
         if is_text or (pd.api.types.is_integer_dtype(values.dtype) and re.search(r"(?i)entrez|id$", str(name))):
             yield f"var[{name!r}]", pd.Index(values.astype(object).fillna("").astype(str))
+
+
+def shown_names(var: pd.DataFrame, gene_symbols: str | None) -> np.ndarray:
+    """Return the column `gene_symbols`, with the index where that is missing or there is no such column."""
+    if gene_symbols is None:
+        return text_array(var.index)
+    if gene_symbols not in var.columns:
+        raise KeyError(f"`gene_symbols={gene_symbols!r}` is not in `.var`. Choose from: {listed(var.columns)}.")
+    symbols = text_array(var[gene_symbols])
+    return np.where(var[gene_symbols].isna() | (symbols == ""), text_array(var.index), symbols)
+
+
+def find_features(var_names: str | Sequence[str], features: np.ndarray) -> np.ndarray:
+    """Return the positions of the features with these names, in their order."""
+    names = [var_names] if isinstance(var_names, str) else list(var_names)
+    if not names:
+        raise ValueError("`var_names` is empty. Name at least one marker, or leave it out to have them chosen.")
+    if unknown := [name for name in names if name not in features]:
+        similar = get_close_matches(str(unknown[0]), list(features)) or features[:5]
+        raise KeyError(f"`var_names` has {listed(unknown)}, not among the features. Try {listed(similar)}.")
+    return np.concatenate([np.flatnonzero(features == name) for name in names])
 
 
 def comparable(names: pd.Index) -> pd.Index:

@@ -16,6 +16,7 @@ _PARAMETERS = {
     "with_subpopulations": "adata: Cells (AnnData or MuData) after :func:`~scphemd.tl.subpopulations`.",
     "with_groups": "adata: Cells (AnnData or MuData) with archetypes or subpopulations.",
     "groups_key": 'key: `"archetype"`, `"subpopulation"`, or the `key_added` given to either.',
+    "gene_symbols": "gene_symbols: A column of the cells' `var` with the names to use in place of its index.",
     "run_key": "key: The `key_added` of that run.",
     "signature_key": "key: The `key_added` of the signature.",
     "effects": "effects: The result of :func:`~scphemd.tl.susceptibility`.",

@@ -9,6 +9,7 @@ from ._pathways import pathways
 from ._screen import controls, resistance
 from ._specimens import specimens
 from ._subpopulations import archetype_makeup, markers
+from ._subtype_names import subtype_names
 
 __all__ = [
     "accuracy",
@@ -21,5 +22,6 @@ __all__ = [
     "resistance",
     "signature",
     "specimens",
+    "subtype_names",
 ]
 fill_docstrings(__name__)

@@ -11,11 +11,12 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_means, group_sums
 from scphemd._core.stats.moderated import MIN_GENES
 from scphemd._data.columns import labels
+from scphemd._data.genes import shown_names
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
 from scphemd._data.scale import is_counts
 from scphemd._results import Archetypes, CellGroups, Cells, Subpopulations, read_groups, with_archetypes
-from scphemd._utils import check_count, listed
+from scphemd._utils import check_count
 
 MAX_LABELS = 1000
 
@@ -79,11 +80,7 @@ def markers(
     else:
         groups = read_groups(adata, key)
         sources, scores, profiles = groups.names, *map(groups.per_gene, (CellGroups.specificity, CellGroups.profiles))
-    if gene_symbols is not None and gene_symbols not in adata.var.columns:
-        raise KeyError(f"`gene_symbols={gene_symbols!r}` is not in `.var`. Choose from: {listed(adata.var.columns)}.")
-    names = adata.var_names
-    if gene_symbols is not None:
-        names = pd.Index(np.where(adata.var[gene_symbols].isna(), names, adata.var[gene_symbols].astype(str)))
+    names = pd.Index(shown_names(adata.var, gene_symbols))
     scores = scores * (len(sources) > 1)  # a lone group has nothing to differ from
     orders = np.argsort(-scores, axis=0, kind="stable").T
     ranked = [o[(own[o] > 0) & ~names[o].duplicated()][:n_genes] for own, o in zip(scores.T, orders, strict=True)]

@@ -1,0 +1,89 @@
+"""Names for the subtypes, from their markers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata.utils import make_index_unique
+
+from scphemd._core.cells.naming import telling_markers
+from scphemd._core.cells.wild import tamed
+from scphemd._core.common.draw import top_up
+from scphemd._data.genes import find_features, shown_names
+from scphemd._data.matrix import expression
+from scphemd._data.mudata import CellData
+from scphemd._results import Cells, Cohort, cohort
+
+from ._levels import usual_range_of
+
+MAX_PANEL = 60
+MIN_CELLS = 200
+UNTELLING_GENES = r"(?i)MT-.*|RP[LS]P?\d+[AXY]?|RPSA|MALAT1"  # abundant everywhere, and they follow a cell's quality
+
+
+def subtype_names(
+    adata: CellData,
+    var_names: str | Sequence[str] | None = None,
+    *,
+    gene_symbols: str | None = None,
+    key: str = "phemd",
+) -> pd.Series:
+    """Suggest a name for each subtype, from up to three markers that tell it from the others.
+
+    In a panel a name reads "CD3hi CD4hi CD45RAlo", where high and low are relative to the other subtypes. Among more
+    than 60 features it lists the leading genes, without mitochondrial and ribosomal ones and MALAT1. A subtype with no
+    telling marker keeps its name.
+
+    Parameters
+    ----------
+    adata
+        Cells, as an AnnData or a MuData, on which :func:`scphemd.tl.phemd` has run.
+    var_names
+        The markers to choose from. By default those of the fit, or all if it was made on an embedding.
+    {gene_symbols, run_key}
+
+    Returns
+    -------
+    The suggestions, indexed by the present names, for `rename` of :func:`scphemd.tl.revise`. No two are the same.
+
+    Examples
+    --------
+    >>> import scphemd as ph
+    >>> adata = ph.datasets.branching(20)
+    >>> ph.tl.phemd(adata, "specimen", n_subtypes=4)
+    >>> names = ph.get.subtype_names(adata)
+    >>> ph.tl.revise(adata, rename=names)
+    >>> list(ph.get.specimens(adata).var_names) == list(names)
+    True
+    """
+    cells = Cells(adata, key=key, announce=False).adata
+    fit = cohort.read_step(cells, Cohort, key)
+    subtypes = cohort.subtype_labels(cells, fit, allow_merged=True)
+    matrix, shown = expression(cells, fit.layer), shown_names(cells.var, gene_symbols)
+    if var_names is not None:
+        columns = np.unique(find_features(var_names, shown))
+    else:
+        fitted = fit.manifold.representation.features
+        features = pd.Index(matrix.features)
+        columns = np.flatnonzero(features.isin(fitted if features.isin(fitted).any() else fit.features))
+        if len(columns) > MAX_PANEL:
+            columns = columns[~pd.Index(shown[columns]).str.fullmatch(UNTELLING_GENES)]
+    if not len(columns):
+        raise ValueError("None of the fit's features is in `var_names` now. Name the markers with `var_names`.")
+    matrix, shown = matrix.select(columns), shown[columns]
+
+    drawn = fit.manifold.drawn[subtypes.codes[fit.manifold.drawn] >= 0]
+    rows = top_up(drawn, subtypes.codes, MIN_CELLS, np.random.default_rng(0))
+    values = tamed(matrix.read_finite(rows), usual_range_of(matrix, fit)).astype(np.float64)
+    populations = np.full(len(subtypes.names), -1)
+    if fit.populations is not None:
+        populations[subtypes.codes[fit.subtype_rows]] = fit.populations
+    is_panel = len(columns) <= MAX_PANEL
+    markers = telling_markers(values, subtypes.codes[rows], np.isin(rows, drawn), populations, with_low=is_panel)
+
+    endings = {True: "hi" if is_panel else "", False: "lo"}
+    names = [
+        " ".join(shown[column] + endings[is_high] for column, is_high in own) or present
+        for own, present in zip(markers, subtypes.names, strict=True)
+    ]
+    return pd.Series(make_index_unique(pd.Index(names), join=" #"), pd.Index(subtypes.names, name="subtype"))
