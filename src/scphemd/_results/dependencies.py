@@ -44,13 +44,17 @@ def _labels(name: str, column: str, where: Callable[[AnnData, Any], Any] = lambd
     return Input(name, change, digest, is_output=column.startswith("{0.key}"))
 
 
-def _values(name: str, find: Callable[[AnnData, Any], Matrix], used: Callable[[Any], Any] = lambda _: None) -> Input:
+def _values(
+    name: str, find: Callable[[AnnData, Any], Matrix | None], used: Callable[[Any], Any] = lambda _: None
+) -> Input:
     """Depend on the values of a matrix. Its features may be selected, reordered or renamed, or all of it deleted."""
 
     def digest(adata: AnnData, result: Result) -> dict[str, np.ndarray] | None:
         try:
             matrix = find(adata, result)
         except (KeyError, ValueError):
+            matrix = None
+        if matrix is None:
             return None
         if used(result) is not None and (named := pd.Index(matrix.features).isin(used(result))).any():
             matrix = matrix if named.all() else matrix.select(named)
@@ -69,10 +73,15 @@ def _embedding(adata: AnnData, result: Archetypes) -> str | None:
     return fingerprint(dense(embedding(adata, result.use_rep).read(slice(None)))) if present else None
 
 
-def _unaligned(adata: AnnData, result: Harmony) -> Matrix:
-    if result.cells != fingerprint(adata.obs_names):
-        raise KeyError("A selection of cells keeps its aligned places, but has other checksums.")
-    return embedding(adata, result.use_rep)
+def _unaligned(adata: AnnData, result: Harmony) -> Matrix | None:
+    # A selection of cells keeps its aligned places, but has other checksums.
+    return embedding(adata, result.use_rep) if result.cells == fingerprint(adata.obs_names) else None
+
+
+def _unless_embedded(adata: AnnData, result: Counted) -> Matrix | None:
+    space = result.manifold.representation
+    is_checked = space.use_rep is None and np.array_equal(space.features, result.features)
+    return None if is_checked else expression(adata, result.layer)
 
 
 def _times(specimens: AnnData, result: Pseudotime) -> str:
@@ -146,7 +155,7 @@ DEPENDS_ON: dict[type[Result], list[Input]] = {
         ),
     ],
     Subtyped: [_labels("subtypes", Subtyped.labels.name("{0.key}"))],
-    Counted: [_values("expression", lambda adata, result: expression(adata, result.layer), lambda r: r.features)],
+    Counted: [_values("expression", _unless_embedded, lambda result: result.features)],
     CellGroups: [CELLS, _labels("labels", CellGroups.labels.name("{0.key}"))],
     Archetypes: [
         Input("embedding", "{0.use_rep!r} has changed", _embedding),

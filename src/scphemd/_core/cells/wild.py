@@ -23,7 +23,7 @@ def usual_range(sample: Block) -> np.ndarray:
 
 def wild_cells(block: Block, usual: np.ndarray | None) -> np.ndarray:
     """Say which cells have a value more than `MAX_SPANS` times the usual range outside it."""
-    if usual is None:
+    if usual is None or not _has_wild(block, usual):
         return np.zeros(block.shape[0], bool)
     lowest, highest = _extremes(block)
     return _is_wild(lowest, usual) | _is_wild(highest, usual)
@@ -31,15 +31,20 @@ def wild_cells(block: Block, usual: np.ndarray | None) -> np.ndarray:
 
 def tamed(block: Block, usual: np.ndarray | None) -> Block:
     """Move wild values to the nearer end of the usual range, in a copy if there are any."""
-    values = block if isinstance(block, np.ndarray) else block.data
-    if usual is None or not values.size or not _is_wild(np.array([values.min(), values.max()]), usual).any():
+    if usual is None or not _has_wild(block, usual):
         return block
+    values = block if isinstance(block, np.ndarray) else block.data
     values = np.where(_is_wild(values, usual), values.clip(*usual), values)
     return (
         values
         if isinstance(block, np.ndarray)
         else sparse.csr_array((values, block.indices, block.indptr), block.shape)
     )
+
+
+def _has_wild(block: Block, usual: np.ndarray) -> bool:
+    values = block if isinstance(block, np.ndarray) else block.data
+    return bool(values.size and _is_wild(np.array([values.min(), values.max()]), usual).any())
 
 
 def _is_wild(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
