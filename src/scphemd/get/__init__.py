@@ -2,6 +2,7 @@
 
 from scphemd._utils import fill_docstrings
 
+from ._artefacts import artefacts
 from ._deconvolution import accuracy, signature
 from ._distances import distances
 from ._gene_symbols import gene_symbols
@@ -14,6 +15,7 @@ from ._subtype_names import subtype_names
 __all__ = [
     "accuracy",
     "archetype_makeup",
+    "artefacts",
     "controls",
     "distances",
     "gene_symbols",

@@ -8,6 +8,7 @@ from ._compare.sampling_noise import sampling_noise
 from ._compare.tests import method_comparison, permanova, perturbation_test
 from ._compare.transport import transport
 from ._deconvolve.fit import accuracy, fit_quality, signature
+from ._gates import gates
 from ._maps.emd_heatmap import emd_heatmap
 from ._maps.geometry import intrinsic_dimension, landmarks, pseudotime
 from ._maps.specimen_map import projection, specimen_map
@@ -36,6 +37,7 @@ __all__ = [
     "effect_embedding",
     "emd_heatmap",
     "fit_quality",
+    "gates",
     "gene_evidence",
     "intrinsic_dimension",
     "landmarks",

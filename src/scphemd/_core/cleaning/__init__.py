@@ -1,0 +1,1 @@
+"""Telling good cells from the other events of a cytometer."""

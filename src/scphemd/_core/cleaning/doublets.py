@@ -1,0 +1,112 @@
+"""Doublets: events that resemble the sum of two others, and are no commoner than such sums explain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.blocks import map_blocks, row_blocks
+
+N_TRAINING = 12_000  # of real events, and of sums
+N_SUMS = 2_000  # for each file's limit
+N_AXES = 8
+LINEAR, CURVED = 0.3, 0.1  # the smaller a term, the more the penalty shrinks it
+MAX_RECALL, MIN_PRECISION, MAX_LOSS = 0.96, 0.6, 0.04
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """How two events are recorded as one, and the scale on which events are compared."""
+
+    merge: Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+    scale: Callable[[np.ndarray], np.ndarray]
+
+
+def _merge_clouds(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    merged, lengths = first + second, np.array([first[:, 0], second[:, 0]])
+    spans = lengths.mean(axis=0) * rng.uniform(1, 2, len(first))
+    merged[:, 0] = spans.clip(lengths.max(axis=0), lengths.max())  # the instrument has a longest event
+    return merged
+
+
+def _merge_pulses(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    merged = first + second
+    lag = rng.uniform(0.4, 2, (len(first), 1))  # in pulse widths at half height
+    peaks = [
+        first[:, 1::2] * 16 ** -((at * lag) ** 2) + second[:, 1::2] * 16 ** -(((1 - at) * lag) ** 2)
+        for at in np.linspace(0, 1, 9)
+    ]
+    merged[:, 1::2] = np.max(peaks, axis=0)
+    return merged
+
+
+def _heights_and_widths(pulses: np.ndarray) -> np.ndarray:
+    areas, heights = np.log(pulses[:, ::2]), np.log(pulses[:, 1::2])
+    return np.hstack([heights, 4 * (areas - heights)])  # widths vary far less than heights
+
+
+MASS = Instrument(_merge_clouds, lambda events: np.arcsinh(events / 5))  # event length, then counts
+FLOW = Instrument(_merge_pulses, _heights_and_widths)  # a positive area and height for each detector
+
+
+def doublets(
+    read: Callable[[np.ndarray], np.ndarray], files: list[np.ndarray], instrument: Instrument, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Mark the doublets among each file's rows, which `read` fetches. One classifier serves all files."""
+    quota = -(-N_TRAINING // len(files))
+    centres, real, sums = [], [], []
+    for rows in files:
+        events = read(np.sort(rng.choice(rows, min(len(rows), max(quota, N_SUMS)), replace=False)))
+        scaled = instrument.scale(events)
+        centres.append(scaled.mean(axis=0))
+        real.append(rng.permutation(scaled)[:quota] - centres[-1])
+        first, second = rng.choice(events, (2, max(quota, N_SUMS)))
+        sums.append(instrument.scale(instrument.merge(first, second, rng)) - centres[-1])
+    # Sums are cheap, so small files give more of them than of real events.
+    likeness = _classifier(
+        np.vstack(real), np.vstack([one[: min(quota, 4 * len(own))] for one, own in zip(sums, real, strict=True)])
+    )
+
+    def mark(file: int) -> np.ndarray:
+        blocks = (read(files[file][block]) for block in row_blocks(len(files[file]), 8192))
+        scores = np.concatenate([likeness(instrument.scale(block) - centres[file]) for block in blocks])
+        return scores > _limit(scores, likeness(sums[file]))
+
+    return list(map_blocks(mark, range(len(files)), "files"))
+
+
+def _classifier(real: np.ndarray, sums: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Fit the log odds of being a sum. Products of principal components see markers that no one cell has together."""
+    from sklearn.linear_model import LogisticRegression
+
+    spread = np.maximum(real.std(axis=0), 0.3)
+    first, second = np.triu_indices(min(N_AXES, real.shape[1]))
+
+    def terms(events: np.ndarray) -> np.ndarray:
+        standard = (events / spread).clip(-6, 6)
+        components = standard @ axes
+        products = np.hstack([standard**2, components[:, first] * components[:, second]])
+        return np.hstack([LINEAR * standard, CURVED * np.sqrt(len(real) / N_TRAINING) * products])
+
+    with threadpool_limits(1):
+        variances, axes = np.linalg.eigh(np.cov(real / spread, rowvar=False))
+        axes = (axes / np.sqrt(variances.clip(min=1)))[:, : -N_AXES - 1 : -1]
+        model = LogisticRegression(solver="newton-cholesky", class_weight="balanced")
+        model.fit(terms(np.vstack([real, sums])), np.repeat([0, 1], [len(real), len(sums)]))
+    return lambda events: terms(events) @ model.coef_[0]
+
+
+def _limit(scores: np.ndarray, of_sums: np.ndarray) -> float:
+    """Return the lowest score above which most events are doublets, and few single cells are lost.
+
+    The share of doublets is the most that the high scores allow, so a file without any loses next to nothing.
+    """
+    recall = np.linspace(0.1, MAX_RECALL, 87)
+    limits = np.quantile(of_sums, 1 - recall)
+    marked = 1 - np.searchsorted(np.sort(scores), limits, side="right") / len(scores)
+    # The very highest scores tell doublets from large cells best, but the fit has learnt to lower those of real events.
+    at_most = marked + 2 * np.sqrt((marked + 1 / len(scores)) / len(scores))
+    share = min((marked / recall)[recall > 0.75].min(), 1.5 * (at_most / recall).min())
+    is_sound = (share * recall >= MIN_PRECISION * marked) & (marked - share * recall <= MAX_LOSS)
+    return limits[is_sound].min(initial=np.inf)

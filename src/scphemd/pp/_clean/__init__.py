@@ -1,0 +1,1 @@
+"""Marking the events of a cytometer that are not good cells."""

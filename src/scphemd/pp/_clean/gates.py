@@ -1,0 +1,168 @@
+"""The steps of cleaning, each on the events that the steps before it left."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from scphemd._core.cleaning import limits as cuts
+from scphemd._core.cleaning import stability
+from scphemd._core.cleaning.doublets import FLOW, MASS, doublets
+from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._results.cleaning_results import MEASURES, REASONS
+
+from .channels import Channels
+
+BEAD_COUNTS = 50.0  # beads give hundreds or thousands in each of their masses
+MASS_COFACTOR = 5.0
+MIN_FOR_DOUBLETS = 200
+MIN_MARKERS = 4  # the mean of fewer may follow a response during the run, such as a calcium flux
+
+
+class CannotRunError(Exception):
+    """A step lacks what it needs, which the message names."""
+
+
+class Gates:
+    """Each event's measures and mark, and each file's limits, which the steps fill in."""
+
+    def __init__(
+        self, channels: Channels, files: list[np.ndarray], by_hand: Mapping[str, float], rng: np.random.Generator
+    ) -> None:
+        self._channels, self._files, self._by_hand, self._rng = channels, files, by_hand, rng
+        self._size = "dna" if channels.is_mass else "forward"
+        self.codes = np.full(sum(map(len, files)), -1, np.int8)
+        self.limits = np.full((len(files), len(REASONS)), np.nan)
+        self.judged = np.zeros(self.limits.shape, bool)
+        blocks = list(map_blocks(self._measure, row_blocks(len(self.codes), 16384), "cells"))
+        self.measures = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        if "time" in self.measures:
+            for rows in files:
+                self.measures["time"][rows] = stability.elapsed(self.measures["time"][rows])
+
+    def run(self, reason: str) -> None:
+        """Mark the events of one reason."""
+        self._step = REASONS.index(reason)
+        {
+            "bead": self._beads,
+            "unstable": self._unstable,
+            "debris": self._debris,
+            "dead": self._dead,
+            "doublet": self._doublets,
+        }[reason]()
+
+    def titles(self) -> list[str]:
+        """Name each of the measures by its channels."""
+        title = self._channels.title
+        pulse = title("length") or f"{title('forward')} / {title('forward_height')}"
+        special = {"size": title(self._size), "pulse": pulse, "bead": "Dimmest bead channel"}
+        return [(special.get(name) or title(name)) if name in self.measures else "" for name in MEASURES]
+
+    def _measure(self, rows: slice) -> dict[str, np.ndarray]:
+        channels = self._channels
+        of = {role: channels.read(rows, columns) for role, columns in channels.roles.items() if len(columns)}
+        roles = {"time": "time", "size": self._size, "side": "side", "pulse": "length", "viability": "viability"}
+        measures = {name: of[role][:, 0] for name, role in roles.items() if role in of}
+        if "bead" in of:
+            measures["bead"] = of["bead"].min(axis=1)
+        if {"forward", "forward_height"} <= set(of):
+            measures["pulse"] = (of["forward"] / np.where(of["forward_height"] > 0, of["forward_height"], np.inf))[:, 0]
+        return measures
+
+    def _need(self, measure: str, *roles: str) -> np.ndarray:
+        for role in (role for role in roles if not self._channels.has(role)):
+            raise CannotRunError(self._channels.lacks.get(role, f"no {role!r} channel"))
+        return self.measures[measure]
+
+    def _left(self, minimum: int = 0) -> dict[int, np.ndarray]:
+        """Return the unmarked rows of each file that has enough of them."""
+        left = (rows[self.codes[rows] < 0] for rows in self._files)
+        return {file: rows for file, rows in enumerate(left) if len(rows) >= minimum}
+
+    def _mark(self, file: int, rows: np.ndarray, limit: float = np.nan) -> None:
+        self.codes[rows], self.limits[file, self._step], self.judged[file, self._step] = self._step, limit, True
+
+    def _cut_above(self, values: np.ndarray, limits: float | np.ndarray) -> None:
+        for (file, rows), limit in zip(self._left().items(), np.broadcast_to(limits, len(self._files)), strict=True):
+            if not np.isnan(limit):
+                self._mark(file, rows[values[rows] > limit], limit)
+
+    def _beads(self) -> None:
+        level, channels = self._need("bead", "bead"), self._channels
+        if "bead" in self._by_hand:
+            return self._cut_above(level, self._by_hand["bead"])
+        if not channels.is_mass:
+            raise CannotRunError("fluorescent beads need `limits={'bead': ...}`")
+        if not np.isin(channels.roles["bead"], channels.of_kind("marker")).all():
+            return self._cut_above(level, BEAD_COUNTS)
+        # A cell can be bright in every mass if all carry antibodies, but it has DNA.
+        dna = self._need("size", "dna")
+        for file, rows in self._left(cuts.MIN_EVENTS).items():
+            self._mark(file, rows[(level[rows] > BEAD_COUNTS) & (dna[rows] < cuts.dna_limit(dna[rows]))], BEAD_COUNTS)
+        return None
+
+    def _unstable(self) -> None:
+        time, markers = self._need("time", "time"), self._channels.of_kind("marker")
+        files = [(file, rows) for file, rows in self._left().items() if stability.can_be_judged(time[rows])]
+        if not files:
+            raise CannotRunError("the clock stands still, or the files have too few events")
+
+        def logged(values: np.ndarray, typical: np.ndarray) -> np.ndarray:
+            cofactors = [MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(one) for one in typical.T]
+            return np.arcsinh(values / cofactors)
+
+        def judge(file: tuple[int, np.ndarray]) -> np.ndarray:
+            rows = file[1]
+            some = slice(None, None, -(-len(rows) // 2000))
+            sizes = [self.measures[name][rows, None] for name in ("size", "side") if name in self.measures]
+            signals = [np.zeros((len(rows), 0)), *(logged(size, size[some]) for size in sizes)]
+            if len(markers) >= MIN_MARKERS:
+                typical = self._channels.read(rows[some], markers)
+                blocks = (self._channels.read(rows[block], markers) for block in row_blocks(len(rows), 16384))
+                signals.append(np.vstack([logged(block, typical).mean(axis=1, keepdims=True) for block in blocks]))
+            return stability.unstable(time[rows], np.hstack(signals))
+
+        for (file, rows), marked in zip(files, map_blocks(judge, files, "files"), strict=True):
+            self._mark(file, rows[marked])
+
+    def _debris(self) -> None:
+        size, side = self._need("size", self._size), self.measures.get("side")
+        by_hand = self._by_hand.get("debris")
+        find: Callable[[np.ndarray], float] = cuts.dna_limit if self._channels.is_mass else cuts.scatter_limit
+        for file, rows in self._left(cuts.MIN_EVENTS if by_hand is None else 0).items():
+            limit = find(size[rows]) if by_hand is None else by_hand
+            is_small = size[rows] < limit
+            if by_hand is None and side is not None:  # fixed granulocytes scatter little light forwards
+                is_small &= side[rows] < np.median(side[rows[~is_small]])
+            self._mark(file, rows[is_small], limit)
+
+    def _dead(self) -> None:
+        stain = self._need("viability", "viability")
+        if "dead" in self._by_hand:
+            return self._cut_above(stain, self._by_hand["dead"])
+        cofactor = MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(stain[self.codes < 0])
+        return self._cut_above(stain, cuts.dead_limits([stain[rows] for rows in self._left().values()], cofactor))
+
+    def _doublets(self) -> None:
+        channels = self._channels
+        roles = ["length", "dna"] if channels.is_mass else ["forward", "forward_height"]
+        if "doublet" in self._by_hand:
+            return self._cut_above(
+                self._need("pulse", *roles[: 1 if channels.is_mass else 2]), self._by_hand["doublet"]
+            )
+        self._need("pulse", *roles)
+        roles += ["side", "side_height"] if channels.has("side") and channels.has("side_height") else []
+        columns = np.concatenate([channels.roles[role] for role in roles])
+        if channels.is_mass:
+            columns = np.append(columns, np.setdiff1d(channels.of_kind("marker", "barcode"), columns))
+        if not (files := self._left(MIN_FOR_DOUBLETS)):
+            return None
+        # Areas can be negative, which has no logarithm.
+        floor = 0 if channels.is_mass else np.abs(channels.read(next(iter(files.values())), columns)).mean(axis=0) / 100
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            return channels.read(rows, columns).clip(min=floor + 1e-12)
+
+        found = doublets(read, list(files.values()), MASS if channels.is_mass else FLOW, self._rng)
+        for (file, rows), marked in zip(files.items(), found, strict=True):
+            self._mark(file, rows[marked])
+        return None
