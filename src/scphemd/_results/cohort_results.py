@@ -23,6 +23,19 @@ class Harmony(Result):
     features: np.ndarray | None = None
 
 
+class Normalized(Result):
+    """Markers with their `batches` normalised through the reference samples `controls`."""
+
+    kind, made_by = "normalized", "ph.pp.normalize_batches"
+    values, cofactors = Slot("layers", "{}"), Slot("var", "arcsinh_cofactor_{}")
+    batch_key, control_key = Param[str](), Param[str]()
+
+    controls: np.ndarray
+    batches: np.ndarray
+    features: np.ndarray
+    beyond: np.ndarray  # batches × features: the share of cells outside the samples' range
+
+
 class Space(Record):
     """Where cells are compared: some features of a matrix, and the principal axes that reduce them if they are many."""
 

@@ -13,6 +13,7 @@ from ._maps.emd_heatmap import emd_heatmap
 from ._maps.geometry import intrinsic_dimension, landmarks, pseudotime
 from ._maps.specimen_map import projection, specimen_map
 from ._phemd.composition import cell_yield, composition
+from ._phemd.marker_distributions import marker_distributions
 from ._phemd.subtype_heatmap import subtype_heatmap
 from ._predict.outcome import outcome
 from ._predict.validation import validation
@@ -42,6 +43,7 @@ __all__ = [
     "intrinsic_dimension",
     "landmarks",
     "map_associations",
+    "marker_distributions",
     "marker_heatmap",
     "marker_overlap",
     "method_comparison",

@@ -1,0 +1,96 @@
+"""Quantile maps for each cluster, marker and batch, learned from a sample that every batch holds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from scphemd._core.common.grouped import count_distinct, kmeans
+
+MIN_CELLS = 30  # of one batch in one cluster
+CELLS_PER_CLUSTER = 100
+CELLS_PER_KNOT, MAX_KNOTS = 20, 200
+MAX_SHARE_RATIO = 2.0
+
+
+@dataclass(frozen=True)
+class QuantileMap:
+    """For each marker, increasing knots and how far a value at each is moved."""
+
+    knots: list[np.ndarray]
+    shifts: list[np.ndarray]
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Move values. Beyond the knots the shift stays that of the last, as a change of gain does after arcsinh."""
+        return values + np.column_stack(list(map(np.interp, values.T, self.knots, self.shifts)))
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """Each batch's map of all cells, and its maps of the clusters in which it has enough."""
+
+    overall: list[QuantileMap]
+    centres: np.ndarray
+    within: dict[tuple[int, int], QuantileMap]  # by batch and cluster
+
+    def __call__(self, values: np.ndarray, batches: np.ndarray) -> np.ndarray:
+        """Normalise cells."""
+        result = np.empty_like(values)
+        for batch in np.unique(batches):
+            moved = self.overall[batch](values[batches == batch])
+            clusters = cdist(moved, self.centres, "sqeuclidean").argmin(axis=1)
+            for cluster in np.unique(clusters):
+                if (batch, cluster) in self.within:
+                    moved[clusters == cluster] = self.within[batch, cluster](moved[clusters == cluster])
+            result[batches == batch] = moved
+        return result
+
+
+def fit_normalizer(samples: list[np.ndarray], n_clusters: int, seed: int) -> Normalizer:
+    """Learn from each batch's cells of the reference sample."""
+    overall = quantile_maps(samples)
+    # Clustering the raw values would let a large batch effect make clusters of its own.
+    moved = [own(sample) for own, sample in zip(overall, samples, strict=True)]
+    pooled, sizes = np.vstack(moved), np.array([len(sample) for sample in samples])
+    n_clusters = max(1, min(n_clusters, int(np.median(sizes)) // CELLS_PER_CLUSTER, count_distinct(pooled)))
+    labels, centres, _ = kmeans(pooled, n_clusters, 3, seed)
+    clusters = np.split(labels, sizes.cumsum()[:-1])
+    within = {}
+    for cluster in range(n_clusters):
+        parts = [sample[own == cluster] for sample, own in zip(moved, clusters, strict=True)]
+        counts = np.array([len(part) for part in parts])
+        shares, usual = counts / sizes, np.median(counts / sizes)
+        # A cluster that is missing from a batch, or far larger in it, does not hold the same cells everywhere.
+        is_alike = (shares <= MAX_SHARE_RATIO * usual) & (usual <= MAX_SHARE_RATIO * shares)
+        if len(batches := np.flatnonzero(is_alike & (counts >= MIN_CELLS))) > 1:
+            maps = quantile_maps([parts[batch] for batch in batches])
+            within |= {(batch, cluster): own for batch, own in zip(batches, maps, strict=True)}
+    return Normalizer(overall, centres, within)
+
+
+def quantile_maps(samples: list[np.ndarray]) -> list[QuantileMap]:
+    """Map each sample's quantiles to the mean of all samples', as far as they differ by more than chance."""
+    sizes = np.array([len(sample) for sample in samples])
+    n_knots = int(np.clip(sizes.min() // CELLS_PER_KNOT, 3, MAX_KNOTS))
+    levels = (np.arange(n_knots) + 0.5) / n_knots
+    quantiles = np.array([np.quantile(sample, levels, axis=0) for sample in samples])
+    goal = quantiles.mean(axis=0)
+    # A quantile of n cells has the variance p (1 - p) slope² / n, and each sample is part of the goal.
+    spread = (levels * (1 - levels)) @ np.gradient(goal, levels, axis=0) ** 2
+    chance = np.outer((1 - 2 / len(sizes)) / sizes + (1 / sizes).sum() / len(sizes) ** 2, spread)
+    found = ((goal - quantiles) ** 2).sum(axis=1)
+    weights = (found - chance).clip(0) / np.where(found > 0, found, 1)
+    return [_through(own, own + weight * (goal - own)) for own, weight in zip(quantiles, weights, strict=True)]
+
+
+def _through(sources: np.ndarray, targets: np.ndarray) -> QuantileMap:
+    """Join quantiles. Equal ones, such as the zeros of mass cytometry, go to the middle one of their targets."""
+    knots, shifts = [], []
+    for source, target in zip(sources.T, targets.T, strict=True):
+        values, first, counts = np.unique(source, return_index=True, return_counts=True)
+        moves = target[first + (counts - 1) // 2] - values
+        if values[0] > 0 and target[0] >= 0:  # no signal stays no signal, and none turns negative
+            values, moves = np.r_[0, values], np.r_[0, moves]
+        knots.append(values)
+        shifts.append(moves)
+    return QuantileMap(knots, shifts)
