@@ -124,6 +124,7 @@ class Projection(Result):
 
     kind, made_by, fixed_key = "projection", "ph.tl.project", "projection"
     distances = Slot("obsm", "reference_emd")
+    batch_doubt = Slot("obs", "batch_doubt")  # not among the recorded slots, so that derived companions keep it
 
     reference: np.ndarray
     map: str

@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 from anndata import AnnData
 
-from scphemd._core.batches.quantiles import fit_normalizer
+from scphemd._core.batches.quantiles import fit_rounds, normalize
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import members, seed_from
 from scphemd._core.common.grouped import group_sums
@@ -88,14 +88,14 @@ def normalize_batches[Data: CellData](
     markers, batches = matrix.select(columns), labels(cells, batch_key, "batch_key")
     generator, good = np.random.default_rng(rng), unmarked(cells)
     samples = _read_samples(markers, _draw(cells, only(batches, good), control, generator))
-    normalizer = fit_normalizer(samples, n_clusters, seed_from(generator))
+    rounds = fit_rounds(samples, n_clusters, seed_from(generator))
     low, high = (np.array([end(sample, axis=0) for sample in samples]) for end in (np.min, np.max))
     result = np.empty(cells.shape, np.result_type(matrix.data.dtype, np.float32))
 
     def fill(rows: slice) -> np.ndarray:
         values, codes = dense(markers.read_finite(rows)), batches.codes[rows]
         result[rows] = dense(matrix.read(rows))
-        result[rows, columns] = normalizer(values, codes)
+        result[rows, columns] = normalize(values, codes, rounds)
         return group_sums(((values < low[codes]) | (values > high[codes])) * good[rows, None], codes, len(samples))
 
     n_beyond = sum(map_blocks(fill, row_blocks(cells.n_obs, matrix.block_size), "cells"))

@@ -80,7 +80,7 @@ def test_cells_of_a_dropped_subtype_are_left_out_unless_they_are_new():
         assert ph.tl.project(new, reference).obs.loc["s1", "novelty"] == pytest.approx(0.3)
 
 
-def test_known_batches_are_aligned_and_new_ones_refused():
+def test_known_batches_are_aligned():
     def in_batches(seed):
         cells = blobs(seed=seed)
         cells.obs["run"] = np.array(["a", "b"])[np.arange(240) % 2]
@@ -89,8 +89,8 @@ def test_known_batches_are_aligned_and_new_ones_refused():
 
     reference, cells = fitted(in_batches(0), batch_key="run"), in_batches(1)
     np.testing.assert_allclose(ph.tl.project(cells, reference).X, reference.X, atol=0.04)
-    cells.obs["run"] = "c"
-    with pytest.raises(ValueError, match="new cells are from 'c'"):
+    del cells.obs["run"]
+    with pytest.raises(ValueError, match="new cells lack that column"):
         ph.tl.project(cells, reference)
 
 

@@ -11,6 +11,8 @@ MIN_CELLS = 30  # of one batch in one cluster
 CELLS_PER_CLUSTER = 100
 CELLS_PER_KNOT, MAX_KNOTS = 20, 200
 MAX_SHARE_RATIO = 2.0
+MAX_CLUSTERED = 20_000
+CHANCE_MARGIN = 2  # a difference counts from this many times what chance gives on average
 
 
 @dataclass(frozen=True)
@@ -26,46 +28,59 @@ class QuantileMap:
 
 
 @dataclass(frozen=True)
-class Normalizer:
-    """Each batch's map of all cells, and its maps of the clusters in which it has enough."""
+class Round:
+    """Clusters, and the maps of the batches that have enough cells in each."""
 
-    overall: list[QuantileMap]
     centres: np.ndarray
-    within: dict[tuple[int, int], QuantileMap]  # by batch and cluster
+    maps: dict[tuple[int, int], QuantileMap]  # by batch and cluster
 
-    def __call__(self, values: np.ndarray, batches: np.ndarray) -> np.ndarray:
-        """Normalise cells."""
-        result = np.empty_like(values)
-        for batch in np.unique(batches):
-            moved = self.overall[batch](values[batches == batch])
-            clusters = cdist(moved, self.centres, "sqeuclidean").argmin(axis=1)
-            for cluster in np.unique(clusters):
-                if (batch, cluster) in self.within:
-                    moved[clusters == cluster] = self.within[batch, cluster](moved[clusters == cluster])
-            result[batches == batch] = moved
-        return result
+    def __call__(self, values: np.ndarray, batch: int) -> np.ndarray:
+        """Move cells of one batch."""
+        moved, clusters = values.copy(), cdist(values, self.centres, "sqeuclidean").argmin(axis=1)
+        for cluster in np.unique(clusters):
+            if (batch, cluster) in self.maps:
+                moved[clusters == cluster] = self.maps[batch, cluster](values[clusters == cluster])
+        return moved
 
 
-def fit_normalizer(samples: list[np.ndarray], n_clusters: int, seed: int) -> Normalizer:
-    """Learn from each batch's cells of the reference sample."""
-    overall = quantile_maps(samples)
-    # Clustering the raw values would let a large batch effect make clusters of its own.
-    moved = [own(sample) for own, sample in zip(overall, samples, strict=True)]
-    pooled, sizes = np.vstack(moved), np.array([len(sample) for sample in samples])
-    n_clusters = max(1, min(n_clusters, int(np.median(sizes)) // CELLS_PER_CLUSTER, count_distinct(pooled)))
-    labels, centres, _ = kmeans(pooled, n_clusters, 3, seed)
-    clusters = np.split(labels, sizes.cumsum()[:-1])
-    within = {}
+def normalize(values: np.ndarray, batches: np.ndarray, rounds: list[Round]) -> np.ndarray:
+    """Take cells through all rounds."""
+    result = values.copy()
+    for batch in np.unique(batches):
+        for step in rounds:
+            result[batches == batch] = step(result[batches == batch], batch)
+    return result
+
+
+def fit_rounds(samples: list[np.ndarray], n_clusters: int, seed: int) -> list[Round]:
+    """Learn from each batch's cells of the reference sample.
+
+    Clusters go from one to many, since fine clusters of the raw values would be split by the batch effect itself.
+    """
+    n_cells = int(np.median([len(sample) for sample in samples]))
+    finest = max(1, min(n_clusters, n_cells // CELLS_PER_CLUSTER, count_distinct(samples[0])))
+    rounds = []
+    for count in sorted({1, round(finest**0.5), finest}):
+        rounds.append(_fit_round(samples, count, seed))
+        samples = [rounds[-1](sample, batch) for batch, sample in enumerate(samples)]
+    return rounds
+
+
+def _fit_round(samples: list[np.ndarray], n_clusters: int, seed: int) -> Round:
+    sizes = np.array([len(sample) for sample in samples])
+    thinned = np.vstack([sample[:: -(-len(sample) * len(samples) // MAX_CLUSTERED)] for sample in samples])
+    centres = kmeans(thinned, n_clusters, 3, seed)[1]
+    clusters, maps = [cdist(sample, centres, "sqeuclidean").argmin(axis=1) for sample in samples], {}
     for cluster in range(n_clusters):
-        parts = [sample[own == cluster] for sample, own in zip(moved, clusters, strict=True)]
+        parts = [sample[own == cluster] for sample, own in zip(samples, clusters, strict=True)]
         counts = np.array([len(part) for part in parts])
         shares, usual = counts / sizes, np.median(counts / sizes)
         # A cluster that is missing from a batch, or far larger in it, does not hold the same cells everywhere.
         is_alike = (shares <= MAX_SHARE_RATIO * usual) & (usual <= MAX_SHARE_RATIO * shares)
         if len(batches := np.flatnonzero(is_alike & (counts >= MIN_CELLS))) > 1:
-            maps = quantile_maps([parts[batch] for batch in batches])
-            within |= {(batch, cluster): own for batch, own in zip(batches, maps, strict=True)}
-    return Normalizer(overall, centres, within)
+            found = quantile_maps([parts[batch] for batch in batches])
+            maps |= {(batch, cluster): own for batch, own in zip(batches, found, strict=True)}
+    return Round(centres, maps)
 
 
 def quantile_maps(samples: list[np.ndarray]) -> list[QuantileMap]:
@@ -79,7 +94,7 @@ def quantile_maps(samples: list[np.ndarray]) -> list[QuantileMap]:
     spread = (levels * (1 - levels)) @ np.gradient(goal, levels, axis=0) ** 2
     chance = np.outer((1 - 2 / len(sizes)) / sizes + (1 / sizes).sum() / len(sizes) ** 2, spread)
     found = ((goal - quantiles) ** 2).sum(axis=1)
-    weights = (found - chance).clip(0) / np.where(found > 0, found, 1)
+    weights = (found - CHANCE_MARGIN * chance).clip(0) / np.where(found > 0, found, 1)
     return [_through(own, own + weight * (goal - own)) for own, weight in zip(quantiles, weights, strict=True)]
 
 

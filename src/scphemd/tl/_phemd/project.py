@@ -1,28 +1,21 @@
-"""Count new cells in the frozen subtypes of a reference, and place new specimens on its map."""
+"""Place new specimens on the map of a reference."""
 
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
-from scphemd._core.cells.states import assign_states, novelty_limit
-from scphemd._core.common.blocks import distribute, row_blocks
-from scphemd._core.common.draw import members
-from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
-from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.transport.emd import cross_emd
-from scphemd._data.artefacts import only, unmarked
-from scphemd._data.columns import labels, recoded, text_array
+from scphemd._data.columns import text_array
+from scphemd._data.controls import Control
 from scphemd._data.design import poor_fits
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
 from scphemd._results import FORMAT_VERSION, Cells, as_cells, companion, fingerprint, metadata, read_map, write
-from scphemd._results.cohort import add_metadata, specimen_table
-from scphemd._results.cohort_results import Reference, Space
-from scphemd._results.companion import States, carry_scale, require_same_scale
+from scphemd._results.cohort import specimen_table
+from scphemd._results.cohort_results import Reference
+from scphemd._results.companion import carry_scale, require_same_scale
 from scphemd._results.deconvolution_results import Deconvolution
 from scphemd._results.map_results import Map, Prediction, Projection, WithYield
 from scphemd._results.maps import map_coordinates
@@ -30,11 +23,9 @@ from scphemd._utils import listed, warn
 from scphemd.tl._maps.emd import require_emd
 from scphemd.tl._maps.specimen_map import place_on_map
 
-from .embed_cells import large_enough
-from .representation import Representation, restore_representation, warn_if_untransformed
+from .new_cells import PROJECTED_COLUMNS, count_new_cells
 
 MAX_NOVELTY = 0.2  # of cells
-PROJECTED_COLUMNS = ("novelty", "nearest_specimen", "nearest_distance", "extrapolated")
 
 
 def project(
@@ -44,18 +35,21 @@ def project(
     specimen_key: str | None = None,
     use_rep: str | None = None,
     subtype_key: str | None = None,
+    batch_key: str | None = None,
+    control: Control | None = None,
     key: str = "phemd",
 ) -> AnnData:
     """Place new specimens on the frozen subtypes and axes of a reference.
 
     A new cell takes the subtype of the reference's nearest drawn cell. Each specimen's distances to the reference's
-    specimens then give its place, by Nyström's extension. No specimen's result depends on the other new ones.
-    Cells that are marked in `obs["artefact"]`, or belong to a subtype that :func:`revise` dropped, are left out.
+    specimens then give its place, by Nyström's extension. Cells that are marked in `obs["artefact"]`, or belong to a
+    subtype that :func:`revise` dropped, are left out. A new batch is first moved onto the reference; apart from that,
+    no specimen's result depends on the other new ones.
 
     Parameters
     ----------
     new
-        Cells, transformed as the reference's were and from batches that it knows. Or specimens with the reference's
+        Cells, transformed as the reference's were. Or specimens with the reference's
         subtypes as `var_names`, such as deconvolved bulk; these need a reference fitted with `n_states=None`. Cells may
         be a MuData.
     reference
@@ -67,6 +61,13 @@ def project(
         to the new cells without this.
     subtype_key
         A column in which the new cells already have the reference's subtypes.
+    batch_key
+        The column that names the new cells' batches. Those that the reference lacks are corrected. By default the
+        column that :func:`phemd` or :func:`scphemd.pp.normalize_batches` used, and otherwise nothing is corrected.
+    control
+        A sample that is both on the map and in each new batch, as a column and its value: `{"donor": "volunteer1"}`.
+        It alone then gives the batch's shift. By default that of :func:`scphemd.pp.normalize_batches`. Without one,
+        the batch is taken to hold the same mix of specimens as the reference.
     {key_if_cells}
 
     Returns
@@ -76,7 +77,8 @@ def project(
     `novelty`. For cells, novelty is the share that lie further from the reference than 99% of its own, so about 0.01
     is usual, and `layers["novel"]` splits it by subtype. For bulk it is the deconvolution's `unknown`, and the warning
     names the samples with `poor_fit`. `obs["extrapolated"]` marks a mix that the reference lacks: none of its
-    specimens is as far from its nearest.
+    specimens is as far from its nearest. After a new batch, `obs["batch_doubt"]` says why its shift cannot be told
+    from biology, as a warning does, and is empty if there is no such sign.
 
     Examples
     --------
@@ -97,7 +99,9 @@ def project(
     require_emd(reference, "placing new specimens", ", then `ph.tl.specimen_map`")
     require_same_scale(new, reference)
     if _holds_cells(new, reference, specimen_key):
-        projected = count_new_cells(new, reference, specimen_key, use_rep, subtype_key)
+        projected = count_new_cells(new, reference, specimen_key, use_rep, subtype_key, batch_key, control)
+    elif batch_key is not None or control is not None:
+        raise ValueError("`batch_key` and `control` correct cells, and `new` holds specimens. Pass their cells.")
     else:
         projected = _on_subtypes_of(new, reference)
     projected.var = reference.var[reference.var.columns.intersection(["fitted_name", "color"])].copy()
@@ -115,10 +119,11 @@ def project(
     projected.obs["extrapolated"] = distances.min(axis=1) > widest_gap
     if (Prediction.is_in(new) or Projection.is_in(new)) and "extrapolated" in new.obs:
         projected.obs["extrapolated"] |= new.obs["extrapolated"].to_numpy(bool)
-    params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key}
+    params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key, "batch_key": batch_key}
     result = Projection(params=params, reference=names, map=fitted_map)
     write(projected, result, {Map.places: coordinates, Projection.distances: distances})
     _warn_if_novel(projected)
+    _warn_of_batches(projected)
     return projected
 
 
@@ -129,8 +134,19 @@ def _warn_if_novel(projected: AnnData) -> None:
         evidence = f"Over {MAX_NOVELTY:.0%}" if poor is None else "By `obs['poor_fit']`, much"
         warn(
             f"{evidence} of {listed(projected.obs_names[novel])} is unlike anything in the reference, so their "
-            "places mean little. They hold new kinds of cells, or come from another batch or preprocessing."
+            "places mean little. They hold new kinds of cells, or come from another preprocessing, or from a "
+            "batch that `batch_key` should name."
         )
+
+
+def _warn_of_batches(projected: AnnData) -> None:
+    if (doubts := Projection.batch_doubt.read(projected)) is None or not len(doubts := doubts[doubts != ""].dropna()):
+        return
+    warn(
+        f"The batch effect cannot be told from biology for {listed(doubts.index)}: {'; '.join(doubts.unique())}. The "
+        "correction also removed what sets such a batch's specimens apart, so they look more like the reference than "
+        "they are. Name a sample that the batch shares with the reference as `control`. See `obs['batch_doubt']`."
+    )
 
 
 def _holds_cells(new: AnnData, reference: AnnData, specimen_key: str | None) -> bool:
@@ -178,121 +194,3 @@ def _on_subtypes_of(new: AnnData, reference: AnnData) -> AnnData:
         slot = companion.state_slot(new)
         companion.copy_states(reference, table, slot, slot.read(new).copy())
     return table
-
-
-def count_new_cells(
-    cells: AnnData, reference: AnnData, specimen_key: str | None, use_rep: str | None, subtype_key: str | None
-) -> AnnData:
-    """Return the new specimens' histograms, with their `novelty`."""
-    model = Reference.from_dict(Reference.slot.read(reference))
-    state_subtypes = np.asarray(model.state_subtypes)
-    n_subtypes = int(state_subtypes.max()) + 1
-    positions = pd.Index(text_array(model.subtypes)).get_indexer(companion.fitted_names(reference))
-    if sorted(positions) != list(range(n_subtypes)):
-        raise ValueError("Subtypes were selected in the reference, so some new cells have no place. Pass it whole.")
-    specimen_key = specimen_key or model.specimen_key
-    good = unmarked(cells)
-    everyone = only(labels(cells, specimen_key, "specimen_key"), good)
-    batches, representation = _known_batches(cells, model), _representation(cells, model, use_rep)
-    given = None if subtype_key is None else recoded(_codes_among(cells, subtype_key, reference.var_names), positions)
-    points, correction = model.points, model.correction
-    with threadpool_limits(1):
-        drawn = members(model.drawn_batches, len(model.batches))
-        indexes = [(rows, build_index(points[rows])) for rows in drawn]
-    limits = np.array([novelty_limit(points[rows]) for rows in drawn])
-
-    def cut(rows: slice) -> tuple:
-        return representation.part(rows), batches[rows], None if given is None else given[rows], everyone.codes[rows]
-
-    def place(part: Representation, codes: np.ndarray, known: np.ndarray | None, owners: np.ndarray) -> tuple:
-        new, wild = part.points_and_wild()
-        nearest = nearest_in_batch(new, codes, indexes)
-        subtypes = model.drawn_subtypes[nearest] if known is None else known
-        aligned = new if correction is None else new + correction[nearest]
-        novel = wild | (np.linalg.norm(new - points[nearest], axis=1) > limits[codes])
-        states = assign_states(aligned @ model.scaling, subtypes, model.state_centres, state_subtypes)
-        return states, novel, *occurring_sums(aligned, np.where(subtypes < 0, 0, (owners + 1) * n_subtypes + subtypes))
-
-    placed = distribute(place, cut, row_blocks(cells.n_obs, representation.matrix.block_size), "cells")
-    states, novel, pairs, sums = (np.concatenate(parts) for parts in zip(*placed, strict=True))
-    specimens = large_enough(only(everyone, states >= 0), specimen_key, int(model.min_cells), 1)
-    kept = pd.Index(everyone.names).get_indexer(specimens.names)
-    shape = len(specimens.names), len(state_subtypes)
-    counts, novel_counts = (cross_count(specimens.codes[rows], states[rows], shape) for rows in (slice(None), novel))
-    to_subtypes = (state_subtypes[:, None] == positions) / 1.0
-    n_cells = counts.sum(axis=1)
-
-    table = AnnData(
-        counts @ to_subtypes / n_cells[:, None], obs=pd.DataFrame(index=specimens.names), var=reference.var[[]]
-    )
-    totals = group_sums(sums, pairs, (len(everyone.names) + 1) * n_subtypes).reshape(-1, n_subtypes, sums.shape[1])
-    means = totals[kept + 1][:, positions] / (counts @ to_subtypes).clip(1)[..., None]
-    companion.write_subtype_means(table, means, companion.fitted_names(reference))
-    table.layers["novel"] = novel_counts @ to_subtypes / n_cells[:, None]
-    add_metadata(table, cells, specimens, own=("n_cells", *PROJECTED_COLUMNS))
-    # A new kind of cell must not vanish unnoticed because a dropped subtype is the nearest.
-    lost = only(everyone, novel & (states < 0)).sizes()[kept]
-    table.obs["n_cells"], table.obs["novelty"] = n_cells, (novel_counts.sum(axis=1) + lost) / (n_cells + lost)
-    if States.slot.is_in(reference):
-        companion.copy_states(reference, table, companion.STATE_COUNTS, counts)
-    return table
-
-
-def _codes_among(cells: AnnData, subtype_key: str, names: pd.Index) -> np.ndarray:
-    given = labels(cells, subtype_key, "subtype_key", where=unmarked(cells))
-    if (unknown := names.get_indexer(pd.Index(given.names)) < 0).any():
-        raise ValueError(
-            f"`obs[{subtype_key!r}]` has {listed(given.names[unknown])}, but the reference has {listed(names)}. "
-            "Rename them, or leave out `subtype_key`."
-        )
-    return recoded(given.codes, names.get_indexer(pd.Index(given.names)))
-
-
-def _known_batches(cells: AnnData, model: Reference) -> np.ndarray:
-    if (batch_key := model.batch_key) is None:
-        return np.zeros(cells.n_obs, np.int8)
-    known = pd.Index(text_array(model.batches))
-    found = labels(cells, batch_key, "batch_key") if batch_key in cells.obs.columns else None
-    if found is None or (known.get_indexer(found.names) < 0).any():
-        problem = "lack that column" if found is None else f"are from {listed(pd.Index(found.names).difference(known))}"
-        raise ValueError(
-            f"The reference aligned the batches {listed(known)} of `obs[{batch_key!r}]`, and the new cells {problem}. "
-            "A new batch's shift cannot be told from biology here, so run `ph.tl.phemd` on all cells together."
-        )
-    return known.get_indexer(found.names)[found.codes]
-
-
-def _representation(cells: AnnData, model: Reference, use_rep: str | None) -> Representation:
-    fitted = model.representation
-    if use_rep is not None:
-        if fitted.use_rep is None:
-            raise ValueError("The reference was fitted on expression, not on an embedding. Leave out `use_rep`.")
-        features = [name.replace(f"{fitted.use_rep}[", f"{use_rep}[") for name in text_array(fitted.features)]
-        return restore_representation(cells, replace(fitted, use_rep=use_rep, features=text_array(features)))
-    if fitted.use_rep is not None:
-        if model.loadings is None:
-            raise ValueError(
-                f"The reference was fitted on the embedding {fitted.use_rep!r}. Embed the new cells with that same "
-                "model, and name the result as `use_rep`; one computed afresh has other axes."
-            )
-        fitted = model.loadings
-    representation = restore_representation(cells, fitted)
-    _require_same_transform(representation.space(cells), fitted)
-    warn_if_untransformed(representation.matrix.read_finite(slice(500)), representation.matrix.source)
-    return representation
-
-
-def _require_same_transform(own: Space, fitted: Space) -> None:
-    if own.centres is not None and fitted.centres is not None and not np.allclose(own.centres, fitted.centres):
-        raise ValueError(
-            "The new cells were scaled by their own means, which removes how they differ from the reference. Scale "
-            "them with the `var['mean']` and `var['std']` of the reference's cells, and copy those columns."
-        )
-    if own.cofactors is None or fitted.cofactors is None:
-        return
-    if (differ := ~np.isclose(own.cofactors, fitted.cofactors, equal_nan=True)).any():
-        new, old = (f"{values[differ][0]:g}".replace("nan", "none") for values in (own.cofactors, fitted.cofactors))
-        raise ValueError(
-            f"The new cells have another arcsinh cofactor than the reference in {listed(fitted.features[differ])} "
-            f"({new} against {old} in the first). Transform their raw values with the reference's cofactors."
-        )

@@ -1,0 +1,188 @@
+"""Count new cells in the frozen subtypes and states of a reference."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
+
+from scphemd._core.cells.states import assign_states, novelty_limit
+from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.common.draw import members
+from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
+from scphemd._core.common.nearest import NearestIndex, build_index
+from scphemd._data.artefacts import only, unmarked
+from scphemd._data.columns import labels, recoded, text_array
+from scphemd._data.controls import Control
+from scphemd._results import companion
+from scphemd._results.cohort import add_metadata
+from scphemd._results.cohort_results import Reference, Space
+from scphemd._results.companion import States
+from scphemd._results.map_results import Projection
+from scphemd._utils import listed
+
+from .embed_cells import large_enough
+from .new_batches import batch_doubts, fit_shifts, read_batches
+from .representation import Representation, restore_representation, warn_if_untransformed
+
+PROJECTED_COLUMNS = ("novelty", "nearest_specimen", "nearest_distance", "extrapolated")
+
+
+@dataclass(frozen=True)
+class _Target:
+    """Drawn cells among which new cells are matched, and the distance beyond which those are novel."""
+
+    points: np.ndarray
+    correction: np.ndarray
+    subtypes: np.ndarray
+    index: NearestIndex
+    limit: float
+
+    @classmethod
+    def of(cls, model: Reference, rows: np.ndarray | None) -> Self:
+        """Take some drawn cells as they were measured, or all as they were aligned."""
+        kept = slice(None) if rows is None else rows
+        aligned = model.aligned()[kept]
+        points = aligned if rows is None else model.points[rows]
+        return cls(points, aligned - points, model.drawn_subtypes[kept], build_index(points), novelty_limit(points))
+
+    def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each point's nearest drawn cell, and its distance."""
+        found = self.index.query(points)
+        return found, np.linalg.norm(points - self.points[found], axis=1)
+
+    def match(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the subtype of each point's nearest drawn cell, and its distance."""
+        found, gaps = self.nearest(points)
+        return self.subtypes[found], gaps
+
+
+def count_new_cells(
+    cells: AnnData,
+    reference: AnnData,
+    specimen_key: str | None,
+    use_rep: str | None,
+    subtype_key: str | None,
+    batch_key: str | None,
+    control: Control | None,
+) -> AnnData:
+    """Return the new specimens' histograms, with their `novelty`."""
+    model = Reference.from_dict(Reference.slot.read(reference))
+    state_subtypes = np.asarray(model.state_subtypes)
+    n_subtypes = int(state_subtypes.max()) + 1
+    positions = pd.Index(text_array(model.subtypes)).get_indexer(companion.fitted_names(reference))
+    if sorted(positions) != list(range(n_subtypes)):
+        raise ValueError("Subtypes were selected in the reference, so some new cells have no place. Pass it whole.")
+    specimen_key = specimen_key or model.specimen_key
+    good = unmarked(cells)
+    everyone = only(labels(cells, specimen_key, "specimen_key"), good)
+    representation = _representation(cells, model, use_rep)
+    batches = read_batches(cells, reference, model, batch_key, control)
+    given = None if subtype_key is None else recoded(_codes_among(cells, subtype_key, reference.var_names), positions)
+    # A known batch is matched among its own drawn cells as measured, and a new one among all of them as aligned.
+    drawn = members(model.drawn_batches, len(model.batches))
+    with threadpool_limits(1):
+        targets = {known: _Target.of(model, drawn[known] if known >= 0 else None) for known in set(batches.known)}
+        shifts = {}
+        if (pooled := targets.get(-1)) is not None:
+            shifts = fit_shifts(cells, representation, everyone, batches, reference, model, pooled.match, pooled.limit)
+    target_of, scaling, centres = [targets[known] for known in batches.known], model.scaling, model.state_centres
+
+    def cut(rows: slice) -> tuple:
+        subtypes = None if given is None else given[rows]
+        return representation.part(rows), batches.labels.codes[rows], subtypes, everyone.codes[rows]
+
+    def place(part: Representation, codes: np.ndarray, known: np.ndarray | None, owners: np.ndarray) -> tuple:
+        new, novel = part.points_and_wild()
+        aligned, subtypes = np.empty_like(new), np.empty(len(new), int)
+        for batch in np.unique(codes):
+            own, target = codes == batch, target_of[batch]
+            moved = shifts[batch].move(new[own], target.match) if batch in shifts else new[own]
+            nearest, gaps = target.nearest(moved)
+            aligned[own], subtypes[own] = moved + target.correction[nearest], target.subtypes[nearest]
+            novel[own] |= gaps > target.limit
+        subtypes = subtypes if known is None else known
+        states = assign_states(aligned @ scaling, subtypes, centres, state_subtypes)
+        pairs = np.where(subtypes < 0, 0, (owners + 1) * n_subtypes + subtypes)
+        return states, novel, *occurring_sums(aligned, pairs)
+
+    placed = distribute(place, cut, row_blocks(cells.n_obs, representation.matrix.block_size), "cells")
+    states, novel, pairs, sums = (np.concatenate(parts) for parts in zip(*placed, strict=True))
+    specimens = large_enough(only(everyone, states >= 0), specimen_key, int(model.min_cells), 1)
+    kept = pd.Index(everyone.names).get_indexer(specimens.names)
+    shape = len(specimens.names), len(state_subtypes)
+    counts, novel_counts = (cross_count(specimens.codes[rows], states[rows], shape) for rows in (slice(None), novel))
+    to_subtypes = (state_subtypes[:, None] == positions) / 1.0
+    n_cells = counts.sum(axis=1)
+
+    table = AnnData(
+        counts @ to_subtypes / n_cells[:, None], obs=pd.DataFrame(index=specimens.names), var=reference.var[[]]
+    )
+    totals = group_sums(sums, pairs, (len(everyone.names) + 1) * n_subtypes).reshape(-1, n_subtypes, sums.shape[1])
+    means = totals[kept + 1][:, positions] / (counts @ to_subtypes).clip(1)[..., None]
+    companion.write_subtype_means(table, means, companion.fitted_names(reference))
+    table.layers["novel"] = novel_counts @ to_subtypes / n_cells[:, None]
+    add_metadata(table, cells, specimens, own=("n_cells", *PROJECTED_COLUMNS))
+    # A new kind of cell must not vanish unnoticed because a dropped subtype is the nearest.
+    lost = only(everyone, novel & (states < 0)).sizes()[kept]
+    table.obs["n_cells"], table.obs["novelty"] = n_cells, (novel_counts.sum(axis=1) + lost) / (n_cells + lost)
+    if shifts:
+        doubts = batch_doubts(cells, specimens, batches, reference, [model.specimen_key])
+        Projection.batch_doubt.write(table, pd.Categorical(doubts))
+    if States.slot.is_in(reference):
+        companion.copy_states(reference, table, companion.STATE_COUNTS, counts)
+    return table
+
+
+def _codes_among(cells: AnnData, subtype_key: str, names: pd.Index) -> np.ndarray:
+    given = labels(cells, subtype_key, "subtype_key", where=unmarked(cells))
+    if (unknown := names.get_indexer(pd.Index(given.names)) < 0).any():
+        raise ValueError(
+            f"`obs[{subtype_key!r}]` has {listed(given.names[unknown])}, but the reference has {listed(names)}. "
+            "Rename them, or leave out `subtype_key`."
+        )
+    return recoded(given.codes, names.get_indexer(pd.Index(given.names)))
+
+
+def _representation(cells: AnnData, model: Reference, use_rep: str | None) -> Representation:
+    fitted = model.representation
+    if use_rep is not None:
+        if fitted.use_rep is None:
+            raise ValueError("The reference was fitted on expression, not on an embedding. Leave out `use_rep`.")
+        features = [name.replace(f"{fitted.use_rep}[", f"{use_rep}[") for name in text_array(fitted.features)]
+        return restore_representation(cells, replace(fitted, use_rep=use_rep, features=text_array(features)))
+    if fitted.use_rep is not None:
+        if model.loadings is None:
+            raise ValueError(
+                f"The reference was fitted on the embedding {fitted.use_rep!r}. Embed the new cells with that same "
+                "model, and name the result as `use_rep`; one computed afresh has other axes."
+            )
+        fitted = model.loadings
+    if fitted.layer is not None and fitted.layer not in cells.layers:
+        raise KeyError(
+            f"The reference was fitted on the layer {fitted.layer!r}, which the new cells lack. If "
+            "`ph.pp.normalize_batches` made it, run that on the new cells too, even for one batch. Without a reference "
+            "sample, copy the values to that layer and pass `batch_key`."
+        )
+    representation = restore_representation(cells, fitted)
+    _require_same_transform(representation.space(cells), fitted)
+    warn_if_untransformed(representation.matrix.read_finite(slice(500)), representation.matrix.source)
+    return representation
+
+
+def _require_same_transform(own: Space, fitted: Space) -> None:
+    if own.centres is not None and fitted.centres is not None and not np.allclose(own.centres, fitted.centres):
+        raise ValueError(
+            "The new cells were scaled by their own means, which removes how they differ from the reference. Scale "
+            "them with the `var['mean']` and `var['std']` of the reference's cells, and copy those columns."
+        )
+    if own.cofactors is None or fitted.cofactors is None:
+        return
+    if (differ := ~np.isclose(own.cofactors, fitted.cofactors, equal_nan=True)).any():
+        new, old = (f"{values[differ][0]:g}".replace("nan", "none") for values in (own.cofactors, fitted.cofactors))
+        raise ValueError(
+            f"The new cells have another arcsinh cofactor than the reference in {listed(fitted.features[differ])} "
+            f"({new} against {old} in the first). Transform their raw values with the reference's cofactors."
+        )

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import scored_batches
+from cohorts import MIXES, blobs, fitted, saved_and_read
+
+import scphemd as ph
+from scphemd._results.companion import subtype_means
+
+CONTROL = {"specimen": "s0"}
+
+
+def batch(name, seed, shift=0.0):
+    """Two healthy specimens, and two in which a marker is raised by 2."""
+    cells = blobs(MIXES, 150, gap=8, seed=seed)
+    cells.obs["run"], cells.obs["label"] = name, np.repeat(["healthy", "ill"], 300)
+    cells.X[300:, 4] += 2
+    cells.X += shift
+    return cells
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    return saved_and_read(fitted(batch("old", 0)), tmp_path_factory.mktemp("map"), "h5ad")
+
+
+def raised(projected):
+    return np.einsum("sk,sk->s", projected.X, subtype_means(projected)[..., 4])
+
+
+@pytest.mark.parametrize("control", [None, CONTROL])
+def test_a_shift_onto_another_population_is_undone(reference, control):
+    cells = batch("new", 1, np.array([-8, 8, 0, 3, 3]))
+    cells.X[cells.obs["population"] == "p1", 3] += 1.5
+    projected = ph.tl.project(cells, reference[:, ::-1].copy(), batch_key="run", control=control)[:, ::-1].copy()
+    np.testing.assert_allclose(projected.X, reference.X, atol=0.01)
+    np.testing.assert_allclose(raised(projected), [0, 0, 2, 2], atol=0.5)
+    assert abs(subtype_means(projected)[..., 3].mean(axis=0)).max() < 0.7
+    assert (projected.obs["batch_doubt"] == "").all() and projected.obs["novelty"].max() < 0.06
+
+
+def test_an_aligned_map_takes_known_and_new_batches_together():
+    old = batch("a", 0)
+    old.obs["run"] = np.array(["a", "b"])[np.arange(600) % 2]
+    old.X[1::2, 3] += 2
+    reference, cells = fitted(old, batch_key="run"), old.copy()
+    cells.obs["run"] = np.array(["a", "c"])[np.arange(600) % 2]
+    cells.X[1::2, 2] -= 15
+    projected = ph.tl.project(cells, reference)
+    np.testing.assert_allclose(projected.X, reference.X, atol=0.02)
+    assert projected.obs["novelty"].max() < 0.06
+
+
+def test_a_batch_of_one_label_is_in_doubt_unless_it_has_a_control(reference, tmp_path):
+    cells = batch("new", 1, 3.0)
+    with pytest.warns(UserWarning, match="cannot be told from biology for 's2', 's3'.*mix of 'label'"):
+        doubted = saved_and_read(ph.tl.project(cells[300:], reference, batch_key="run"), tmp_path, "h5ad")
+    assert doubted.obs["batch_doubt"].str.contains("label").all() and raised(doubted).max() < 1.5
+    with pytest.warns(UserWarning, match="cannot be told from biology"):
+        ph.tl.project(doubted, reference)
+    anchored = ph.tl.project(cells[cells.obs["specimen"] != "s1"], reference, batch_key="run", control=CONTROL)
+    np.testing.assert_allclose(raised(anchored), [0, 2, 2], atol=0.5)
+
+
+def test_one_specimen_or_no_labels_are_in_doubt(reference):
+    cells = batch("new", 1, 3.0)
+    with pytest.warns(UserWarning, match="only specimen of its batch"):
+        ph.tl.project(cells[:150], reference, batch_key="run")
+    del cells.obs["label"]
+    with pytest.warns(UserWarning, match="lacks 'label'"):
+        ph.tl.project(cells, reference, batch_key="run")
+
+
+def test_a_new_population_stays_novel(reference):
+    cells = batch("new", 1, 3.0)
+    cells.X[:60, 3] += 12
+    with pytest.warns(UserWarning, match="of 's0' is unlike anything"):
+        novelty = ph.tl.project(cells, reference, batch_key="run").obs["novelty"]
+    np.testing.assert_allclose(novelty, [0.4, 0, 0, 0], atol=0.05)
+
+
+def test_a_control_must_be_on_both_sides(reference):
+    cells = batch("new", 1)
+    with pytest.raises(ValueError, match="'new' lacks the reference sample 's0'"):
+        ph.tl.project(cells[150:], reference, batch_key="run", control=CONTROL)
+    with pytest.raises(ValueError, match="No specimen of the reference has 'new'"):
+        ph.tl.project(cells, reference, batch_key="run", control={"run": "new"})
+    with pytest.raises(ValueError, match="name their column as `batch_key`"):
+        ph.tl.project(cells, reference, control=CONTROL)
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the reference sample's range")
+def test_a_normalised_map_takes_its_own_cells_and_a_later_batch(tmp_path):
+    old = blobs([MIXES[0], MIXES[2]] * 2, 200, gap=8)
+    old.obs["run"], old.obs["donor"] = np.repeat(["a", "b"], 400), np.repeat(["control", "case"] * 2, 200)
+    new = old[:400].copy()
+    new.obs["run"], new.X = "c", new.X - 6
+    old.X[400:] += 4
+    ph.pp.normalize_batches(old, "run", {"donor": "control"})
+    reference = saved_and_read(fitted(old, layer="normalized"), tmp_path, "h5ad")
+    np.testing.assert_array_equal(ph.tl.project(old, reference).obsm["state_counts"], reference.obsm["state_counts"])
+    with pytest.raises(KeyError, match="run that on the new cells too"):
+        ph.tl.project(new, reference)
+    for name in ("c", "a"):  # normalised alone, even a known batch is not where the map has it
+        new.obs["run"] = name
+        ph.pp.normalize_batches(new, "run", {"donor": "control"})
+        projected = ph.tl.project(saved_and_read(new, tmp_path, "h5ad"), reference)
+        assert list(projected.obs["nearest_specimen"]) == ["s0", "s1"] and projected.obs["novelty"].max() < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The batch effect cannot be told")
+def test_each_batch_of_wnv_lands_on_the_other(real_data):
+    scores = scored_batches.new_batches(real_data)
+    for direction in ("A onto B", "B onto A"):
+        corrected, plain = (scores.loc[f"{direction}, {case}"] for case in ("corrected", "not corrected"))
+        assert corrected["nearest has own label"] in ("7 of 8", "8 of 8") and corrected["in doubt"] == 0
+        assert corrected["error of distances"] < plain["error of distances"]
+        assert scores.loc[f"{direction}, infected only", "in doubt"] == 4
