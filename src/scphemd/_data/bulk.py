@@ -54,7 +54,6 @@ class Profiles:
     names: np.ndarray
     scale: str | None
     summing: sparse.csr_array  # shared genes × the bulk's genes
-    is_checked: bool = False  # by an earlier pass over all samples
 
     def part(self, rows: slice) -> "Profiles":
         """Return some samples in a form that can be sent to a worker."""
@@ -65,8 +64,7 @@ class Profiles:
         block = self.matrix.read(rows)
         # Only the shared genes are worth double precision.
         values = block if isinstance(block, np.ndarray) and block.dtype == np.float32 else dense(block)
-        if not self.is_checked:
-            self._check(values, self.names[rows])
+        self._check(values, self.names[rows])
         starts, genes = self.summing.indptr, self.summing.indices
         picked = take_columns(values, genes, -np.inf if self.scale == "log2" else 0.0)
         if self.scale == "log2":

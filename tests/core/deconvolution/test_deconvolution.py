@@ -1,4 +1,5 @@
 import anndata as ad
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,9 +10,9 @@ from scipy import optimize, sparse, stats
 
 from scphemd._core.deconvolution.columns import row_ranges, take_columns
 from scphemd._core.deconvolution.combat import Moments, combat
-from scphemd._core.deconvolution.log_fit import PRIOR_OFFSET, PSEUDOCOUNT, Tuning, fit_log
+from scphemd._core.deconvolution.log_fit import PRIOR_OFFSET, PSEUDOCOUNT, Tuning, _log_ratio, fit_log
 from scphemd._core.deconvolution.nnls import fit_nnls
-from scphemd._core.deconvolution.quantile import quantile
+from scphemd._core.deconvolution.rows import agreement, row_quantiles, weighted_medians
 from scphemd._core.deconvolution.signature import conditioned_markers, wilcoxon_scores
 
 seeds = st.integers(0, 2**31)
@@ -65,7 +66,30 @@ def test_log_fit_is_the_minimum_of_its_loss(seed, leak, prior, dropout):
 
 @given(st.lists(st.integers(-5, 5) | st.floats(-1e6, 1e6), min_size=1, max_size=60), st.floats(0, 1))
 def test_quantile_matches_numpy(values, share):
-    assert quantile(np.array(values, float), share) == pytest.approx(np.quantile(values, share), abs=1e-6)
+    values = np.tile(np.array(values, float), (3, 1))
+    kept = np.arange(values.shape[1]) % [[1], [2], [1]] == [[0], [0], [1]]
+    expected = [np.quantile(values[0], share), np.quantile(values[1, ::2], share), np.nan]
+    np.testing.assert_allclose(row_quantiles(values, kept, share)[:, 0], expected, atol=1e-6)
+
+
+@given(seeds)
+def test_weighted_medians_and_agreement_match_numpy_without_the_missing_values(seed):
+    rng = np.random.default_rng(seed)
+    (values, other), seen = rng.normal(size=(2, 4, 30)), rng.random((4, 30)) < 0.8
+    values[~seen], weights = np.nan, rng.random(seen.shape) * seen
+    medians, (correlations, squares) = weighted_medians(values, weights), agreement(other, values, seen)
+    for row, kept in enumerate(seen):
+        own = values[row, kept]
+        assert medians[row] == np.quantile(own, 0.5, weights=weights[row, kept], method="inverted_cdf")
+        assert correlations[row] == pytest.approx(np.corrcoef(own, other[row, kept])[0, 1])
+        assert squares[row].sum() == pytest.approx(np.var(own - other[row, kept]) * kept.sum())
+    assert not agreement(np.full(seen.shape, 0.1), values, seen)[0].any()
+
+
+def test_the_series_for_the_log_matches_numpy():
+    log_ratio = numba.njit(_log_ratio.py_func, fastmath={"contract"})
+    pairs = np.random.default_rng(0).lognormal(0, [[[0.3]], [[30]]], (2, 2000, 2)).reshape(-1, 2)
+    np.testing.assert_allclose([log_ratio(*pair) for pair in pairs], np.log(pairs[:, 0] / pairs[:, 1]), 1e-15, 1e-15)
 
 
 @pytest.mark.parametrize("order", "CF")

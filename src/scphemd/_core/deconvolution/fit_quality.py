@@ -1,16 +1,17 @@
 """How well a mixture of signatures explains a profile, and how sure its shares are. Signatures are types × genes."""
 
-import numba
 import numpy as np
 
-from .log_fit import PSEUDOCOUNT, precision
-from .nnls import combine, normal_equations
-from .quantile import quantile
+from scphemd._core.common.blocks import row_blocks
+
+from .log_fit import PLATFORM_VARIANCE, PSEUDOCOUNT
+from .nnls import combine
+from .rows import agreement, row_quantiles
 
 INTERVAL_Z = 1.645  # 90%
+VALUES_IN_CACHE = 2**17
 
 
-@numba.njit(nogil=True, cache=True)
 def marker_fit(
     signature: np.ndarray,
     errors: np.ndarray,
@@ -26,38 +27,38 @@ def marker_fit(
     """
     n_types = len(signature)
     statistics, covariances = np.full((len(profiles), 2), np.nan), np.full((len(profiles), n_types, n_types), np.nan)
-    for row, profile in enumerate(profiles):
-        seen = ~np.isnan(profile)
-        if np.isnan(shares[row]).any() or seen.sum() <= n_types or not (profile > 0).any():
-            continue
-        fitted = combine(signature, shares[row]) + PSEUDOCOUNT
-        observed = profile * common_scale(profile, fitted) + PSEUDOCOUNT
-        expected, found = np.log(fitted[seen]), np.log(observed[seen])
-        expected, found = expected - expected.mean(), found - found.mean()
-        spread = np.sqrt((expected**2).sum() * (found**2).sum())
-        statistics[row] = (expected * found).sum() / max(spread, 1e-300), np.sqrt(((found - expected) ** 2).mean())
+    seen = ~np.isnan(profiles)
+    usable = ~np.isnan(shares).any(axis=1) & (seen.sum(axis=1) > n_types) & (profiles > 0).any(axis=1)
+    if not usable.any():
+        return statistics, covariances
+    profiles, shares, seen = profiles[usable], shares[usable], seen[usable]
+    levels, n_seen = combine(shares, signature), seen.sum(axis=1, keepdims=True)
+    fitted, observed = levels + PSEUDOCOUNT, profiles * common_scale(profiles, levels) + PSEUDOCOUNT
+    correlation, squares = agreement(np.log(fitted), np.log(observed), seen)
+    statistics[usable] = np.column_stack([correlation, np.sqrt(squares.sum(axis=1, keepdims=True) / n_seen)])
 
-        certainty = precision(errors, shares[row], fitted)
-        weights = seen * gene_weights * (certainty if power == 0 else (fitted / fitted.mean()) ** power)
-        squares = np.zeros(len(seen))
-        squares[seen] = (found - expected) ** 2 * seen.sum() / (seen.sum() - n_types)
-        # A gene's own residual is too small where it rules the fit, and the common level where it is an outlier.
-        noise = np.maximum(squares, (certainty * squares).sum() / seen.sum() / certainty)
-        bread = normal_equations(signature, weights / fitted**2, fitted)[0]
-        meat = normal_equations(signature, noise * weights**2 / fitted**2, fitted)[0]
-        # With a ridge on both, identical types get a huge variance instead of none.
-        ridge = 1e-10 * np.eye(n_types)
-        inverse = np.linalg.inv(bread + np.trace(bread) * ridge)
-        covariances[row] = inverse @ (meat + np.trace(meat) * ridge) @ inverse
+    certainty = 1 / (1 + combine(shares**2, errors) / (PLATFORM_VARIANCE * fitted**2))
+    weights = seen * gene_weights * (certainty if power == 0 else (fitted / fitted.mean(axis=1)[:, None]) ** power)
+    squares *= n_seen / (n_seen - n_types)
+    # A gene's own residual is too small where it rules the fit, and the common level where it is an outlier.
+    noise = np.maximum(squares, np.vecdot(certainty, squares)[:, None] / n_seen / certainty)
+    inverse = np.linalg.inv(_ridged_grams(signature, weights / fitted**2))
+    covariances[usable] = inverse @ _ridged_grams(signature, noise * (weights / fitted) ** 2) @ inverse
     return statistics, covariances
 
 
-@numba.njit(nogil=True, cache=True)
-def common_scale(profile: np.ndarray, fitted: np.ndarray) -> float:
-    """Return the factor that puts a profile above the fit, less its pseudocount, in half the well-expressed genes."""
-    levels = fitted - PSEUDOCOUNT
-    usable = (profile > 0) & (levels >= min(PSEUDOCOUNT, levels.mean()))
-    return quantile(levels[usable] / profile[usable], 0.5) if usable.any() else 0.0
+def _ridged_grams(signature: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return a Gram matrix for each row of weights. The ridge gives identical types a huge variance instead of none."""
+    blocks = row_blocks(len(weights), VALUES_IN_CACHE // signature.size + 1)
+    grams = np.concatenate([(signature * weights[rows, None]) @ signature.T for rows in blocks])
+    return grams + 1e-10 * np.trace(grams, axis1=1, axis2=2)[:, None, None] * np.eye(len(signature))
+
+
+def common_scale(profiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Return, as a column, the factor that puts each profile above its fit in half the well-expressed genes."""
+    usable = (profiles > 0) & (levels >= levels.mean(axis=1, keepdims=True).clip(max=PSEUDOCOUNT))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.nan_to_num(row_quantiles(levels / profiles, usable, 0.5))
 
 
 def share_intervals(

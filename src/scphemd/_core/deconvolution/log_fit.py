@@ -1,11 +1,13 @@
 """Robust deconvolution on the log scale."""
 
+import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from .nnls import combine, normal_equations, solve_nonnegative
+from scphemd._core.common.kernels import kernel, step
+
+from .nnls import System, combine, new_system, normal_equations, solve_nonnegative
 
 PSEUDOCOUNT = 8.0  # per million
 PLATFORM_VARIANCE = 0.1  # of a gene's log ratio between platforms; the reference's own error is weighed against it
@@ -13,6 +15,7 @@ MAX_LEAK = 0.5
 PRIOR_OFFSET = 0.05  # keeps the prior finite at 0, so that a type can be absent
 TOLERANCE = 1e-6
 MAX_ITERATIONS = 300
+_LOG_2 = np.log(2)
 
 
 class Tuning(NamedTuple):
@@ -24,13 +27,6 @@ class Tuning(NamedTuple):
     dropout: float = 1.0  # how fast a marker loses weight as its log falls below every type's, where no mix can be
 
 
-@numba.njit(nogil=True, cache=True)
-def precision(errors: np.ndarray, shares: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """Return, from 0 to 1, how well the reference knows each gene of this mixture."""
-    return 1 / (1 + combine(errors, shares**2) / (PLATFORM_VARIANCE * fitted**2))
-
-
-@numba.njit(nogil=True, cache=True)
 def fit_log(
     signature: np.ndarray,
     errors: np.ndarray,
@@ -45,68 +41,138 @@ def fit_log(
     This is Gauss-Newton with reweighting, on the residuals log(scale * profile + c) - log(shares @ signature + c).
     A profile's mismatch is the mean square of those at its start.
     """
-    n_types = len(signature)
-    result, converged = np.full((len(profiles), n_types), np.nan), np.zeros(len(profiles), np.bool_)
-    gaps = np.array([column.max() for column in signature.T]) - signature
-    floor = np.array([column.min() for column in signature.T]) + PSEUDOCOUNT
-    for row, profile in enumerate(profiles):
-        weights = np.where(np.isnan(profile), 0, gene_weights)
-        observed, shares = np.where(np.isnan(profile), 0, profile), starts[row].copy()
-        if not (weights * observed).sum() > 0:
-            continue
-        fitted = combine(signature, shares)
-        observed *= _root_scale(observed, fitted, weights)
+    n_types, n_genes = signature.shape
+    missing = np.isnan(profiles)
+    weights, observed = ~missing * gene_weights, np.where(missing, 0, profiles)
+    usable = np.vecdot(weights, observed) > 0
+    weights, observed, shares = weights[usable], observed[usable], starts[usable]
+    fitted = combine(shares, signature)
+    observed *= _root_scale(observed, fitted, weights)
+    if tuning.dropout:
+        floor = signature.min(axis=0) + PSEUDOCOUNT
         weights /= 1 + (tuning.dropout * np.log(np.maximum(floor / (observed + PSEUDOCOUNT), 1))) ** 2
         observed *= _root_scale(observed, fitted, weights)
-        mismatch = (weights * np.log((observed + PSEUDOCOUNT) / (fitted + PSEUDOCOUNT)) ** 2).sum() / weights.sum()
-        cleaned = np.maximum(signature - min(tuning.leak * mismatch**2, MAX_LEAK) * gaps, 0)
-        step, previous = 1.0, np.zeros(n_types)
-        for _ in range(MAX_ITERATIONS):
-            gram, target = _linearised(cleaned, errors, weights, observed, shares, tuning.loss_scale)
-            _add_prior(gram, target, shares, tuning.prior * mismatch**2 * weights.sum() / n_types)
-            change = solve_nonnegative(gram, target, shares) - shares
-            step = step / 2 if (change * previous).sum() < -0.5 * (previous**2).sum() else min(1.1 * step, 1.0)
-            converged[row] = np.abs(change).max() < tolerance
-            # The last step is whole, so that an absent type is exactly 0. No other may remove everything.
-            shares += (1.0 if converged[row] else min(step, 0.7 / max(-change.sum(), 0.7))) * change
-            observed /= shares.sum()
-            shares /= shares.sum()
-            previous = change
-            if converged[row]:
-                break
-        result[row] = shares
+    totals = weights.sum(axis=1)
+    mismatch = np.vecdot(weights, np.log((observed + PSEUDOCOUNT) / (fitted + PSEUDOCOUNT)) ** 2) / totals
+    leaks, priors = np.minimum(tuning.leak * mismatch**2, MAX_LEAK), tuning.prior * mismatch**2 * totals / n_types
+
+    result, converged = np.full((len(profiles), n_types), np.nan), np.zeros(len(profiles), bool)
+    reference = signature, signature.max(axis=0) - signature, errors / PLATFORM_VARIANCE
+    room = np.empty_like(signature), np.empty(n_genes), np.empty(n_genes), np.empty(n_types), new_system(n_types)
+    settled = converged[usable]
+    _descend(*reference, weights, observed, leaks, priors, float(tuning.loss_scale), tolerance, *room, shares, settled)
+    result[usable], converged[usable] = shares, settled
     return result, converged
 
 
-@numba.njit(nogil=True, cache=True)
-def _root_scale(observed: np.ndarray, fitted: np.ndarray, weights: np.ndarray) -> float:
-    return ((weights * np.sqrt(fitted)).sum() / (weights * np.sqrt(observed)).sum()) ** 2
+def _root_scale(observed: np.ndarray, fitted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (np.vecdot(weights, np.sqrt(fitted)) / np.vecdot(weights, np.sqrt(observed)))[:, None] ** 2
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _linearised(
+@kernel
+def _descend(
+    signature: np.ndarray,
+    gaps: np.ndarray,
+    errors: np.ndarray,
+    gene_weights: np.ndarray,
+    profiles: np.ndarray,
+    leaks: np.ndarray,
+    priors: np.ndarray,
+    loss_scale: float,
+    tolerance: float,
+    cleaned: np.ndarray,
+    weights: np.ndarray,
+    targets: np.ndarray,
+    previous: np.ndarray,
+    system: System,
+    shares: np.ndarray,
+    converged: np.ndarray,
+) -> None:
+    """Iterate on each row of `shares`, in place. The arguments from `cleaned` to `system` are room to work in."""
+    n_types, n_genes = signature.shape
+    for row in range(len(shares)):
+        own, scale, pace, last_length = shares[row], 1.0, 1.0, 0.0
+        for kind in range(n_types):
+            previous[kind] = 0.0
+            for gene in range(n_genes):
+                value = signature[kind, gene] - leaks[row] * gaps[kind, gene]
+                cleaned[kind, gene] = value if value > 0 else 0.0
+        for _ in range(MAX_ITERATIONS):
+            _linearise(cleaned, errors, gene_weights[row], profiles[row], scale, own, loss_scale, weights, targets)
+            normal_equations(cleaned, weights, targets, system)
+            # A Newton step on -prior * sum(log(shares / shares.sum() + offset)).
+            level = 0.0
+            for kind in range(n_types):
+                level += own[kind] / (own[kind] + PRIOR_OFFSET)
+            for kind in range(n_types):
+                slope = 1 / (own[kind] + PRIOR_OFFSET)
+                system.target[kind] += priors[row] * (own[kind] * slope * slope + slope - level)
+                system.gram[kind, kind] += priors[row] * slope * slope
+                system.solution[kind] = own[kind]
+            solve_nonnegative(system)
+
+            turn, length, removed, is_small = 0.0, 0.0, 0.0, True
+            for kind in range(n_types):
+                change = system.solution[kind] - own[kind]
+                turn, length, removed = turn + change * previous[kind], length + change * change, removed - change
+                is_small &= abs(change) < tolerance
+                previous[kind] = change
+            pace *= 0.5 if turn < -0.5 * last_length else 1.1
+            pace, last_length = 1.0 if pace > 1 else pace, length
+            # The last step is whole, so that an absent type is exactly 0. No other may remove everything.
+            taken, total = 1.0 if is_small else 0.7 / removed if pace * removed > 0.7 else pace, 0.0
+            for kind in range(n_types):
+                own[kind] += taken * previous[kind]
+                total += own[kind]
+            for kind in range(n_types):
+                own[kind] /= total
+            scale /= total
+            converged[row] = is_small
+            if is_small:
+                break
+
+
+@step(fastmath={"contract"})
+def _linearise(
     signature: np.ndarray,
     errors: np.ndarray,
     gene_weights: np.ndarray,
-    observed: np.ndarray,
+    profile: np.ndarray,
+    scale: float,
     shares: np.ndarray,
     loss_scale: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    fitted = combine(signature, shares) + PSEUDOCOUNT
-    weights, targets = precision(errors, shares, fitted), np.log((observed + PSEUDOCOUNT) / fitted)
-    for gene in range(len(fitted)):
-        residual = targets[gene]
-        damping = np.sqrt(np.sqrt(1 + weights[gene] * (residual / loss_scale) ** 2))
+    weights: np.ndarray,
+    targets: np.ndarray,
+) -> None:
+    """Write the `weights` and `targets` of the least squares that stand in for the loss near these shares."""
+    n_types, n_genes = signature.shape
+    for gene in range(n_genes):
+        targets[gene], weights[gene] = PSEUDOCOUNT, 0.0
+    for kind in range(n_types):
+        share = shares[kind]
+        for gene in range(n_genes):
+            targets[gene] += share * signature[kind, gene]
+            weights[gene] += share * share * errors[kind, gene]
+    softness = 1 / (loss_scale * loss_scale)
+    for gene in range(n_genes):
+        fitted = targets[gene]
+        residual = _log_ratio(scale * profile[gene] + PSEUDOCOUNT, fitted)
+        inverse = 1 / (fitted * fitted + weights[gene])
+        damping = math.sqrt(math.sqrt(1 + fitted * fitted * inverse * residual * residual * softness))
         # Cells that the reference lacks can only add to a gene, so an excess is trusted less than a deficit.
         damping *= damping * damping if residual > 0 else 1.0
-        weights[gene] *= gene_weights[gene] / (damping * fitted[gene] ** 2)
-        targets[gene] = fitted[gene] * (1 + residual) - PSEUDOCOUNT
-    return normal_equations(signature, weights, targets)
+        weights[gene] = inverse * gene_weights[gene] / damping
+        targets[gene] = fitted * (1 + residual) - PSEUDOCOUNT
 
 
-@numba.njit(nogil=True, cache=True)
-def _add_prior(gram: np.ndarray, target: np.ndarray, shares: np.ndarray, strength: float) -> None:
-    """Add a Newton step on -strength * sum(log(shares / shares.sum() + offset))."""
-    slopes = 1 / (shares + PRIOR_OFFSET)
-    target += strength * (shares * slopes**2 + slopes - (shares * slopes).sum())
-    gram += np.diag(strength * slopes**2)
+@step(fastmath={"contract"}, forceinline=True)
+def _log_ratio(above: float, below: float) -> float:
+    """Return log(above / below) for positive numbers, by a series that vectorises, which a call of `log` does not."""
+    bits = np.float64(below).view(np.int64)
+    exponent = (np.float64(above).view(np.int64) - bits + (1 << 51)) >> 52
+    near = np.int64(bits + (exponent << 52)).view(np.float64)  # within a factor of 1.5 of `above`
+    ratio = (above - near) / (above + near)
+    square, series = ratio * ratio, 0.0
+    for term in range(10):
+        series = series * square + 2 / (19 - 2 * term)
+    return np.int32(exponent) * _LOG_2 + ratio * series

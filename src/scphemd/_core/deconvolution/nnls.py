@@ -1,91 +1,110 @@
 """Non-negative least squares from the normal equations, for use inside other kernels."""
 
-import numba
+from typing import NamedTuple
+
 import numpy as np
+
+from scphemd._core.common.kernels import REORDERED, kernel, step
 
 RIDGE = 1e-10  # shares weight evenly between identical columns
 
 
-@numba.njit(nogil=True, cache=True)
-def solve_nonnegative(gram: np.ndarray, target: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Minimise `x @ gram @ x / 2 - target @ x` over x >= 0, by Lawson and Hanson's active set from a feasible start."""
-    solution, free = start.copy(), start > 0
-    tolerance = 1e-13 * np.abs(target).max()
-    for _ in range(10 * len(target)):
-        trial = _solve_free(gram, target, free)
-        step, blocking = 1.0, -1
-        for column in np.flatnonzero(trial < 0):
-            to_zero = solution[column] / (solution[column] - trial[column])
-            if to_zero < step:
-                step, blocking = to_zero, int(column)
-        solution = np.maximum(solution + step * (trial - solution), 0)
+class System(NamedTuple):
+    """Room for one problem, which is to minimise `x @ gram @ x / 2 - target @ x` over x >= 0."""
+
+    gram: np.ndarray
+    target: np.ndarray
+    solution: np.ndarray
+    trial: np.ndarray
+    factor: np.ndarray
+    free: np.ndarray
+
+
+def new_system(size: int) -> System:
+    """Allocate room for this many unknowns."""
+    return System(np.zeros((size, size)), *np.zeros((3, size)), np.zeros((size, size)), np.zeros(size, bool))
+
+
+@step
+def solve_nonnegative(system: System) -> None:
+    """Improve a feasible `solution` to the best, by Lawson and Hanson's active set."""
+    gram, target, solution, trial, factor, free = system
+    size, tolerance = len(target), 0.0
+    for row in range(size):
+        free[row] = solution[row] > 0
+        tolerance = 1e-13 * abs(target[row]) if 1e-13 * abs(target[row]) > tolerance else tolerance
+    for _ in range(10 * size):
+        # Cholesky, in which an infinite pivot holds an unknown at 0. A call into LAPACK would cost more than the work.
+        for row in range(size):
+            value = target[row]
+            for column in range(row + 1):
+                entry = gram[row, column]
+                for inner in range(column):
+                    entry -= factor[row, inner] * factor[column, inner]
+                if column < row:
+                    factor[row, column] = entry * factor[column, column]
+                    value -= factor[row, column] * trial[column]
+                else:  # the diagonal is stored inverted
+                    factor[row, row] = free[row] / ((entry > 0) * entry + RIDGE * gram[row, row] + 1e-300) ** 0.5
+            trial[row] = value * factor[row, row]
+        reach, blocking = 1.0, -1
+        for row in range(size - 1, -1, -1):
+            for later in range(row + 1, size):
+                trial[row] -= factor[later, row] * trial[later]
+            trial[row] *= factor[row, row]
+            if trial[row] < 0 and solution[row] < reach * (solution[row] - trial[row]):
+                reach, blocking = solution[row] / (solution[row] - trial[row]), row
+        for row in range(size):
+            value = solution[row] + reach * (trial[row] - solution[row])
+            solution[row] = 0.0 if value < 0 or row == blocking else value
         if blocking >= 0:
-            solution[blocking], free[blocking] = 0, False
+            free[blocking] = False
             continue
-        gradient = np.where(free, -np.inf, target - (gram * solution).sum(axis=1))
-        if gradient.max() <= tolerance:
+        steepest, entering = tolerance, -1
+        for row in range(size):
+            descent = target[row]
+            for column in range(size):
+                descent -= gram[row, column] * solution[column]
+            if descent > steepest and not free[row]:
+                steepest, entering = descent, row
+        if entering < 0:
             break
-        free[gradient.argmax()] = True
-    return solution
+        free[entering] = True
 
 
-@numba.njit(nogil=True, cache=True)
-def _solve_free(gram: np.ndarray, target: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Solve for the `free` unknowns by Cholesky; a call into LAPACK would cost more than the work."""
-    columns = np.flatnonzero(free)
-    factor, values = np.zeros((len(columns), len(columns))), target[columns]
-    for row, own in enumerate(columns):
-        for column in range(row + 1):
-            entry = gram[own, columns[column]]
-            for inner in range(column):
-                entry -= factor[row, inner] * factor[column, inner]
-            if column < row:
-                factor[row, column] = entry / factor[column, column]
-                values[row] -= factor[row, column] * values[column]
-            else:
-                factor[row, row] = np.sqrt(max(entry, 0) + RIDGE * gram[own, own] + 1e-300)
-        values[row] /= factor[row, row]
-    solution = np.zeros(len(target))
-    for row in range(len(columns) - 1, -1, -1):
-        for later in range(row + 1, len(columns)):
-            values[row] -= factor[later, row] * solution[columns[later]]
-        solution[columns[row]] = values[row] / factor[row, row]
-    return solution
-
-
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-def normal_equations(design: np.ndarray, weights: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two sides of weighted least squares; `design` is unknowns × observations."""
-    gram, target = np.empty((len(design), len(design))), np.empty(len(design))
+@step(fastmath=REORDERED)
+def normal_equations(design: np.ndarray, weights: np.ndarray, values: np.ndarray, system: System) -> None:
+    """Set the two sides of weighted least squares; `design` is unknowns × observations."""
     for row in range(len(design)):
-        weighted = design[row] * weights
         for column in range(row + 2):
             other, total = values if column > row else design[column], 0.0
-            for position in range(len(weighted)):
-                total += weighted[position] * other[position]
+            for position in range(len(weights)):
+                total += design[row, position] * weights[position] * other[position]
             if column > row:
-                target[row] = total
+                system.target[row] = total
             else:
-                gram[row, column] = gram[column, row] = total
-    return gram, target
+                system.gram[row, column] = system.gram[column, row] = total
 
 
-@numba.njit(nogil=True, cache=True)
-def combine(design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    """Return `coefficients @ design`, with the same rounding whatever else is being computed."""
-    total = np.zeros(design.shape[1])
-    for row, coefficient in enumerate(coefficients):
-        for position in range(len(total)):
-            total[position] += coefficient * design[row, position]
-    return total
+def combine(coefficients: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Return `coefficients @ design` row by row, so that a row's rounding does not depend on the others."""
+    return (coefficients[:, None] @ design)[:, 0]
 
 
-@numba.njit(nogil=True, cache=True)
 def fit_nnls(design: np.ndarray, profiles: np.ndarray) -> np.ndarray:
     """Fit each row of `profiles` by the rows of `design`, leaving out its NaN."""
-    coefficients = np.empty((len(profiles), len(design)))
-    for row, profile in enumerate(profiles):
-        missing = np.isnan(profile)
-        gram, target = normal_equations(design, 1.0 - missing, np.where(missing, 0, profile))
-        coefficients[row] = solve_nonnegative(gram, target, np.ones(len(design)))
+    coefficients, missing = np.empty((len(profiles), len(design))), np.isnan(profiles)
+    weights, values = np.ascontiguousarray(1.0 - missing), np.ascontiguousarray(np.where(missing, 0, profiles))
+    _fit_rows(design, weights, values, new_system(len(design)), coefficients)
     return coefficients
+
+
+@kernel
+def _fit_rows(design: np.ndarray, weights: np.ndarray, values: np.ndarray, system: System, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        normal_equations(design, weights[row], values[row], system)
+        for column in range(len(design)):
+            system.solution[column] = 1.0
+        solve_nonnegative(system)
+        for column in range(len(design)):
+            out[row, column] = system.solution[column]

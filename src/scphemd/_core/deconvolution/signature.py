@@ -1,8 +1,8 @@
 """What each group of cells expresses and how sure that is, its RNA content, and the genes that mark it."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
-import numba
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
@@ -82,28 +82,18 @@ def wilcoxon_scores(values: sparse.csr_array, groups: np.ndarray, n_groups: int)
     """Return the rank-sum z-score of each group against the rest, genes × groups, corrected for ties."""
     by_gene = sparse.csc_array(values)
     by_gene.eliminate_zeros()
-    return _rank_scores(by_gene.data, groups[by_gene.indices], by_gene.indptr, np.bincount(groups, minlength=n_groups))
-
-
-@numba.njit(nogil=True, cache=True)
-def _rank_scores(values: np.ndarray, groups: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    n_cells = float(sizes.sum())
-    scores = np.zeros((len(starts) - 1, len(sizes)))
-    for gene in range(len(scores)):
-        order = starts[gene] + np.argsort(values[starts[gene] : starts[gene + 1]])
-        n_zeros = n_cells - len(order)
-        rank_sums, ties, first = sizes * (n_zeros + 1) / 2, n_zeros**3 - n_zeros, 0
-        while first < len(order):
-            last = first + 1
-            while last < len(order) and values[order[last]] == values[order[first]]:
-                last += 1
-            for position in order[first:last]:
-                rank_sums[groups[position]] += (n_zeros + first + last) / 2  # beyond the rank that a zero has
-            ties += float(last - first) ** 3 - (last - first)
-            first = last
-        variance = sizes * (n_cells - sizes) / 12 * (n_cells + 1 - ties / (n_cells * (n_cells - 1)))
-        scores[gene] = (rank_sums - sizes * (n_cells + 1) / 2) / np.sqrt(np.maximum(variance, 1e-9))
-    return scores
+    n_cells, sizes = float(len(groups)), np.bincount(groups, minlength=n_groups)
+    n_zeros = n_cells - np.diff(by_gene.indptr)
+    rank_sums, ties = np.outer(n_zeros + 1, sizes) / 2, n_zeros**3 - n_zeros
+    for gene, (start, stop) in enumerate(pairwise(by_gene.indptr.tolist())):
+        order = start + by_gene.data[start:stop].argsort()
+        ordered = by_gene.data[order]
+        below, up_to = ordered.searchsorted(ordered), ordered.searchsorted(ordered, "right")
+        beyond_zero = (n_zeros[gene] + below + up_to) / 2
+        rank_sums[gene] += np.bincount(groups[by_gene.indices[order]], beyond_zero, n_groups)
+        ties[gene] += ((up_to - below) ** 2.0 - 1).sum()
+    variance = np.outer(n_cells + 1 - ties / (n_cells * (n_cells - 1)), sizes * (n_cells - sizes) / 12)
+    return (rank_sums - sizes * (n_cells + 1) / 2) / np.sqrt(variance.clip(1e-9))
 
 
 def specific_markers(profiles: np.ndarray, n_markers: int, quantile: float = 0.6) -> np.ndarray:

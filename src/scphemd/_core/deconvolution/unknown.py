@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from .fit_quality import common_scale
+from scphemd._core.common.blocks import row_blocks
+from scphemd._core.common.kernels import REORDERED, kernel
+
+from .fit_quality import VALUES_IN_CACHE, common_scale
 from .log_fit import PSEUDOCOUNT
 from .nnls import combine
-from .quantile import quantile
+from .rows import agreement, only, row_quantiles, weighted_medians
 from .signature import PER_MILLION
 
 N_BACKGROUND = 1500
@@ -53,8 +55,9 @@ def background(signature: np.ndarray, marker_weights: np.ndarray, n_counts: np.n
 def compression(genes: Background, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return how many times wider the range of the fit's logs is than each profile's, as on arrays and beads."""
     observed = profiles.take(genes.genes, axis=1)
-    fitted = np.where(np.isnan(observed), np.nan, np.einsum("st,tg->sg", shares, genes.signature))
-    n_seen = (~np.isnan(observed)).sum(axis=1, keepdims=True)
+    fitted, missing = combine(shares, genes.signature), np.isnan(observed)
+    fitted[missing] = np.nan
+    n_seen = (~missing).sum(axis=1, keepdims=True, dtype=np.int32)
     ranks = (n_seen * [0.2, 0.9]).astype(int)
     (low, high), (fitted_low, fitted_high) = (
         np.take_along_axis(np.sort(values, axis=1), ranks, axis=1).T for values in (observed, fitted)
@@ -65,6 +68,7 @@ def compression(genes: Background, profiles: np.ndarray, shares: np.ndarray) -> 
     return np.where((n_seen[:, 0] >= MIN_BACKGROUND) & np.isfinite(ratios), ratios, np.nan)
 
 
+@np.errstate(divide="ignore", over="ignore", invalid="ignore")  # a profile without a fit is NaN throughout
 def judge(
     signature: np.ndarray, genes: Background, profiles: np.ndarray, powers: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
@@ -74,84 +78,66 @@ def judge(
     markers' residuals beyond that of other genes. A platform disturbs all genes alike; cells that differ from the
     reference disturb their markers more.
     """
-    # Single precision makes the powers of all genes several times quicker.
-    largest = np.fmax(np.fmax.reduce(profiles.take(genes.markers, axis=1), axis=1, keepdims=True), 1e-300)
-    stretched = np.empty(profiles.shape, np.float32)
-    with np.errstate(divide="ignore", over="ignore"):
-        np.multiply(profiles, 1 / largest, out=stretched)
-        np.log(stretched, out=stretched)
-        stretched *= powers[:, None].astype(np.float32)
-        np.exp(stretched, out=stretched)
-    return _judge(signature.astype(np.float32), genes, stretched, shares, SELECTION_BIAS, OUTLIER_WEIGHT)
+    marked = profiles.take(genes.markers, axis=1)
+    units = 1 / np.fmax(np.fmax.reduce(marked, axis=1, keepdims=True), 1e-300)
+    sampled, seen = _stretched(profiles.take(genes.genes, axis=1), units, powers), ~np.isnan(marked)
+    levels = combine(shares, genes.signature).astype(np.float32)
+    scale = common_scale(sampled, levels)
+    residuals = np.log((scale * sampled + PSEUDOCOUNT) / (levels + PSEUDOCOUNT))
+    expressed = ~np.isnan(residuals) & (levels >= levels.mean(axis=1, keepdims=True).clip(max=EXPRESSED))
+    others = expressed & ~genes.is_marker
+    spread, others_spread = (1.4826 * row_quantiles(np.abs(residuals), kept, 0.5)[:, 0] for kept in (expressed, others))
+    expected = np.log(combine(shares, signature.take(genes.markers, axis=1)) + PSEUDOCOUNT)
+    found = np.log(scale.astype(float) * _stretched(marked, units, powers) + PSEUDOCOUNT)
+    correlation, squares = agreement(expected, found, seen)
+    variance = squares.sum(axis=1) / seen.sum(axis=1)
+
+    # Cells that the reference lacks dilute its markers but not the genes that all types share, and add their own.
+    differences = np.broadcast_to(genes.differences.astype(np.float32), expressed.shape)
+    is_shared = expressed & (differences <= row_quantiles(differences, expressed, SHARED_QUANTILE))
+    shared = row_quantiles(residuals, is_shared, 0.5)[:, 0]
+    dilution = shared - weighted_medians(found - expected, seen * genes.marker_weights) - SELECTION_BIAS * spread**2
+    outlying = np.maximum(np.exp(3 * np.sqrt(variance)).clip(*OUTLIER_FOLDS), np.exp(3 * spread))
+    # A gene that a type's few cells could have missed is no sign of other cells.
+    unseen = (shares * genes.one_count).sum(axis=1)
+    limits = np.column_stack([scale, unseen, outlying, np.exp(4 * spread).clip(MIN_FOLD)]).astype(np.float32)
+    sums, single = np.empty((len(profiles), 4)), signature.astype(np.float32)
+    for rows in row_blocks(len(profiles), VALUES_IN_CACHE // profiles.shape[1] + 1):
+        stretched = _stretched(profiles[rows], units[rows], powers[rows])
+        _excess(stretched, combine(shares[rows].astype(np.float32), single), limits[rows], sums[rows])
+    n_outliers, (in_outliers, unexplained) = sums[:, 0], sums.T[1:3].clip(0) / sums[:, 3].clip(1e-300)
+    n_expressed = (expressed.mean(axis=1) * profiles.shape[1]).clip(MIN_BACKGROUND)
+    known = np.exp(-(dilution + OUTLIER_WEIGHT * n_outliers / n_expressed).clip(0))
+    # On a quiet platform a little of a foreign type makes many outliers. Their RNA bounds how much there is.
+    known = np.maximum(known, np.minimum(np.exp(-dilution.clip(0)), 1 - in_outliers / genes.exclusive))
+    known = np.min([known, 1 - unexplained, (correlation.clip(0) / MIN_CORRELATION) ** 2], axis=0)
+
+    beyond = np.where(others.sum(axis=1) >= MIN_BACKGROUND, variance - others_spread**2, USUAL_MISMATCH * variance)
+    return only(np.array([1 - known, unexplained, np.sqrt(beyond.clip(0))]), expressed.any(axis=1) & seen.any(axis=1))
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _judge(
-    signature: np.ndarray, genes: Background, profiles: np.ndarray, shares: np.ndarray, bias: float, weight: float
-) -> np.ndarray:
-    result = np.full((3, len(profiles)), np.nan)
-    for row, profile in enumerate(profiles):
-        if np.isnan(shares[row]).any():
-            continue
-        fitted = combine(signature, shares[row])
-        fitted += PSEUDOCOUNT
-        levels, sampled = fitted[genes.genes], profile[genes.genes]
-        scale = common_scale(sampled, levels)
-        residuals = np.log((scale * sampled + PSEUDOCOUNT) / levels)
-        expressed = ~np.isnan(residuals) & (levels >= min(EXPRESSED + PSEUDOCOUNT, levels.mean()))
-        seen = ~np.isnan(profile[genes.markers])
-        if not (expressed.any() and seen.any()):
-            continue
-        others = residuals[expressed & ~genes.is_marker]
-        residuals, differences = residuals[expressed], genes.differences[expressed]
-        spread = _spread(residuals)
-        markers = genes.markers[seen]
-        expected, found = np.log(fitted[markers]), np.log(scale * profile[markers] + PSEUDOCOUNT)
-
-        # Cells that the reference lacks dilute its markers but not the genes that all types share, and add their own.
-        shared = quantile(residuals[differences <= quantile(differences, SHARED_QUANTILE)], 0.5)
-        dilution = shared - _weighted_median(found - expected, genes.marker_weights[seen]) - bias * spread**2
-        variance = np.var(found - expected)
-        least = min(max(np.exp(3 * np.sqrt(variance)), OUTLIER_FOLDS[0]), OUTLIER_FOLDS[1])
-        outlying, far = max(least, np.exp(3 * spread)), max(MIN_FOLD, np.exp(4 * spread))
-        # A gene that a type's few cells could have missed is no sign of other cells.
-        unseen = (shares[row] * genes.one_count).sum()
-        n_outliers, in_outliers, unexplained = _excess(profile, scale, fitted, unseen, outlying, far)
-        n_expressed = max(len(residuals) / len(levels) * len(profile), MIN_BACKGROUND)
-        known = np.exp(-max(dilution + weight * n_outliers / n_expressed, 0))
-        # On a quiet platform a little of a foreign type makes many outliers. Their RNA bounds how much there is.
-        known = max(known, min(np.exp(-max(dilution, 0)), 1 - in_outliers / genes.exclusive))
-        correlation = np.corrcoef(expected, found)[0, 1] if np.ptp(expected) > 0 and np.ptp(found) > 0 else 0.0
-        known = min(known, 1 - unexplained, (max(correlation, 0) / MIN_CORRELATION) ** 2)
-
-        beyond = variance - _spread(others) ** 2 if len(others) >= MIN_BACKGROUND else USUAL_MISMATCH * variance
-        result[:, row] = 1 - known, unexplained, np.sqrt(max(beyond, 0.0))
-    return result
+def _stretched(values: np.ndarray, units: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """Scale each row and raise it to its power, in single precision, which is several times quicker."""
+    stretched, bent = np.multiply(values, units, out=np.empty(values.shape, np.float32)), powers != 1
+    logs = np.log(stretched[bent])
+    logs *= powers[bent, None].astype(np.float32)
+    stretched[bent] = np.exp(logs, out=logs)
+    return stretched
 
 
-@numba.njit(nogil=True, cache=True)
-def _spread(residuals: np.ndarray) -> float:
-    return 1.4826 * quantile(np.abs(residuals), 0.5)
-
-
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc"})
-def _excess(
-    profile: np.ndarray, scale: float, fitted: np.ndarray, unseen: float, outlying: float, far: float
-) -> tuple[int, float, float]:
-    """Return the net count of genes `outlying` times the fit, their share of RNA, and the net share `far` times it."""
-    count, in_outliers, excess, total = 0, 0.0, 0.0, 1e-300
-    for gene in range(len(fitted)):
-        value = scale * profile[gene]
-        found, expected = value + PSEUDOCOUNT + unseen, fitted[gene] + unseen
-        count += int(found > outlying * expected) - int(expected > outlying * found)
-        in_outliers += found - expected if found > outlying * expected else 0.0
-        excess += found - expected if (found > far * expected) | (expected > far * found) else 0.0
-        total += value if value > 0 else 0.0
-    return count, in_outliers / total, max(excess, 0) / total
-
-
-@numba.njit(nogil=True, cache=True)
-def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
-    order = np.argsort(values)
-    cumulative = np.cumsum(weights[order])
-    return values[order[np.searchsorted(cumulative, cumulative[-1] / 2)]]
+@kernel(fastmath=REORDERED)
+def _excess(profiles: np.ndarray, levels: np.ndarray, limits: np.ndarray, sums: np.ndarray) -> None:
+    """Sum the net count of genes `outlying` times the fit, their RNA, the net RNA `far` times it, and all RNA."""
+    zero = np.float32(0)
+    for row in range(len(profiles)):
+        scale, outlying, far = limits[row, 0], limits[row, 2], limits[row, 3]
+        floor = limits[row, 1] + np.float32(PSEUDOCOUNT)
+        count, in_outliers, excess, total = 0, 0.0, 0.0, 0.0
+        for gene in range(profiles.shape[1]):
+            value = scale * profiles[row, gene]
+            found, expected = value + floor, levels[row, gene] + floor
+            count += (found > outlying * expected) - (expected > outlying * found)
+            in_outliers += found - expected if found > outlying * expected else zero
+            excess += found - expected if (found > far * expected) | (expected > far * found) else zero
+            total += value if value > 0 else zero
+        sums[row, 0], sums[row, 1], sums[row, 2], sums[row, 3] = count, in_outliers, excess, total

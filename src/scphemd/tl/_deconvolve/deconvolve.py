@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import chain
 from operator import add
 from typing import Literal
 
@@ -16,6 +17,7 @@ from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution import model as core
 from scphemd._core.deconvolution.model import Method, Model
 from scphemd._core.deconvolution.signature import specific_markers
+from scphemd._core.screen.gene_wells import choose_genes, well_logs
 from scphemd._data.bulk import Profiles, Scale, as_bulk, read_profiles
 from scphemd._data.columns import text_array
 from scphemd._data.genes import SharedGenes, closest_names, only_measured, share_genes
@@ -34,6 +36,7 @@ type Correction = Literal["s_mode", "b_mode"]
 type Share = Literal["cell", "rna"]
 
 BLOCK_SIZE = 64
+PROFILES_IN_CACHE = 128
 N_GROUND_MARKERS = 60
 CONTENT_ERROR = 0.15  # standard deviation of the log of a cell's RNA, when that is judged from its counts
 MAX_UNKNOWN = 0.25
@@ -159,8 +162,11 @@ def deconvolve(
     if correction is not None:
         model = _corrected(model, correction, profiles, signature, genes, generator)
 
-    parts = list(_over_profiles(partial(core.deconvolve_block, model), profiles, "profiles"))
-    results = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    signature = summed_signature(replace(signature, rna_content=content), members)
+    means = genes.reference @ signature.statistics["mean"]
+    kept = choose_genes(means)
+    results = _fit_profiles(model, profiles, kept)
+    logs = results.pop("logs")
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
     trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R) & (results["unknown"] <= MAX_UNKNOWN)
@@ -168,8 +174,7 @@ def deconvolve(
     is_narrow = results["compression"] > np.where(is_sequenced_log2, MAX_SEQUENCED_COMPRESSION, MAX_COMPRESSION)
     results["poor_fit"] = ~trusted | is_narrow
 
-    signature = summed_signature(replace(signature, rna_content=content), members)
-    design = (genes.reference @ signature.statistics["mean"])[model.markers].T
+    design = means[model.markers].T
     specimens = _companion(bulk, signature, describe_relatives(design, signature.names), results)
     if types is not None:
         sum_stored_truth(specimens, members, _TRUTH)
@@ -193,7 +198,7 @@ def deconvolve(
         max_unknown=MAX_UNKNOWN,
     )
     write(specimens, result, {Deconvolution.signature: design})
-    keep_genes(specimens, bulk, replace(profiles, is_checked=True), signature, genes)
+    keep_genes(specimens, logs, genes.names[kept], means[kept])
     _warn_if_doubtful(specimens, is_narrow=bool(is_narrow.any()))
     return specimens
 
@@ -253,6 +258,25 @@ def _over_profiles[Result](
     return distribute(
         lambda part: function(part.read(slice(None))), lambda rows: (profiles.part(rows),), blocks, description
     )
+
+
+def _fit_profiles(model: Model, profiles: Profiles, kept: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the fit of all profiles, and the `logs` of their `kept` genes, from one pass over the bulk."""
+
+    def fit(block: np.ndarray) -> list[dict[str, np.ndarray]]:
+        parts = (block[rows] for rows in row_blocks(len(block), PROFILES_IN_CACHE))
+        return [{**core.deconvolve_block(model, part), "logs": well_logs(part.take(kept, axis=1))} for part in parts]
+
+    # Filled as the parts arrive, because the logs of a large screen should not be in memory twice.
+    results: dict[str, np.ndarray] = {}
+    start = 0
+    for part in chain.from_iterable(_over_profiles(fit, profiles, "profiles")):
+        for name, values in part.items():
+            if start == 0:
+                results[name] = np.empty((len(profiles.names), *values.shape[1:]), values.dtype)
+            results[name][start : start + len(values)] = values
+        start += len(part["logs"])
+    return results
 
 
 def _corrected(

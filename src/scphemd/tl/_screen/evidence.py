@@ -7,17 +7,14 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scphemd._core.common.blocks import distribute, row_blocks
 from scphemd._core.common.grouped import group_sums
 from scphemd._core.screen.changes import Changes
 from scphemd._core.screen.culture import Culture, CultureModel
 from scphemd._core.screen.effects import Wells
-from scphemd._core.screen.gene_wells import GeneWells, choose_genes, well_logs
+from scphemd._core.screen.gene_wells import GeneWells
 from scphemd._core.screen.genes import MIN_SPARE_GENES, gene_changes
-from scphemd._data.bulk import Profiles
-from scphemd._data.genes import SharedGenes
 from scphemd._data.screen import Design, codes_of
-from scphemd._results import Slot, TypeProfiles, companion, write
+from scphemd._results import Slot, companion, write
 from scphemd._results.effects import Effects, GeneEvidence
 from scphemd._utils import listed, warn
 
@@ -25,24 +22,10 @@ _MAX_MISSING = 0.1  # of a gene's wells, and of a well's genes
 _ON_SHARES = "A change of expression may pass for a loss there, so only a kill counts as depleted."
 
 
-def keep_genes(
-    specimens: AnnData, bulk: AnnData, profiles: Profiles, signature: TypeProfiles, genes: SharedGenes
-) -> None:
-    """Store the wells' values and the signature on the genes that the test uses."""
-    means = genes.reference @ signature.statistics["mean"]
-    kept = choose_genes(means)
-    logs = np.empty((specimens.n_obs, len(kept)), np.float16)
-    blocks = row_blocks(len(logs), profiles.matrix.block_size)
-    parts = distribute(
-        lambda part: well_logs(part.read(slice(None))[:, kept]),
-        lambda rows: (profiles.part(rows),),
-        blocks,
-        "genes",
-    )
-    for part, rows in zip(parts, blocks, strict=True):
-        logs[rows] = part
+def keep_genes(specimens: AnnData, logs: np.ndarray, genes: np.ndarray, signature: np.ndarray) -> None:
+    """Store the wells' logs and the signature on the genes that the test uses."""
     slots = {GeneEvidence.logs: logs, GeneEvidence.columns: np.arange(specimens.n_vars)[:, None]}
-    write(specimens, GeneEvidence(genes=genes.names[kept], signature=means[kept]), slots)
+    write(specimens, GeneEvidence(genes=genes, signature=signature), slots)
 
 
 @dataclass(frozen=True)
