@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from anndata import AnnData
+from cohorts import blobs, fitted
 from matplotlib.colors import to_hex
 from matplotlib.legend import Legend
 from matplotlib.text import Text
@@ -298,3 +299,39 @@ def test_cells_stand_for_their_specimens():
         assert plot(cells, key="run").has_data()
     with pytest.raises(KeyError, match="key_added"):
         ph.pl.composition(cells)
+
+
+def test_subtype_heatmap_draws_real_levels_and_shared_populations(specimens):
+    specimens.var["population"] = pd.Categorical(["Pop-1", "Pop-1", None, "Pop-2"])
+    ax = ph.pl.subtype_heatmap(specimens, ["CD3", "flat"])
+    dots = ax.child_axes[0].collections[-1].get_offsets()
+    np.testing.assert_array_equal(dots[:, 1].reshape(4, 2), specimens.varm["mean_expression"][:, 1:])
+    assert [(text.get_text(), text.xy[1]) for text in ax.texts] == [("Pop-1", 0.5), ("Pop-2", 3)]
+    assert not ph.pl.subtype_heatmap(specimens[:, 1:]).texts
+
+
+def test_subtype_heatmap_takes_symbols_from_the_cells():
+    adata = blobs()
+    adata.var["symbol"] = ["CD3E", None, "LYZ", "A", "B"]
+    specimens = fitted(adata, subtype_key="population")
+    ax = ph.pl.subtype_heatmap(adata, ["LYZ", "m1"], gene_symbols="symbol")
+    assert texts(ax.get_xticklabels()) == ["LYZ", "m1"]
+    assert ax.images[0].get_array().argmax(axis=0).tolist() == [2, 1]
+    with pytest.raises(ValueError, match="cells' `var`"):
+        ph.pl.subtype_heatmap(specimens, gene_symbols="symbol")
+
+
+@pytest.mark.parametrize(("width", "expected"), [("mass", ["40%", "10%"]), ("share", ["25%", "75%"])])
+def test_the_labels_of_ribbons_are_their_widths(width, expected):
+    moves = pd.DataFrame({"source": "T", "target": ["B", "NK"], "mass": [0.4, 0.1], "share": [0.25, 0.75]})
+    ax = ph.pl.transport(moves, width=width)
+    assert [text.split()[1] for text in texts(ax.texts)[1:]] == expected
+    assert ax.patches[1].get_height() / ax.patches[2].get_height() == pytest.approx(moves[width][0] / moves[width][1])
+
+
+def test_lines_pass_through_the_mean_of_replicates(specimens):
+    specimens.obs["donor"] = np.repeat(["a", "b", "c"], 4)
+    places = specimens.obsm["X_phemd"][:4, :2]
+    line = ph.pl.specimen_map(specimens, "arm", connect="donor").lines[0]
+    np.testing.assert_allclose(line.get_xydata(), [places[::2].mean(axis=0), places[1::2].mean(axis=0)])
+    np.testing.assert_allclose(ph.pl.specimen_map(specimens, "donor", connect="donor").lines[0].get_xydata(), places)

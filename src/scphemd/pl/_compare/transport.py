@@ -12,9 +12,9 @@ _NODE_WIDTH = 0.04
 
 
 def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = None) -> Axes:
-    r"""Draw a ribbon for each move, from the subtype that loses mass to the one that gains it.
+    """Draw a ribbon for each move, from the subtype that loses mass to the one that gains it.
 
-    The percentage beside a subtype is the share of the distance that its moves make up.
+    The percentage beside a subtype is the total width of its ribbons.
 
     Parameters
     ----------
@@ -34,7 +34,7 @@ def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = Non
     >>> specimens = ad.AnnData(np.array([[10, 0, 0], [4, 4, 2]]))
     >>> specimens.varp["ground_distance"] = 1 - np.eye(3)
     >>> ph.pl.transport(ph.tl.transport(specimens, "0", "1")).get_xlabel()
-    'Width: mass moved (60% in all)\nLabels: share of the distance'
+    'Mass moved (60% in all)'
     """
     check_table(table, ["source", "target", "mass", "share"], "ph.tl.transport", allow_empty=True)
     check_choice("width", width, ("mass", "share"))
@@ -61,7 +61,7 @@ def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = Non
             top, height = tops[side, rows].min(), sizes[rows].sum()
             ax.bar(side + (side - 0.5) * _NODE_WIDTH, height, _NODE_WIDTH, top, color=colors[code])
             ax.annotate(
-                f"{literal(names[code])}  {_percent(table['share'][rows].sum())}",
+                f"{literal(names[code])}  {_percent(table[width][rows].sum())}",
                 (side, top + height / 2),
                 (4 if side else -4, 0),
                 ("axes fraction", "data"),
@@ -76,11 +76,9 @@ def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = Non
         ax.fill_between(across, edge, edge + sizes[row], color=colors[ends[0, row]], alpha=0.5, linewidth=0)
     if table.empty:
         ax.text(0.5, 0.5, "No mass moves", ha="center", va="center")
-    moved = (
-        f"Width: mass moved ({_percent(table['mass'].sum())} in all)\nLabels" if width == "mass" else "Width, labels"
-    )
+    meaning = "Mass moved" if width == "mass" else "Share of the distance"
     ax.set(xlim=(-_NODE_WIDTH, 1 + _NODE_WIDTH), ylim=(1, 0), yticks=[], frame_on=False)
-    ax.set_xlabel(f"{moved}: share of the distance", fontsize="small")
+    ax.set_xlabel(f"{meaning} ({_percent(table[width].sum())} in all)", fontsize="small")
     ax.set_xticks([0, 1], [literal(table.attrs.get(side, side)) for side in ("source", "target")])
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     return panel.fit()

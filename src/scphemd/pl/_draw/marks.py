@@ -87,6 +87,7 @@ def draw_means(
     *,
     scale: bool,
     optional_names: bool = False,
+    legend_offset: float = 0,
 ) -> Axes:
     """Draw and name the matrix; `scale` takes each gene from 0 in its lowest group to 1 in its highest."""
     if scale:
@@ -95,7 +96,7 @@ def draw_means(
     ax = panel.ax
     image = heatmap(ax, means)
     left_strip(ax, groups.colors)
-    add_legends(ax, [Coloring("Scaled mean" if scale else "Mean", np.empty(0), scale=image)])
+    add_legends(ax, [Coloring("Scaled mean" if scale else "Mean", np.empty(0), scale=image)], offset=legend_offset)
     panel.fit()
     name_ticks(ax.xaxis, genes, optional=optional_names)
     panel.fit()  # Long marker names can take much of a panel's height.

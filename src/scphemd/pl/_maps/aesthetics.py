@@ -1,6 +1,7 @@
 """How columns of `obs` show on a map: as colours, as shapes, and as lines between specimens."""
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, SymLogNorm
@@ -50,9 +51,16 @@ def by_shape(specimens: AnnData, name: str | None) -> tuple[dict[str, np.ndarray
     return {marker: np.flatnonzero(ranks == rank) for marker, rank in shapes.items()}, entries
 
 
-def connections(specimens: AnnData, name: str, order_by: str | None) -> list[np.ndarray]:
-    """Return the specimens that share each value, in the order of another column."""
+def connections(specimens: AnnData, points: np.ndarray, name: str, order_by: str | None) -> list[np.ndarray]:
+    """Return a path through the specimens that share each value, in the order of another column.
+
+    It passes through the mean of those that tie in that column, since replicates would make it zigzag.
+    """
     codes = as_categorical(column(specimens, name, "connect")).codes
     in_obs = order_by is not None and order_by in specimens.obs
-    order = np.argsort(sort_ranks(specimens.obs[order_by]), kind="stable") if in_obs else np.arange(len(codes))
-    return [rows for code in np.unique(codes[codes >= 0]) if len(rows := order[codes[order] == code]) > 1]
+    ranks = sort_ranks(specimens.obs[order_by]) if in_obs else np.zeros(len(codes))
+    paths = []
+    for rows in (codes == code for code in np.unique(codes[codes >= 0])):
+        means = pd.DataFrame(points[rows]).groupby(ranks[rows]).mean().to_numpy()
+        paths.append(means if len(means) > 1 else points[rows])
+    return [path for path in paths if len(path) > 1]

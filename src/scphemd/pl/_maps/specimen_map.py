@@ -47,7 +47,8 @@ def specimen_map(
     shape
         A second column, shown by the markers' shapes.
     connect
-        A column such as the donor. Specimens that share a value are joined by a line, in the order of `color`.
+        A column such as the donor. Specimens that share a value are joined by a line, in the order of `color`. It
+        passes through the mean of replicates.
     components
         One, two or three diffusion components, counted from 1. By default, the first two.
         With three, `ax` must have `projection="3d"`.
@@ -74,8 +75,8 @@ def specimen_map(
     coordinates = map_coordinates(specimens)
     components = checked_components(components, coordinates.shape[1], ax)
     coloring, (shapes, marks) = _coloring(specimens, color), by_shape(specimens, shape)
-    lines = [] if connect is None else connections(specimens, connect, color)
-    points = coordinates[:, np.array(components) - 1]
+    points = np.pad(coordinates[:, np.array(components) - 1], ((0, 0), (0, int(len(components) == 1))))
+    lines = [] if connect is None else connections(specimens, points, connect, color)
     solid = len(components) == 3
     size = float(np.clip(6000 / specimens.n_obs, 6, 55)) if size is None else size
 
@@ -83,7 +84,6 @@ def specimen_map(
     ax = panel.ax
     ax.set(**{f"{axis}label": f"DC{component}" for axis, component in zip("xyz", components, strict=False)})
     if len(components) == 1:
-        points = np.column_stack([points, np.zeros(len(points))])
         ax.set_yticks([])
         ax.spines["left"].set_visible(False)
     style: dict = {"s": size, "edgecolors": "white", "linewidths": 0.4}
@@ -92,8 +92,8 @@ def specimen_map(
     for marker, rows in shapes.items():
         style.update(c=coloring.colors[rows], marker=marker)
         ax.scatter(*points[rows].T, **style)
-    for rows in lines:
-        ax.plot(*points[rows].T, color="0.65", linewidth=0.8, zorder=0.5)
+    for path in lines:
+        ax.plot(*path.T, color="0.65", linewidth=0.8, zorder=0.5)
     ax.locator_params(nbins=5)
     ax.tick_params(labelsize="small")
     if solid:

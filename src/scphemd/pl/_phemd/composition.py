@@ -120,7 +120,8 @@ def cell_yield(
 ) -> Axes:
     """Draw the number of cells in each specimen, largest first.
 
-    A dashed line marks `min_cells`, and crosses mark the specimens that were left out for having fewer.
+    A dashed line marks `min_cells`, and crosses mark the specimens that were left out, for having fewer or by
+    :func:`~scphemd.tl.revise`.
 
     Parameters
     ----------

@@ -1,17 +1,23 @@
 """What each subtype expresses."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
+from itertools import groupby
 
 import numpy as np
+from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
+from scphemd._data.columns import text_array
+from scphemd._data.genes import find_features, shown_names
 from scphemd._data.mudata import CellData
-from scphemd._results.companion import FEATURES, MEAN_EXPRESSION
-from scphemd._utils import listed
-from scphemd.pl._draw import Panel, by_subtype, draw_means, length_for
+from scphemd._results import as_cells
+from scphemd._results.companion import FEATURES, MEAN_EXPRESSION, POPULATION
+from scphemd.pl._draw import Panel, by_subtype, draw_means, length_for, literal, margin
 from scphemd.pl._input import as_specimens
 
+_LEVELS_HEIGHT = 0.65  # inches
 _MAX_MARKERS = 60
 
 
@@ -20,10 +26,13 @@ def subtype_heatmap(
     var_names: str | Sequence[str] | None = None,
     *,
     scale: bool = True,
+    gene_symbols: str | None = None,
     key: str = "phemd",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the mean expression of markers in each subtype.
+
+    If the subtypes fall into several `var["population"]`, a bracket on the right joins those that no gap divides.
 
     Parameters
     ----------
@@ -32,8 +41,9 @@ def subtype_heatmap(
         The markers, in order. By default all features, ordered by the subtype in which they peak. Of more than 60,
         up to four for each subtype: those that most exceed their level in every other subtype.
     scale
-        Whether to scale each marker from 0 in its lowest subtype to 1 in its highest.
-    {key_if_cells, ax}
+        Whether to scale each marker from 0 in its lowest subtype to 1 in its highest. The real levels are then drawn
+        above, a dot for each subtype, so that a marker that hardly varies can be told from one that does.
+    {gene_symbols, key_if_cells, ax}
 
     Returns
     -------
@@ -55,10 +65,15 @@ def subtype_heatmap(
             '(subtypes × features) and `uns["features"]` (their names).'
         )
     means: np.ndarray = np.asarray(MEAN_EXPRESSION.read(specimens), dtype=float)
-    features = [str(name) for name in FEATURES.read(specimens)]
-    shown = _default_markers(means) if var_names is None else _find_markers(var_names, features)
+    features, subtypes = text_array(FEATURES.read(specimens)), by_subtype(specimens)
+    if gene_symbols is not None:
+        features = _symbols(adata, specimens, features, gene_symbols, key)
+    shown = _default_markers(means) if var_names is None else find_features(var_names, features)
     panel = Panel(ax, (length_for(len(shown)), length_for(specimens.n_vars)))
-    return draw_means(panel, means[:, shown], by_subtype(specimens), [features[index] for index in shown], scale=scale)
+    if scale:
+        _real_levels(panel.ax, means[:, shown], subtypes.colors)
+    offset = _name_populations(panel.ax, specimens)
+    return draw_means(panel, means[:, shown], subtypes, features[shown], scale=scale, legend_offset=offset)
 
 
 def _default_markers(means: np.ndarray) -> np.ndarray:
@@ -74,11 +89,41 @@ def _default_markers(means: np.ndarray) -> np.ndarray:
     return np.concatenate([order[peak[order] == subtype][:per_subtype] for subtype in range(n_subtypes)])
 
 
-def _find_markers(var_names: str | Sequence[str], features: list[str]) -> np.ndarray:
-    names = [var_names] if isinstance(var_names, str) else list(var_names)
-    if not names:
-        raise ValueError("`var_names` is empty. Name at least one marker, or leave it out to have them chosen.")
-    if unknown := [name for name in names if name not in features]:
-        similar = get_close_matches(str(unknown[0]), features) or features[:5]
-        raise KeyError(f'`var_names` has {listed(unknown)}, not among `uns["features"]`. Try {listed(similar)}.')
-    return np.array([features.index(name) for name in names])
+def _symbols(adata: CellData, specimens: AnnData, features: np.ndarray, gene_symbols: str, key: str) -> np.ndarray:
+    if specimens is adata:
+        raise ValueError("`gene_symbols` is a column of the cells' `var`. Pass those on which `ph.tl.phemd` has run.")
+    var = as_cells(adata, key).var
+    symbols = dict(zip(var.index, shown_names(var, gene_symbols), strict=True))
+    return text_array([symbols.get(name, name) for name in features])
+
+
+def _real_levels(ax: Axes, means: np.ndarray, colors: np.ndarray) -> None:
+    """Draw above each marker its unscaled mean in each subtype."""
+    ax.set_xlim(-0.5, means.shape[1] - 0.5)
+    top, columns = margin(ax, "top", 0.08, _LEVELS_HEIGHT), np.arange(means.shape[1])
+    top.vlines(columns, means.min(axis=0), means.max(axis=0), "0.85", linewidth=5)
+    top.scatter(np.tile(columns, len(means)), means.ravel(), 10, colors.repeat(len(columns), axis=0), lw=0, zorder=3)
+    top.update_datalim([(0, 0)])
+    top.autoscale(axis="y")
+    top.yaxis.set_major_locator(MaxNLocator(3))
+    top.set_frame_on(True)
+    top.spines[["top", "right", "bottom"]].set_visible(False)
+    top.grid(visible=False)
+    top.tick_params(labelsize="small", length=2)
+    top.set_ylabel("Mean", fontsize="small")
+
+
+def _name_populations(ax: Axes, specimens: AnnData) -> float:
+    """Name the populations on the right, if they group the subtypes, and return the inches that this takes."""
+    if not POPULATION.is_in(specimens) or not 1 < (found := POPULATION.read(specimens)).nunique() < found.count():
+        return 0
+    names = found.astype(object).fillna("")
+    beside, start = ax.get_yaxis_transform() + ScaledTranslation(0.05, 0, ax.figure.dpi_scale_trans), 0
+    for name, run in groupby(names):
+        stop = start + len(list(run))
+        if name:
+            ax.plot([1, 1], [start - 0.3, stop - 0.7], "0.3", linewidth=1.2, transform=beside, clip_on=False)
+            middle = (1, (start + stop - 1) / 2)
+            ax.annotate(literal(name), middle, (3, 0), beside, "offset points", va="center", fontsize="x-small")
+        start = stop
+    return 0.5
