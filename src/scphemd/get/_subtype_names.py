@@ -28,7 +28,7 @@ def subtype_names(
     gene_symbols: str | None = None,
     key: str = "phemd",
 ) -> pd.Series:
-    """Suggest a name for each subtype, from up to three markers that tell it from the others.
+    """Suggest a name for each subtype, from up to four markers that tell it from the others.
 
     In a panel a name reads "CD3hi CD4hi CD45RAlo", where high and low are relative to the other subtypes. Among more
     than 60 features it lists the leading genes, without mitochondrial and ribosomal ones and MALAT1. A subtype with no

@@ -47,10 +47,16 @@ def telling_markers(
     # Slices of pure noise differ in the markers along which they were cut, so a difference alone shows nothing.
     tried, is_real = np.unique(candidates), has_gap
     is_real[tried] |= _varies_with_another(values[:, tried][is_drawn])
+    worths = [is_real[own] * np.where(sign[own] > 0, 1, LOW_WORTH) for sign, own in zip(signs, candidates, strict=True)]
+    picks = [_cover(lead, worth) for lead, worth in zip(leads, worths, strict=True)]
+    terms = [{(j, sign[j]) for j in own[first]} for sign, own, first in zip(signs, candidates, picks, strict=True)]
     chosen = []
-    for sign, columns, lead in zip(signs, candidates, leads, strict=True):
-        picks = columns[_cover(lead, is_real[columns] * np.where(sign[columns] > 0, 1, LOW_WORTH))]
-        chosen.append(sorted(((int(pick), bool(sign[pick] > 0)) for pick in picks), key=lambda pair: not pair[1]))
+    for subtype, first in enumerate(picks):
+        # One more marker may tell it from those that would have the same name.
+        twins = [own == terms[subtype] for own in terms]
+        worths[subtype][first] = 0
+        columns = candidates[subtype][first + _cover(leads[subtype][twins], worths[subtype])[:1]]
+        chosen.append(sorted(((int(j), bool(signs[subtype, j] > 0)) for j in columns), key=lambda pair: not pair[1]))
     return chosen
 
 
