@@ -1,6 +1,6 @@
 """Stored results: a typed class for each, what it depends on, and how it is written and read."""
 
-from .cohort import add_metadata, composition_table, specimen_table
+from .cohort import add_metadata, composition_table, specimen_table, usable_cells
 from .cohort_results import *
 from .deconvolution_results import *
 from .dependencies import DISTANCES, computed_from, read, read_distances

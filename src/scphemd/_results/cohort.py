@@ -37,6 +37,12 @@ def specimen_labels(adata: AnnData, result: Subtyped, subtypes: Labels | None = 
     return only(kept, counted), only(left_out, counted)
 
 
+def usable_cells(adata: AnnData, names: list[str]) -> np.ndarray:
+    """Say which cells count when grouped by these columns: not artefacts, nor those that a fit left without a label."""
+    fitted = [name for name in columns_from(adata, [Cohort]) if name in names]
+    return unmarked(adata) & adata.obs[fitted].notna().all(axis=1).to_numpy()
+
+
 def _fitted_subtypes(adata: AnnData, result: Subtyped) -> Labels:
     return ordered_labels(adata, result.labels.name(result.key), result.subtype_rows)[0]
 
@@ -143,7 +149,12 @@ def add_metadata(table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str
     varying, rows = columns.varying_columns(adata, kept.codes), first_rows(kept.codes)
     examples = {"specimen": kept.names[list(varying.values())]}
     table.uns[columns.VARYING_COLUMNS] = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
-    skipped = {*varying, *columns_from(adata, [Cohort]), *([] if unmarked(adata).all() else [ARTEFACT])}
+    skipped = {
+        *varying,
+        *columns_from(adata, [Cohort]),
+    }
+    if not unmarked(adata).all():  # a MuData has the marks under their modality's prefix too
+        skipped |= {name for name in adata.obs.columns if str(name).rpartition(":")[2] == ARTEFACT}
     for name in (name for name in adata.obs.columns if str(name) not in skipped):
         values = adata.obs[name]
         new_name = f"{name}_of_cells" if name in own else name

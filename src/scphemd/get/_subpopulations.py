@@ -10,6 +10,7 @@ from scphemd._core.archetypes.expression import log_normalise
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_means, group_sums
 from scphemd._core.stats.moderated import MIN_GENES
+from scphemd._data.artefacts import unmarked
 from scphemd._data.columns import labels
 from scphemd._data.genes import shown_names
 from scphemd._data.matrix import expression
@@ -102,7 +103,8 @@ def markers(
 
 def _label_scores(adata: AnnData, key: str, layer: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the labels, and genes × labels of means and of standardised differences from the other labels."""
-    groups, matrix = labels(adata, key, "key", where=adata.obs[key].notna().to_numpy()), expression(adata, layer)
+    groups = labels(adata, key, "key", where=adata.obs[key].notna().to_numpy() & unmarked(adata))
+    matrix = expression(adata, layer)
     if not 2 <= (n_groups := len(groups.names)) <= MAX_LABELS:
         raise ValueError(
             f"Markers need 2 to {MAX_LABELS:,} labels, but `obs[{key!r}]` has {n_groups:,}. Choose another."

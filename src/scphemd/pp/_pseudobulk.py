@@ -17,12 +17,12 @@ from scphemd._data.design import as_list
 from scphemd._data.fractions import fraction_table
 from scphemd._data.matrix import Matrix, as_block, dense, expression, raw_counts
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, plain
+from scphemd._results import Cells, plain, usable_cells
 from scphemd._utils import check_count, check_nonnegative, listed
 
 
 def pseudobulk(adata: CellData, groupby: str | Sequence[str], *, layer: str | None = None) -> AnnData:
-    """Add up the counts of each group of cells.
+    """Add up the counts of each group of cells. Cells marked in `obs["artefact"]` are left out.
 
     Parameters
     ----------
@@ -55,11 +55,12 @@ def pseudobulk(adata: CellData, groupby: str | Sequence[str], *, layer: str | No
     {'A': 80, 'B': 70, 'C': 50}
     """
     adata, counts, groups = _grouped_counts(adata, groupby, layer)
-    membership = sparse.csr_array((np.ones(adata.n_obs), (np.arange(adata.n_obs), groups.codes)))
+    rows = np.flatnonzero(groups.codes >= 0)
+    membership = sparse.csr_array((np.ones(len(rows)), (rows, groups.codes[rows])), (adata.n_obs, len(groups.names)))
     sums, _ = add_cells(counts, membership)
     columns = constant_columns(adata, groups.codes)
     obs = adata.obs[columns].iloc[first_rows(groups.codes)].set_axis(list(groups.names))
-    obs["n_cells"] = np.bincount(groups.codes)
+    obs["n_cells"] = groups.sizes()
     colors = {key: list(adata.uns[key]) for name in columns if (key := f"{name}_colors") in adata.uns}
     return AnnData(sums, obs=obs, var=adata.var.copy(), uns={**colors, "scale": "linear"})
 
@@ -71,14 +72,16 @@ def _grouped_counts(data: CellData, groupby: str | Sequence[str], layer: str | N
         raise ValueError("`adata` has no cells. Check the selection that made it.")
     if not (names := as_list(groupby)):
         raise ValueError("`groupby` is empty. Name a column of `.obs`.")
-    groups = reduce(_crossed, (labels(adata, name, "groupby") for name in names))
+    used = usable_cells(adata, names)
+    groups = reduce(_crossed, (labels(adata, name, "groupby", where=used) for name in names))
     return adata, raw_counts(adata) if layer is None else expression(adata, layer), groups
 
 
 def _crossed(first: Labels, second: Labels) -> Labels:
-    pairs, codes = np.unique(first.codes.astype(np.int64) * len(second.names) + second.codes, return_inverse=True)
+    codes, used = first.codes.astype(np.int64) * len(second.names) + second.codes, first.codes >= 0
+    pairs, codes[used] = np.unique(codes[used], return_inverse=True)
     names = first.names[pairs // len(second.names)] + "_" + second.names[pairs % len(second.names)]
-    return Labels(codes, text_array(make_index_unique(pd.Index(names))))
+    return Labels(codes.clip(-1), text_array(make_index_unique(pd.Index(names))))
 
 
 def add_cells(counts: Matrix, copies: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -170,7 +173,7 @@ def mixtures(
     copies = _draw(groups, sizes, generator)
 
     values, totals = add_cells(counts, copies)
-    rna = group_sums(sparse.csr_array(copies.multiply(totals[:, None])), groups.codes, len(groups.names)).T
+    rna = group_sums(sparse.csr_array(copies.multiply(totals[:, None])), groups.codes + 1, len(groups.names) + 1)[1:].T
     if (empty := rna.sum(axis=1) == 0).any():
         raise ValueError(f"{empty.sum():,} mixtures drew only cells with no counts. Remove such cells from `adata`.")
     values *= generator.lognormal(0, platform_effect, adata.n_vars)

@@ -1,5 +1,6 @@
 """Marked cells, and changes to a finished fit. Each must equal a fit of the cells that remain."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,3 +134,52 @@ def test_marking_cells_outdates_a_fit(cells):
     cells.obs["artefact"] = pd.Categorical(np.where(np.arange(cells.n_obs) < 5, "dead", None))
     with pytest.raises(ValueError, match="other cells were marked"):
         ph.get.specimens(cells)
+
+
+def test_sums_of_cells_leave_out_the_marked_and_the_dropped():
+    adata = blobs()
+    adata.X = np.rint(np.abs(adata.X))
+    marked = np.arange(adata.n_obs) % 7 == 0
+    adata.X[marked, 4] = 500
+    adata.obs["artefact"] = pd.Categorical(np.where(marked, "doublet", None))
+    clean = adata[~marked].copy()
+    np.testing.assert_array_equal(ph.pp.pseudobulk(adata, "specimen").X, ph.pp.pseudobulk(clean, "specimen").X)
+    np.testing.assert_array_equal(ph.pp.mixtures(adata, "population").X, ph.pp.mixtures(clean, "population").X)
+    pd.testing.assert_frame_equal(ph.get.markers(adata, "population"), ph.get.markers(clean, "population"))
+
+    adata.layers["log"] = np.log1p(adata.X)
+    fitted(adata, subtype_key="population", layer="log")
+    ph.tl.revise(adata, drop="p1")
+    found = ph.pp.pseudobulk(adata, ["specimen", "phemd_subtype"])
+    expected = ph.pp.pseudobulk(clean[clean.obs["population"] != "p1"], ["specimen", "population"])
+    pd.testing.assert_frame_equal(found.to_df(), expected.to_df())
+    assert found.obs["n_cells"].equals(expected.obs["n_cells"])
+
+
+def test_a_signature_leaves_marked_cells_out():
+    adata = ph.datasets.cell_line(300, n_genes=300)
+    marked = np.arange(adata.n_obs) % 5 == 0
+    clean = adata[~marked].copy()
+    adata.obs["artefact"] = pd.Categorical(np.where(marked, "doublet", None))
+    for cells in (adata, clean):
+        ph.tl.signature(cells, "clone")
+    np.testing.assert_allclose(adata.varm["signature"], clean.varm["signature"])
+
+
+def test_dropped_cells_are_not_drawn_as_tested_nor_brought_back_quietly(cells):
+    ph.tl.revise(cells, drop="C-2")
+    ax = ph.pl.effect_embedding(cells, ph.tl.differential_abundance(ph.get.specimens(cells), "arm"))
+    assert len(ax.collections[0].get_offsets()) == (n_kept := cells.obs["phemd_subtype"].notna().sum())
+    plt.close(ax.figure)
+    with pytest.warns(UserWarning, match=f"^{cells.n_obs - n_kept} cells of dropped subtypes"):
+        ph.tl.subtypes(cells, n_subtypes=3)
+
+
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # mudata's use of pandas
+def test_the_marks_of_a_modality_are_no_column_of_the_specimens():
+    adata = blobs()
+    adata.obs["artefact"] = pd.Categorical(np.where(np.arange(adata.n_obs) % 7 == 0, "bead", None))
+    mdata = pytest.importorskip("mudata").MuData({"prot": adata})
+    specimens = fitted(mdata)
+    assert specimens.obs["n_cells"].sum() == adata.obs["artefact"].isna().sum()
+    assert not specimens.obs.columns.str.contains("artefact").any()

@@ -184,7 +184,7 @@ def effect_embedding(
     basis
         An entry of `obsm`, such as `"X_umap"` or `"umap"`. By default the run's PHATE.
     fdr
-        Subtypes with a larger q-value, or none, are grey.
+        Subtypes with a larger q-value, or none, are grey. Cells without a subtype are not drawn.
     {run_key, ax}
 
     Returns
@@ -208,9 +208,9 @@ def effect_embedding(
     needed = ["contrast", "subtype", effect, "qvalue", *(["feature", "scale", "pooled_with"] if is_state else [])]
     check_table(table, needed, f"ph.tl.differential_{made_by}")
     if is_state:
-        if not (rows := table["feature"] == feature).any():
+        if not (is_shown := table["feature"] == feature).any():
             raise KeyError(f"Pass one of the table's features as `feature`: {listed(table['feature'].unique())}.")
-        table = table[rows].drop_duplicates(["contrast", "subtype"])
+        table = table[is_shown].drop_duplicates(["contrast", "subtype"])
     contrast, cells = _one_contrast(table), as_cells(adata, key)
     subtypes = cohort.subtype_labels(cells, cohort.read_step(cells, Cohort, key), allow_merged=True)
     if unknown := set(table["subtype"]) - set(subtypes.names):
@@ -218,8 +218,9 @@ def effect_embedding(
     effects = table.set_index("subtype").reindex(subtypes.names)
     basis = Cohort.phate.name(key) if basis is None else f"X_{basis}" if f"X_{basis}" in cells.obsm else basis
     places = dense(embedding(cells, basis).read(slice(None)))[:, :2]
-    shown = np.append(effects[effect].where(effects["qvalue"] <= fdr), np.nan)[subtypes.codes]
-    drawn = AnnData(obs=pd.DataFrame({"effect": shown}, cells.obs_names), obsm={"X_drawn": places})
+    rows = subtypes.codes >= 0  # in grey, the others would pass for tested
+    shown = effects[effect].where(effects["qvalue"] <= fdr).to_numpy()[subtypes.codes[rows]]
+    drawn = AnnData(obs=pd.DataFrame({"effect": shown}, cells.obs_names[rows]), obsm={"X_drawn": places[rows]})
 
     panel, limit = Panel(ax, (3.2, 3.2)), effects[effect].abs().max() or 1.0
     ax, style = panel.ax, {"cmap": _DIVERGING, "vmin": -limit, "vmax": limit, "colorbar_loc": None, "frameon": False}

@@ -14,7 +14,7 @@ from scphemd._data.columns import first_rows, labels, text_array
 from scphemd._data.matrix import Matrix
 from scphemd._data.mudata import CellData
 from scphemd._data.scale import is_counts
-from scphemd._results import Cells, Signature, Subpopulations, check_free, fingerprint, recipes
+from scphemd._results import Cells, Signature, Subpopulations, check_free, fingerprint, recipes, usable_cells
 from scphemd._results.reference import MAX_TYPES, technical_doubts
 from scphemd._utils import check_choice, listed, warn
 
@@ -83,7 +83,7 @@ def signature[Data: CellData](
     source = Cells(adata, layer=layer, copy=copy)
     data, layer = source.adata, source.layer
     check_free(data, Signature, key_added)
-    used = np.ones(data.n_obs, bool) if mask_obs is None else source.mask(mask_obs, "mask_obs")
+    used = usable_cells(data, [groupby]) & (mask_obs is None or source.mask(mask_obs, "mask_obs"))
     groups = labels(data, groupby, "groupby", where=used)
     if not 2 <= len(groups.names) <= MAX_TYPES:
         raise ValueError(

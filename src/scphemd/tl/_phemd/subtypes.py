@@ -10,8 +10,8 @@ from scphemd._core.common.grouped import count_distinct, kmeans
 from scphemd._data.artefacts import only, unmarked
 from scphemd._data.columns import Labels, first_rows, label_colors, labels, text_array
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Embedded, Manifold, Slot, Subtyped, check_free, cohort
-from scphemd._utils import check_count
+from scphemd._results import Cells, Embedded, Manifold, Slot, Subtyped, check_free, cohort, usable_cells
+from scphemd._utils import check_count, warn
 
 MAX_SUBTYPES = 2_000
 
@@ -49,6 +49,11 @@ def subtypes[Data: CellData](
     check_free(cells.adata, Subtyped, key, adopted=subtype_key)
     given = given_subtypes(cells.adata, n_subtypes, subtype_key)
     result, found = add_subtypes(cells.adata, embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
+    if n_back := (~usable_cells(cells.adata, [Subtyped.labels.name(key)]) & (found.codes >= 0)).sum():
+        warn(
+            f"{n_back:,} cells of dropped subtypes have a subtype again. To keep them out, mark them in "
+            "`obs['artefact']` or remove them, and run `ph.tl.phemd`."
+        )
     return cells.store(result, subtype_slots(cells.adata, found, subtype_key), keep=True)
 
 
