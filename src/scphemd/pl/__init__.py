@@ -4,6 +4,7 @@ from scphemd._utils import fill_docstrings
 
 from ._compare.associations import differential_abundance, map_associations
 from ._compare.changes import by_condition, differential_state, effect_embedding
+from ._compare.fits import fit_comparison
 from ._compare.sampling_noise import sampling_noise
 from ._compare.tests import method_comparison, permanova, perturbation_test
 from ._compare.transport import transport
@@ -37,6 +38,7 @@ __all__ = [
     "dose_response",
     "effect_embedding",
     "emd_heatmap",
+    "fit_comparison",
     "fit_quality",
     "gates",
     "gene_evidence",

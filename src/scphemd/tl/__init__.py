@@ -2,6 +2,7 @@
 
 from scphemd._utils import fill_docstrings
 
+from ._compare.compare_fits import compare_fits
 from ._compare.compare_methods import compare_methods
 from ._compare.differential_abundance import differential_abundance
 from ._compare.differential_state import differential_state
@@ -38,6 +39,7 @@ __all__ = [
     "archetypes",
     "assign",
     "cocktail",
+    "compare_fits",
     "compare_methods",
     "deconvolve",
     "differential_abundance",

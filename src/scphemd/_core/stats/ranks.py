@@ -115,7 +115,7 @@ def orders_of_units(
 def _pair_ranks(distances: np.ndarray, *, ordered: bool) -> np.ndarray:
     from scipy.spatial.distance import squareform
 
-    ranks = _centred_ranks(squareform(distances, checks=False))
+    ranks = centred_ranks(squareform(distances, checks=False))
     return ranks / ((np.linalg.norm(ranks) or 1.0) if ordered else len(ranks) / 2)
 
 
@@ -124,13 +124,14 @@ def _pair_weights(labels: np.ndarray, *, ordered: bool) -> np.ndarray:
 
     differences = pdist(np.unique(labels, return_inverse=True)[1][:, None])
     if ordered:
-        ranks = _centred_ranks(differences)
+        ranks = centred_ranks(differences)
         return ranks / np.linalg.norm(ranks)
     between = differences > 0
     return np.where(between, 1 / between.sum(), -1 / (~between).sum())
 
 
-def _centred_ranks(values: np.ndarray) -> np.ndarray:
+def centred_ranks(values: np.ndarray) -> np.ndarray:
+    """Return ranks less their mean."""
     from scipy.stats import rankdata
 
     return rankdata(values) - (len(values) + 1) / 2
