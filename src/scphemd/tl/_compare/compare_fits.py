@@ -9,7 +9,7 @@ from anndata import AnnData
 from scphemd._core.common.grouped import cross_count, group_means
 from scphemd._core.stats.agreement import distance_agreement, group_agreement, in_own_unit, shifts
 from scphemd._core.stats.ranks import orders_within
-from scphemd._data.columns import Labels, as_categorical, column, text_array
+from scphemd._data.columns import as_categorical, column, text_array
 from scphemd._data.design import as_list, is_known, is_number, warn_of_poor_fits
 from scphemd._data.matrix import dense, expression
 from scphemd._data.mudata import CellData
@@ -155,13 +155,11 @@ def _subtypes_of_shared_cells(sides: list[AnnData], keys: list[str]) -> pd.DataF
         rows = [np.arange(sides[0].n_obs)] * 2
     elif not _are_same_cells(sides, rows := _shared(sides[0].obs_names, sides[1].obs_names)):
         return pd.DataFrame()
-    found: list[Labels] = [
-        cohort.subtype_labels(cells, Cohort.load(cells, key), allow_merged=True)
-        for cells, key in zip(sides, keys, strict=True)
-    ]
-    return pd.DataFrame(
-        {side: own.categorical()[at] for side, own, at in zip(SIDES, found, rows, strict=True)}
-    ).dropna()
+    found = {
+        side: cohort.subtype_labels(cells, Cohort.load(cells, key), allow_merged=True).categorical()[own]
+        for side, cells, key, own in zip(SIDES, sides, keys, rows, strict=True)
+    }
+    return pd.DataFrame(found).dropna()
 
 
 def _shared(one: pd.Index, other: pd.Index) -> list[np.ndarray]:
