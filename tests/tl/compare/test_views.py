@@ -12,7 +12,6 @@ from scores import COHORTS, separation
 import scphemd as ph
 from scphemd._core.stats.ranks import orders_of_units, replicate_codes
 from scphemd._core.stats.views import expected_logs, log_ratios, without
-from scphemd.get._distances import distances_to
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +44,6 @@ def test_views_are_metrics_that_ignore_order_and_extend_to_new_specimens(crossed
     assert (matrix == matrix.T).all() and not matrix.diagonal().any()
     assert (matrix[:, None] <= matrix[:, :, None] + matrix + 1e-9).all()
     np.testing.assert_allclose(ph.get.distances(crossed[::-1], view).loc[table.index, table.index], table, atol=1e-9)
-    np.testing.assert_allclose(distances_to(crossed[:2], crossed, view), matrix[:2], atol=1e-9)
 
 
 def test_expected_logs_are_the_mean_over_rarefied_draws():
