@@ -74,7 +74,7 @@ def gates(adata: CellData, specimen: str | None = None, *, ax: Axes | None = Non
         panel, reason = ax.inset_axes(((place + 0.25) / len(steps), 0.18, 0.7 / len(steps), 0.7)), REASONS[step]
         x, y = [name for name in (*_VIEWS[reason], "event") if name in titles][:2]
         passed, marked = (marks[drawn] < 0) | (marks[drawn] > step), marks[drawn] == step
-        size = np.clip(150 / np.sqrt(len(drawn)), 1.5, 5)
+        size = np.clip(250 / np.sqrt(len(drawn)), 2, 6)
         for chosen, color, alpha in ((passed, "0.45", 0.35), (marked, _COLORS[reason], 0.8)):
             points = values[x][chosen], values[y][chosen]
             panel.plot(*points, ".", color=color, alpha=alpha, markersize=size, markeredgewidth=0, rasterized=True)

@@ -10,9 +10,10 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 
 N_TRAINING = 12_000  # of real events, and of sums
 N_SUMS = 2_000  # for each file's limit
-N_AXES = 8
-LINEAR, CURVED = 0.3, 0.1  # the smaller a term, the more the penalty shrinks it
-MAX_RECALL, MIN_PRECISION, MAX_LOSS = 0.96, 0.6, 0.04
+N_AXES = 5
+LINEAR, CURVED = 0.15, 0.2  # the smaller a term, the more the penalty shrinks it
+MAX_RECALL, MIN_PRECISION, MAX_LOSS = 0.97, 0.6, 0.04
+COST = 0.13  # of marking an event, where leaving a doublet costs 1
 
 
 @dataclass(frozen=True)
@@ -55,23 +56,31 @@ def doublets(
 ) -> list[np.ndarray]:
     """Mark the doublets among each file's rows, which `read` fetches. One classifier serves all files."""
     quota = -(-N_TRAINING // len(files))
+    rngs = rng.spawn(len(files))
+
+    def drawn(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+        return read(np.sort(rng.choice(rows, min(len(rows), size), replace=False)))
+
+    def summed(events: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+        first, second = rng.choice(events, (2, size))
+        return instrument.scale(instrument.merge(first, second, rng))
+
     centres, real, sums = [], [], []
-    for rows in files:
-        events = read(np.sort(rng.choice(rows, min(len(rows), max(quota, N_SUMS)), replace=False)))
+    for rows, own_rng in zip(files, rngs, strict=True):
+        events = drawn(rows, max(quota, N_SUMS), own_rng)
         scaled = instrument.scale(events)
         centres.append(scaled.mean(axis=0))
-        real.append(rng.permutation(scaled)[:quota] - centres[-1])
-        first, second = rng.choice(events, (2, max(quota, N_SUMS)))
-        sums.append(instrument.scale(instrument.merge(first, second, rng)) - centres[-1])
-    # Sums are cheap, so small files give more of them than of real events.
-    likeness = _classifier(
-        np.vstack(real), np.vstack([one[: min(quota, 4 * len(own))] for one, own in zip(sums, real, strict=True)])
-    )
+        real.append(own_rng.permutation(scaled)[:quota] - centres[-1])
+        sums.append(summed(events, min(quota, 4 * len(events)), own_rng) - centres[-1])
+    likeness = _classifier(np.vstack(real), np.vstack(sums))
 
     def mark(file: int) -> np.ndarray:
-        blocks = (read(files[file][block]) for block in row_blocks(len(files[file]), 8192))
-        scores = np.concatenate([likeness(instrument.scale(block) - centres[file]) for block in blocks])
-        return scores > _limit(scores, likeness(sums[file]))
+        rows, centre = files[file], centres[file]
+        blocks = (read(rows[block]) for block in row_blocks(len(rows), 8192))
+        scores = np.concatenate([likeness(instrument.scale(block) - centre) for block in blocks])
+        # Sums with a doublet in them would outscore all real doublets, which would then seem rare.
+        single = rows[scores <= max(np.quantile(likeness(sums[file]), 0.15), np.median(scores))]
+        return scores > _limit(scores, likeness(summed(drawn(single, N_SUMS, rngs[file]), N_SUMS, rngs[file]) - centre))
 
     return list(map_blocks(mark, range(len(files)), "files"))
 
@@ -98,15 +107,16 @@ def _classifier(real: np.ndarray, sums: np.ndarray) -> Callable[[np.ndarray], np
 
 
 def _limit(scores: np.ndarray, of_sums: np.ndarray) -> float:
-    """Return the lowest score above which most events are doublets, and few single cells are lost.
+    """Return the least costly of the scores above which most events are doublets, and few single cells are lost.
 
     The share of doublets is the most that the high scores allow, so a file without any loses next to nothing.
     """
-    recall = np.linspace(0.1, MAX_RECALL, 87)
+    recall = np.linspace(0.1, MAX_RECALL, 88)
     limits = np.quantile(of_sums, 1 - recall)
     marked = 1 - np.searchsorted(np.sort(scores), limits, side="right") / len(scores)
-    # The very highest scores tell doublets from large cells best, but the fit has learnt to lower those of real events.
+    # The highest scores tell doublets from large cells best, but few events have them.
     at_most = marked + 2 * np.sqrt((marked + 1 / len(scores)) / len(scores))
     share = min((marked / recall)[recall > 0.75].min(), 1.5 * (at_most / recall).min())
-    is_sound = (share * recall >= MIN_PRECISION * marked) & (marked - share * recall <= MAX_LOSS)
-    return limits[is_sound].min(initial=np.inf)
+    found = share * recall
+    is_sound = (found >= MIN_PRECISION * marked) & (marked - found <= MAX_LOSS)
+    return limits[is_sound][(found - COST * marked)[is_sound].argmax()] if is_sound.any() else np.inf

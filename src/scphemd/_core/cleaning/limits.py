@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
+from scipy.signal import find_peaks
 
 MIN_EVENTS = 50  # to estimate anything from
 # Dead cells are at least 6 times as bright as live ones, since large live cells can be several times as bright.
@@ -14,25 +15,42 @@ def dna_limit(dna: np.ndarray) -> float:
     return float(np.quantile(dna, 0.5, weights=weights, method="inverted_cdf")) / 8 if weights.any() else np.nan
 
 
-def scatter_limit(forward: np.ndarray) -> float:
+def scatter_limits(files: list[np.ndarray]) -> np.ndarray:
+    """Return each file's limit of forward scatter. If most have one, files with events as large borrow it."""
+    limits = np.array([_scatter_limit(forward) for forward in files])
+    if not len(files) or (has_own := ~np.isnan(limits)).mean() < 0.5:
+        return limits
+    sizes = np.array([np.quantile(forward, 0.75) for forward in files])
+    return np.where(~has_own & (sizes > np.median(sizes[has_own]) / 1.5), np.median(limits[has_own]), limits)
+
+
+def _scatter_limit(forward: np.ndarray) -> float:
     """Return the valley between the events that pile up against the trigger and the smallest cells, or NaN.
 
-    Cells of any size make a peak with a flank on its left, and debris has none.
+    A peak is one of cells if it has a flank on its left, or lies far from the trigger.
     """
-    low, high = np.quantile(forward, [0.002, 0.98])
+    low, high = np.quantile(forward, [0.0005, 0.98])
     if high <= (low := max(low, high / 100, 0)):
         return np.nan
     edges = np.geomspace(low, high, 65)  # so that small cells are resolved as well as large ones
     counts = gaussian_filter1d(np.histogram(forward, edges)[0].astype(float), 1.5)
-    widths, centres = np.diff(edges), (edges[1:] + edges[:-1]) / 2
-    density = counts / widths
-    lowest = np.array([density[: end + 1].argmin() for end in range(len(density))])
-    variance = 0.2 * (counts + 1) / widths**2  # smoothing leaves a fifth
-    risen = density - density[lowest] > np.maximum(density[lowest] / 2, 3 * np.sqrt(variance + variance[lowest]))
-    peaks = np.flatnonzero(risen & (density >= np.append(density[1:], 0)))
-    if not len(peaks) or not (valley := lowest[peaks[0]]):
-        return np.nan
-    return float(min(centres[valley], 0.6 * centres[peaks[0]]))
+    density, centres = counts / np.diff(edges), (edges[1:] + edges[:-1]) / 2
+    peaks, shapes = find_peaks(counts, prominence=0)
+    for peak, prominence in zip(peaks, shapes["prominences"], strict=True):
+        valley = density[: peak + 1].argmin()
+        is_clear = prominence > max(0.1 * counts[peak], 1.3 * np.sqrt(counts[peak] + 1))  # two standard errors
+        if density[peak] > 1.5 * density[valley] or (is_clear and centres[peak] > 4 * low):
+            limit = min(centres[valley], 0.6 * centres[peak])
+            return float(limit) if valley and _has_sharp_edge(forward[forward < limit]) else np.nan
+    return np.nan
+
+
+def _has_sharp_edge(small: np.ndarray) -> bool:
+    """Tell debris from small cells that are too rare to make a peak. A handful of events shows neither."""
+    if len(small) < MIN_EVENTS:
+        return False
+    edge, lower, upper = np.quantile(small, [0.01, 0.25, 0.75])
+    return bool(lower - edge < 0.65 * (upper - lower))  # 0.5 for an even spread, and 1.2 for a bell
 
 
 def noise_level(stain: np.ndarray) -> float:

@@ -7,7 +7,7 @@ MIN_BIN, MIN_BINS, MAX_BINS = 25, 8, 200
 MIN_Z = 4.5
 MIN_SHIFT = 0.5  # of a signal, in its standard deviations between events
 MIN_RATE_CHANGE = np.log(4)
-MAX_RATE_STRETCH = 0.2  # a longer stretch with steady signals is another setting of the pump
+MAX_RATE_STRETCH = 0.2  # more events than this at another rate mean another setting of the pump
 
 
 def elapsed(clock: np.ndarray) -> np.ndarray:
@@ -43,13 +43,12 @@ def unstable(time: np.ndarray, signals: np.ndarray) -> np.ndarray:
     error = np.maximum(1.4826 * np.median(shifts, axis=0), spread / np.sqrt(edges[1]))
     least = np.append(np.full(signals.shape[1], MIN_SHIFT), MIN_RATE_CHANGE)
     excess = shifts / np.maximum(MIN_Z * error, least)
-    in_signal = excess[:, :-1].max(axis=1, initial=0)
-    in_all = np.hypot(in_signal, excess[:, -1])
+    has_one_rate = np.mean(shifts[:, -1] > MIN_RATE_CHANGE / 2) <= MAX_RATE_STRETCH
+    departure = np.hypot(excess[:, :-1].max(axis=1, initial=0), has_one_rate * excess[:, -1])
 
     marked = np.zeros(len(time), bool)
-    for (bins,) in find_objects(label(in_all > 0.6)[0]):
-        is_brief = bins.stop - bins.start <= MAX_RATE_STRETCH * n_bins
-        if (in_all if is_brief else in_signal)[bins].max() > 1:
+    for (bins,) in find_objects(label(departure > 0.6)[0]):
+        if departure[bins].max() > 1:
             around = slice(edges[max(bins.start - 1, 0)], edges[min(bins.stop + 1, n_bins)])
             shift = means[bins].mean(axis=0) - usual
             weights = shift / np.where(spread > 0, spread**2, np.inf)

@@ -18,7 +18,8 @@ _MASS = r"(?i)\d\)?D[id]$|\d{3}(?:Ir|Nd|Sm|Yb)|(?:Ir|Nd|Sm|Yb)\d{3}"
 _DETECTORS = {"forward": r"(?i)[vbr]?(?:fs|forward)", "side": r"(?i)[vbr]?(?:ss|side)"}
 _HEIGHT = r"(?i:[-_. ]H|height|peak(?: lin)?)$"
 _WIDTH = r"(?i:[-_. ]W|width|tof(?: lin)?)$"
-_LARGEST_TRANSFORMED = 20
+_LARGEST_TRANSFORMED = 15
+TRANSFORMED = "the stains look transformed; put their cofactors in `var['arcsinh_cofactor']`"
 
 
 class Channels:
@@ -44,12 +45,12 @@ class Channels:
         )
         self.roles = dict.fromkeys(ROLES, np.zeros(0, int)) | self._found() | given
         self.lacks: dict[str, str] = {}
-        stains = np.concatenate([self.of_kind("marker"), *(self.roles[role] for role in _STAINS)])
-        unnoted = stains[np.isnan(self._cofactors[stains])]
-        if len(unnoted) == len(stains) > 0 and self.read(self._sample, unnoted).max() < _LARGEST_TRANSFORMED:
-            for role in (role for role in _STAINS if len(self.roles[role])):
-                self.roles[role] = np.zeros(0, int)
-                self.lacks[role] = "the stains look transformed; put their cofactors in `var['arcsinh_cofactor']`"
+        self.markers = self.of_kind("marker")
+        # Low counts in one stain are no sign of a transform, but they are in all markers together.
+        self.markers_are_raw = not self._look_transformed(self.markers)
+        for role in () if self.markers_are_raw else _STAINS:
+            if any(self._look_transformed(one) for one in self.roles[role][:, None]):
+                self.roles[role], self.lacks[role] = np.zeros(0, int), TRANSFORMED
 
     def of_kind(self, *kinds: str) -> np.ndarray:
         """Return the positions of the channels of some kinds."""
@@ -71,6 +72,10 @@ class Channels:
             values[:, noted] = np.sinh(values[:, noted]) * cofactors[noted]
         return values
 
+    def _look_transformed(self, columns: np.ndarray) -> bool:
+        is_unnoted = len(columns) > 0 and np.isnan(self._cofactors[columns]).all()
+        return bool(is_unnoted and self.read(self._sample, columns).max() < _LARGEST_TRANSFORMED)
+
     def _positions(self, role: str, given: str | Sequence[str]) -> np.ndarray:
         check_choice("channels", role, ROLES)
         names = [given] if isinstance(given, str) else list(given)
@@ -88,6 +93,7 @@ class Channels:
         if not self.is_mass:  # DAPI may be there to stain dead cells, so it says nothing of debris
             return found | {"viability": dyes[:1]} | self._scatter("forward") | self._scatter("side")
         # Unlabelled platinum may be a barcode or a drug. 195 is the usual mass of the stain, and is no barcode.
+        dyes = dyes[~self._names[dyes].str.contains("(?i)barcod|bc")]
         labelled = dyes[self._names[dyes] != self._detectors[dyes]]
         dyes = labelled if len(labelled) else dyes
         usual = dyes[self._detectors[dyes].str.contains("195")]
@@ -95,7 +101,7 @@ class Channels:
             "bead": np.union1d(found["bead"], np.flatnonzero(self._detectors.str.contains(_BEAD_MASSES))),
             "dna": self.of_kind("DNA"),
             "length": self.of_kind("event length")[:1],
-            "viability": (usual if len(usual) else labelled)[:1],
+            "viability": usual[:1] if len(usual) or len(labelled) > 1 else labelled,
         }
 
     def _scatter(self, role: str) -> dict[str, np.ndarray]:
@@ -108,8 +114,8 @@ class Channels:
         is_same = self._detectors[own].str.replace(f"{_HEIGHT}|{_WIDTH}", "", regex=True) == detector
         height, width = own[is_same & is_height][:1], own[is_same & is_width][:1]
         if len(height) and len(width):
-            # Some exports swap the two. A width varies far less than a height.
+            # Some of BD's exports swap the two. Their widths lie just above 2**16, and vary less than heights.
             low, high = np.quantile(self.read(self._sample, np.append(height, width)), [0.25, 0.75], axis=0)
-            if (low > 0).all() and 3 * np.log(high[0] / low[0]) < np.log(high[1] / low[1]):
+            if low[1] > 0 and 55_000 < low[0] < 90_000 and 1.5 * np.log(high[0] / low[0]) < np.log(high[1] / low[1]):
                 height = width
         return {role: areas, f"{role}_height": height}

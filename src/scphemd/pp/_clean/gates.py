@@ -1,6 +1,6 @@
 """The steps of cleaning, each on the events that the steps before it left."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from scphemd._core.cleaning import stability
 from scphemd._core.cleaning.doublets import FLOW, MASS, doublets
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._results.cleaning_results import MEASURES, REASONS
+from scphemd._utils import warn
 
-from .channels import Channels
+from .channels import TRANSFORMED, Channels
 
 BEAD_COUNTS = 50.0  # beads give hundreds or thousands in each of their masses
 MASS_COFACTOR = 5.0
@@ -70,7 +71,7 @@ class Gates:
 
     def _need(self, measure: str, *roles: str) -> np.ndarray:
         for role in (role for role in roles if not self._channels.has(role)):
-            raise CannotRunError(self._channels.lacks.get(role, f"no {role!r} channel"))
+            raise CannotRunError(self._channels.lacks.get(role, f"no channel is known as {role!r}"))
         return self.measures[measure]
 
     def _left(self, minimum: int = 0) -> dict[int, np.ndarray]:
@@ -92,7 +93,7 @@ class Gates:
             return self._cut_above(level, self._by_hand["bead"])
         if not channels.is_mass:
             raise CannotRunError("fluorescent beads need `limits={'bead': ...}`")
-        if not np.isin(channels.roles["bead"], channels.of_kind("marker")).all():
+        if not np.isin(channels.roles["bead"], channels.markers).all():
             return self._cut_above(level, BEAD_COUNTS)
         # A cell can be bright in every mass if all carry antibodies, but it has DNA.
         dna = self._need("size", "dna")
@@ -101,7 +102,7 @@ class Gates:
         return None
 
     def _unstable(self) -> None:
-        time, markers = self._need("time", "time"), self._channels.of_kind("marker")
+        time, markers = self._need("time", "time"), self._channels.markers
         files = [(file, rows) for file, rows in self._left().items() if stability.can_be_judged(time[rows])]
         if not files:
             raise CannotRunError("the clock stands still, or the files have too few events")
@@ -126,12 +127,16 @@ class Gates:
 
     def _debris(self) -> None:
         size, side = self._need("size", self._size), self.measures.get("side")
-        by_hand = self._by_hand.get("debris")
-        find: Callable[[np.ndarray], float] = cuts.dna_limit if self._channels.is_mass else cuts.scatter_limit
-        for file, rows in self._left(cuts.MIN_EVENTS if by_hand is None else 0).items():
-            limit = find(size[rows]) if by_hand is None else by_hand
-            is_small = size[rows] < limit
-            if by_hand is None and side is not None:  # fixed granulocytes scatter little light forwards
+        if (limit := self._by_hand.get("debris")) is not None:
+            for file, rows in self._left().items():
+                self._mark(file, rows[size[rows] < limit], limit)
+            return
+        files = self._left(cuts.MIN_EVENTS)
+        sizes = [size[rows] for rows in files.values()]
+        limits = map(cuts.dna_limit, sizes) if self._channels.is_mass else cuts.scatter_limits(sizes)
+        for (file, rows), own, limit in zip(files.items(), sizes, limits, strict=True):
+            is_small = own < limit
+            if side is not None:  # fixed granulocytes scatter little light forwards
                 is_small &= side[rows] < np.median(side[rows[~is_small]])
             self._mark(file, rows[is_small], limit)
 
@@ -152,8 +157,10 @@ class Gates:
         self._need("pulse", *roles)
         roles += ["side", "side_height"] if channels.has("side") and channels.has("side_height") else []
         columns = np.concatenate([channels.roles[role] for role in roles])
-        if channels.is_mass:
+        if channels.is_mass and channels.markers_are_raw:
             columns = np.append(columns, np.setdiff1d(channels.of_kind("marker", "barcode"), columns))
+        elif channels.is_mass:
+            warn(f"Doublets are sought by DNA and event length alone, which misses many, since {TRANSFORMED}.")
         if not (files := self._left(MIN_FOR_DOUBLETS)):
             return None
         # Areas can be negative, which has no logarithm.

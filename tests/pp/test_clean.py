@@ -1,0 +1,285 @@
+import anndata as ad
+import matplotlib.pyplot as plt
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+from planted_artefacts import marked_shares, planted
+from scipy import sparse
+
+import scphemd as ph
+
+MASSES = ["Eu151", "Eu153", "Ho165", "Lu175", *(f"Nd{mass}" for mass in (143, 144, 145, 146, 148, 150))]
+
+
+def assemble(columns, kinds, n_files):
+    cells = ad.AnnData(np.column_stack(list(columns.values())).astype(np.float32))
+    cells.var_names = list(columns)
+    cells.var["channel"], cells.var["kind"] = list(columns), kinds
+    cells.var["analysed"] = cells.var["kind"] == "marker"
+    cells.obs["specimen"] = cells.obs["file"] = pd.Categorical(np.repeat(list("ABCD")[:n_files], len(cells) // n_files))
+    return cells
+
+
+def clock(rng, n, n_files):
+    return rng.exponential(size=(n_files, n)).cumsum(axis=1).ravel()
+
+
+def mass(n=1000, n_files=3):
+    """Single live cells of four types, of which the first is bright in every mass of the beads that has an antibody."""
+    rng, total = np.random.default_rng(0), n * n_files
+    types, size = rng.integers(4, size=total), rng.lognormal(0, 0.15, total)
+    levels = np.where(rng.random((4, len(MASSES))) < 0.4, 150, 1)
+    levels[0, :4] = 300
+    columns = {
+        "Time": clock(rng, n, n_files),
+        "Event_length": rng.lognormal(3, 0.2, total).round(),
+        "Ir191Di": rng.poisson(300 * size),
+        "Pt195Di": rng.poisson(4 * size),
+        "Ce140Di": rng.poisson(0.3, total),
+    }
+    counts = rng.poisson(levels[types] * size[:, None] * rng.lognormal(0, 0.3, (total, len(MASSES))))
+    columns |= {f"{name}Di": column for name, column in zip(MASSES, counts.T, strict=True)}
+    return assemble(columns, ["time", "event length", "DNA", "viability", "bead"] + ["marker"] * len(MASSES), n_files)
+
+
+def flow(sizes=((1, 1.0),), n=3000, n_files=1):
+    """Single live cells, in populations of a size and a share. Larger ones have longer pulses and more background."""
+    rng, total = np.random.default_rng(0), n * n_files
+    kind = rng.choice([size for size, _ in sizes], total, p=[share for _, share in sizes])
+    size = kind * rng.lognormal(0, 0.12, total)
+    side, width = size**1.5 * rng.lognormal(0, 0.25, total), size**0.2 * rng.lognormal(0, 0.03, total)
+    columns = {"Time": clock(rng, n, n_files), "FSC-A": 5e4 * size, "FSC-H": 5e4 * size / width}
+    columns |= {"SSC-A": 2e4 * side, "SSC-H": 2e4 * side / width, "Zombie": rng.normal(100 * size, 60)}
+    cells = assemble(
+        columns | {"CD3": rng.lognormal(7, 1, total)}, ["time", *["scatter"] * 4, "viability", "marker"], n_files
+    )
+    cells.obs["size"] = kind
+    return cells
+
+
+def marks(cells, **options):
+    return ph.pp.clean(cells, copy=True, **options).obs["artefact"]
+
+
+def scale(cells, rows, channels, factor):
+    cells.X[np.ix_(np.asarray(rows), cells.var_names.isin(channels))] *= factor
+
+
+@pytest.mark.parametrize("make", [mass, flow])
+def test_planted_artefacts_are_marked_for_their_reason_and_clean_files_are_left_alone(make):
+    assert marks(make()).notna().mean() < 0.005
+    cells = planted(make())
+    before = cells.X.copy()
+    ph.pp.clean(cells)
+    agrees = (cells.obs["artefact"].astype(object).fillna("") == cells.obs["truth"]).groupby(cells.obs["truth"]).mean()
+    assert len(agrees) == (5 if make is mass else 4) and agrees.min() > 0.9 and agrees[""] > 0.98
+    assert np.array_equal(cells.X, before)
+
+
+@pytest.mark.parametrize(("folder", "most_untouched"), [("cytof_batches", 0.05), ("yeast_plate", 0.02)])
+def test_real_cohorts(real_data, folder, most_untouched):
+    cells = ph.io.read_fcs(real_data / "fcs" / folder)
+    is_good = marks(cells).isna()
+    assert 1 - is_good.mean() < most_untouched
+    runs = [ph.pp.clean(planted(cells, seed), copy=True) for seed in range(5)]
+    assert pd.concat(map(marked_shares, runs), axis=1).drop("rest").mean(axis=1).min() >= 0.9
+    # The files have debris and doublets of their own.
+    assert max(marked_shares(run[is_good])["rest"] for run in runs) < 0.03
+
+
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # in mudata
+@pytest.mark.parametrize(("make", "cofactor"), [(mass, 5), (flow, 150)])
+def test_marks_do_not_depend_on_the_transform_or_the_container(make, cofactor):
+    cells = planted(make())
+    expected = marks(cells)
+    assert marks(ph.pp.arcsinh(cells, cofactor, copy=True)).equals(expected)
+    cells.layers["raw"], cells.X = sparse.csr_matrix(cells.X), None
+    assert marks(cells, layer="raw").equals(expected)
+    assert marks(mudata.MuData({"protein": cells}), layer="protein:raw").equals(expected)
+
+
+def test_cleaning_what_was_kept_marks_next_to_nothing():
+    cells = planted(mass())
+    assert marks(cells[marks(cells).isna()].copy()).notna().mean() < 0.01
+
+
+def test_cells_that_are_bright_in_every_bead_mass_are_not_beads():
+    cells = planted(mass(), kinds=["bead"])
+    cells = cells[:, cells.var_names != "Ce140Di"].copy()
+    assert ((marks(cells) == "bead") == (cells.obs["truth"] == "bead")).all()
+
+
+def test_cycling_cells_are_not_doublets():
+    cells = mass()
+    cycling = np.arange(cells.n_obs) % 7 == 0
+    scale(cells, cycling, ["Ir191Di"], 2)
+    scale(cells, cycling, cells.var_names[cells.var["analysed"]], 1.6)
+    assert marks(cells)[cycling].notna().mean() < 0.05
+
+
+@pytest.mark.parametrize(
+    "sizes", [((1, 0.9), (2, 0.1)), ((1, 0.03), (4, 0.97)), ((1, 0.01), (6, 0.99)), ((1, 0.3), (1.6, 0.1), (3, 0.6))]
+)
+def test_no_population_is_lost_for_its_size(sizes):
+    cells = flow(sizes)
+    assert marks(cells).notna().groupby(cells.obs["size"]).mean().max() < 0.05
+
+
+@pytest.mark.parametrize("make", [mass, lambda: flow(((1, 0.2), (3, 0.8)))])
+def test_debris_is_marked_even_if_it_outnumbers_the_cells(make):
+    cells, rng = make(), np.random.default_rng(1)
+    debris = rng.random(cells.n_obs) < 0.6
+    for name, least, mean in (("Ir191Di", 0, 6), ("FSC-A", 5e3, 5e3), ("FSC-H", 5e3, 5e3), ("SSC-A", 1e3, 2e3)):
+        if name in cells.var_names:
+            cells.X[debris, cells.var_names.get_loc(name)] = least + rng.exponential(mean, debris.sum())
+    with pytest.warns(UserWarning, match="lost over 30%"):
+        found = marks(cells) == "debris"
+    assert found[debris].mean() > 0.95 and found[~debris].mean() < 0.01
+
+
+def test_a_file_with_little_debris_borrows_the_limit_unless_its_cells_are_smaller():
+    cells, rng = flow(n=1000, n_files=4), np.random.default_rng(1)
+    debris = rng.random(cells.n_obs) < np.repeat([0.25, 0.25, 0.02, 0], 1000)
+    cells.X[debris, 1:5] = 5e3 + rng.exponential(3e3, (debris.sum(), 1))
+    scale(cells, cells.obs["file"] == "D", ["FSC-A", "FSC-H", "SSC-A", "SSC-H"], 0.25)
+    found = marks(cells) == "debris"
+    assert found[debris & (cells.obs["file"] == "C")].mean() > 0.9 and not found[~debris].any()
+
+
+def test_events_at_the_top_of_the_scale_are_not_taken_for_the_only_cells():
+    cells = flow()
+    cells.X[:, 1] = (2e4 + np.random.default_rng(0).exponential(6e4, cells.n_obs)).clip(max=2e5)
+    assert not (marks(cells) == "debris").any()
+
+
+@pytest.mark.parametrize("share", [0.7, 1])
+def test_a_specimen_that_is_mostly_dead_is_marked_and_named(share):
+    cells = flow(n=1000, n_files=3)
+    dead = (cells.obs["file"] == "B").to_numpy() & (np.random.default_rng(1).random(cells.n_obs) < share)
+    cells.X[dead, 5] += np.random.default_rng(2).lognormal(8.5, 0.5, dead.sum())
+    with pytest.warns(UserWarning, match="^'B' lost over 30%"):
+        assert ((marks(cells) == "dead") == dead).mean() > 0.995
+
+
+def test_a_brighter_stain_in_one_file_is_not_death():
+    cells = mass()
+    scale(cells, cells.obs["file"] == "B", ["Pt195Di"], 4)
+    assert not (marks(cells) == "dead").any()
+
+
+def test_platinum_that_may_be_a_barcode_is_used_only_if_named():
+    cells = planted(mass(), kinds=["dead"])
+    cells.var_names = cells.var["channel"] = cells.var_names.str.replace("Pt195", "Pt198")
+    assert not (marks(cells) == "dead").any()
+    assert (marks(cells, channels={"viability": "Pt198Di"}) == "dead").mean() == pytest.approx(0.05, abs=0.003)
+
+
+@pytest.mark.parametrize("change", ["wrapped", "coarse", "shuffled"])
+def test_a_clog_is_found_whatever_the_clock(change):
+    cells = planted(flow(), kinds=["unstable"])
+    if change == "shuffled":
+        cells = cells[np.random.default_rng(0).permutation(cells.n_obs)].copy()
+    else:
+        cells.X[:, 0] = cells.X[:, 0] % 400 if change == "wrapped" else cells.X[:, 0] // 30
+    shares = marked_shares(ph.pp.clean(cells, copy=True))
+    assert shares["unstable"] > 0.9 and shares["rest"] < 0.01
+
+
+def test_populations_stored_in_turn_and_a_change_of_pump_speed_are_not_unstable():
+    cells = flow(((1, 0.9), (2, 0.1)))
+    assert not (marks(cells[np.argsort(cells.obs["size"].to_numpy(), kind="stable")].copy()) == "unstable").any()
+    cells.X[2000:, 0] += 5 * (cells.X[2000:, 0] - cells.X[2000, 0])
+    assert (marks(cells) == "unstable").mean() < 0.01
+
+
+def test_swapped_heights_and_widths_are_noticed():
+    cells = planted(flow(), kinds=["doublet"])
+    columns = {"FSC-A": cells.X[:, 1], "FSC-W": cells.X[:, 2], "FSC-H": 65536 * cells.X[:, 1] / cells.X[:, 2]}
+    found = marks(assemble(columns, "scatter", 1)) == "doublet"
+    assert found[cells.obs["truth"] == "doublet"].mean() > 0.9
+
+
+def test_steps_that_do_not_run_are_named_and_missing_from_the_report(caplog):
+    cells = planted(flow(n=1000, n_files=2))
+    cells.X[1000:, 0] = 0
+    ph.pp.clean(cells, skip="dead")
+    for text in ("bead: not run (no channel", "dead: not run (as asked)", "not run on 'B'"):
+        assert text in caplog.text
+    report = ph.get.artefacts(cells)
+    assert report[["bead", "dead"]].isna().all(axis=None) and report["unstable"].isna().tolist() == [False, True]
+    assert (
+        report["n_kept"].tolist()
+        == cells.obs["artefact"].isna().groupby(cells.obs["file"], observed=True).sum().tolist()
+    )
+    assert np.allclose(report.iloc[:, 3:].sum(axis=1), report["marked"])
+
+
+def test_stains_with_an_unknown_transform_are_not_gated_as_counts():
+    cells = ph.pp.arcsinh(planted(mass()), copy=True)
+    del cells.var["arcsinh_cofactor"]
+    ph.pp.clean(cells)
+    assert set(cells.uns["cleaning"]["skipped"]) == {"bead", "debris", "dead", "doublet"}
+    cells = mass()
+    cells.X[:, 5:] = np.arcsinh(cells.X[:, 5:] / 5)
+    with pytest.warns(UserWarning, match="by DNA and event length alone"):
+        ph.pp.clean(cells)
+
+
+@pytest.mark.parametrize(
+    ("step", "channel", "limit"), [("debris", "Ir191Di", 230), ("dead", "Pt195Di", 8), ("doublet", "Event_length", 28)]
+)
+def test_a_limit_by_hand_is_the_gate(step, channel, limit):
+    cells = mass()
+    values = cells.to_df()[channel]
+    others = {"bead", "unstable", "debris", "dead", "doublet"} - {step}
+    found = marks(ph.pp.arcsinh(cells, copy=True), skip=others, limits={step: limit + 0.5})
+    assert (found == step).equals((values <= limit if step == "debris" else values > limit).rename("artefact"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"skip": "beads"}, "`skip` must be one of"),
+        ({"channels": {"size": "FSC-A"}}, "`channels` must be one of"),
+        ({"channels": {"viability": "PI"}}, "names 'PI'"),
+        ({"limits": {"bead": 10}}, "cannot be applied"),
+        ({"limits": {"dead": np.nan}}, "a number above 0"),
+        ({"limits": {"debris": 1e9}}, "Every event would be marked"),
+    ],
+)
+def test_bad_arguments_write_nothing(options, message):
+    cells = flow(n=300)
+    with pytest.raises((ValueError, KeyError), match=message):
+        ph.pp.clean(cells, **options)
+    assert "artefact" not in cells.obs and not cells.uns and not cells.obsm
+
+
+def test_tiny_files_and_constant_channels():
+    cells = mass()[np.r_[:1000, 1000:1003, 2000]].copy()
+    cells.X[:, [0, 3, 4, 6]] = 0
+    assert marks(cells).notna().mean() < 0.01
+
+
+def test_the_users_own_marks_are_reported_and_never_overwritten():
+    cells = ph.pp.clean(flow(n=300), copy=True)
+    cells.obs["artefact"] = cells.obs["artefact"].cat.add_categories("platelet")
+    cells.obs.loc[cells.obs_names[:30], "artefact"] = "platelet"
+    assert ph.get.artefacts(cells).loc["A", "platelet"] == 0.1
+    with pytest.raises(ValueError, match="your own labels"):
+        ph.pp.clean(cells)
+
+
+def test_a_saved_selection_can_be_reported_and_drawn(tmp_path):
+    cells = ph.pp.clean(planted(mass()), channels={"dna": ["Ir191Di"]}, copy=True)
+    cells[cells.obs["file"] != "A"].copy().write_h5ad(tmp_path / "cells.h5ad")
+    saved = ad.read_h5ad(tmp_path / "cells.h5ad")
+    report = ph.get.artefacts(saved)
+    pd.testing.assert_frame_equal(report, ph.get.artefacts(cells).drop("A"))
+    ax = ph.pl.gates(saved, "C")
+    ax.figure.canvas.draw()
+    dead = ax.child_axes[3]
+    passed, marked, limit = (line.get_xdata() for line in dead.lines)
+    assert dead.get_title() == f"Dead: {report.loc['C', 'dead']:.1%}" and dead.get_xlabel() == "Pt195Di"
+    assert len(marked) == round(1000 * report.loc["C", "dead"]) and passed.max() <= limit[0] < marked.min()
+    plt.close(ax.figure)
