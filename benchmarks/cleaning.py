@@ -39,6 +39,7 @@ def cohorts():
 def scores(cells):
     untouched = ph.pp.clean(cells, copy=True)
     ran = ph.get.artefacts(untouched)[KINDS].notna().any()
+    ran["dead"] |= "Pt195Di" in cells.var_names  # recorded, though the cells were not stained
     was_marked, runs = untouched.obs["artefact"].notna(), []
     for seed in range(N_SEEDS):
         run = ph.pp.clean(planted(cells, seed, kinds=ran.index[ran]), copy=True)

@@ -96,7 +96,8 @@ def test_marks_do_not_depend_on_the_transform_or_the_container(make, cofactor):
     assert marks(ph.pp.arcsinh(cells, cofactor, copy=True)).equals(expected)
     cells.layers["raw"], cells.X = sparse.csr_matrix(cells.X), None
     assert marks(cells, layer="raw").equals(expected)
-    assert marks(mudata.MuData({"protein": cells}), layer="protein:raw").equals(expected)
+    both = ph.pp.clean(mudata.MuData({"protein": cells}), layer="protein:raw", copy=True)
+    assert both.obs["artefact"].equals(expected) and ph.get.artefacts(both)["n_kept"].sum() == expected.isna().sum()
 
 
 def test_cleaning_what_was_kept_marks_next_to_nothing():
@@ -258,7 +259,9 @@ def test_bad_arguments_write_nothing(options, message):
 def test_tiny_files_and_constant_channels():
     cells = mass()[np.r_[:1000, 1000:1003, 2000]].copy()
     cells.X[:, [0, 3, 4, 6]] = 0
-    assert marks(cells).notna().mean() < 0.01
+    ph.pp.clean(cells)
+    assert cells.obs["artefact"].notna().mean() < 0.01
+    assert cells.uns["cleaning"]["skipped"]["dead"] == "'Pt195Di' holds no stain"
 
 
 def test_the_users_own_marks_are_reported_and_never_overwritten():

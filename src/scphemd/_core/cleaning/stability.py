@@ -1,7 +1,6 @@
 """Stretches of an acquisition in which the signals or the rate of events depart from the rest."""
 
 import numpy as np
-from scipy.ndimage import find_objects, label
 
 MIN_BIN, MIN_BINS, MAX_BINS = 25, 8, 200
 MIN_Z = 4.5
@@ -47,9 +46,10 @@ def unstable(time: np.ndarray, signals: np.ndarray) -> np.ndarray:
     departure = np.hypot(excess[:, :-1].max(axis=1, initial=0), has_one_rate * excess[:, -1])
 
     marked = np.zeros(len(time), bool)
-    for (bins,) in find_objects(label(departure > 0.6)[0]):
+    for start, stop in np.flatnonzero(np.diff(departure > 0.6, prepend=False, append=False)).reshape(-1, 2):
+        bins = slice(start, stop)
         if departure[bins].max() > 1:
-            around = slice(edges[max(bins.start - 1, 0)], edges[min(bins.stop + 1, n_bins)])
+            around = slice(edges[max(start - 1, 0)], edges[min(stop + 1, n_bins)])
             shift = means[bins].mean(axis=0) - usual
             weights = shift / np.where(spread > 0, spread**2, np.inf)
             marked[order[around][_best_stretch((values[around] - usual - 0.4 * shift) @ weights)]] = True

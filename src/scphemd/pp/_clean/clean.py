@@ -102,6 +102,7 @@ def clean[Data: CellData](
     absent = np.full(cells.adata.n_obs, np.nan)
     measures = np.stack([gates.measures.get(name, absent) for name in MEASURES], axis=1, dtype=np.float32)
     result = Cleaning(
+        key=Cleaning.fixed_key,
         params={"specimen_key": specimen_key, "file_key": file_key, "skip": skip, "layer": layer, "rng": rng}
         | {f"{role}_channel": names for role, names in (channels or {}).items()}
         | {f"{step}_limit": limit for step, limit in limits.items()},

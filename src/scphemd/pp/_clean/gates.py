@@ -144,6 +144,8 @@ class Gates:
         stain = self._need("viability", "viability")
         if "dead" in self._by_hand:
             return self._cut_above(stain, self._by_hand["dead"])
+        if np.median(stain) == 0 and stain.max() < 3 * MASS_COFACTOR:
+            raise CannotRunError(f"{self._channels.title('viability')!r} holds no stain")
         cofactor = MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(stain[self.codes < 0])
         return self._cut_above(stain, cuts.dead_limits([stain[rows] for rows in self._left().values()], cofactor))
 
