@@ -55,23 +55,41 @@ def scores(cells):
     }
 
 
+def large_cells():
+    """Enlarge a tenth of the cells, and return the share of them that is lost, without and with planted doublets."""
+    lost = {}
+    for name, factors in (
+        ("cytof_batches", {"DNA": 2, "marker": 1.6, "barcode": 1.6}),
+        ("yeast_plate", {"FSC-A": 2, "FSC-H": 1.6, "SSC-A": 3.75, "SSC-H": 3}),
+    ):
+        cells = ph.io.read_fcs(FCS / name)
+        is_large = np.arange(cells.n_obs) % 10 == 0
+        cells.X[is_large] *= [factors.get(key, factors.get(kind, 1)) for key, kind in cells.var["kind"].items()]
+        runs = [ph.pp.clean(planted(cells, kinds=kinds), copy=True).obs for kinds in ([], ["doublet"])]
+        lost[name] = [100 * (obs["artefact"] == "doublet")[is_large & (obs["truth"] == "")].mean() for obs in runs]
+    return pd.DataFrame(lost, ["alone", "among 5% doublets"]).T.rename_axis("% of large cells marked")
+
+
 def seconds(n_files=17, n_events=100_000):
-    """Time the mass cohort with planted artefacts, resampled to 1.7 million events."""
-    cells, rng = planted(ph.io.read_fcs(FCS / "cytof_batches")), np.random.default_rng(0)
-    values = cells.X[rng.integers(cells.n_obs, size=n_files * n_events)]
+    """Time the mass cohort, with each file resampled to make 1.7 million events and then given artefacts."""
+    cells, rng = ph.io.read_fcs(FCS / "cytof_batches"), np.random.default_rng(0)
+    files = np.repeat(np.arange(n_files), n_events)
+    values = cells.X[1000 * (files % 6) + rng.integers(1000, size=len(files))]
     values[:, cells.var_names.get_loc("Time")] = np.tile(np.cumsum(rng.exponential(size=n_events)), n_files)
     large = ad.AnnData(values, var=cells.var)
-    large.obs["specimen"] = pd.Categorical(np.repeat(np.arange(n_files), n_events))
+    large.obs["specimen"] = large.obs["file"] = pd.Categorical(files)
+    large = planted(large)
     ph.pp.arcsinh(large)
     times = [time.process_time()]
     for step in (ph.pp.clean, ph.tl.phemd):
         step(large, "specimen")
         times.append(time.process_time())
-    return np.diff(times)
+    return *np.diff(times), (100 * marked_shares(large)).round(1).to_dict()
 
 
 if __name__ == "__main__":
     logging.getLogger("scphemd").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", UserWarning)
     print(markdown(pd.DataFrame({name: scores(cells) for name, cells in cohorts()}).T.rename_axis("% marked")))
-    print("\n1.7 million events: pp.clean {:.1f} s, tl.phemd {:.1f} s of CPU time".format(*seconds()))
+    print("", markdown(large_cells(), 1), sep="\n")
+    print("\n1.7 million events: pp.clean {:.1f} s, tl.phemd {:.1f} s of CPU time; % marked: {}".format(*seconds()))

@@ -96,14 +96,14 @@ def _classifier(real: np.ndarray, sums: np.ndarray) -> Callable[[np.ndarray], np
         standard = (events / spread).clip(-6, 6)
         components = standard @ axes
         products = np.hstack([standard**2, components[:, first] * components[:, second]])
-        return np.hstack([LINEAR * standard, CURVED * np.sqrt(len(real) / N_TRAINING) * products])
+        return np.hstack([LINEAR * standard, CURVED * (len(real) / N_TRAINING) ** 0.5 * products])
 
     with threadpool_limits(1):
         variances, axes = np.linalg.eigh(np.cov(real / spread, rowvar=False))
-        axes = (axes / np.sqrt(variances.clip(min=1)))[:, : -N_AXES - 1 : -1]
+        axes = (axes / np.sqrt(variances.clip(min=1)))[:, : -N_AXES - 1 : -1].astype(real.dtype)
         model = LogisticRegression(solver="newton-cholesky", class_weight="balanced")
-        model.fit(terms(np.vstack([real, sums])), np.repeat([0, 1], [len(real), len(sums)]))
-    return lambda events: terms(events) @ model.coef_[0]
+        model.fit(terms(np.vstack([real, sums])).astype(float), np.repeat([0, 1], [len(real), len(sums)]))
+    return lambda events: terms(events) @ model.coef_[0].astype(events.dtype)
 
 
 def _limit(scores: np.ndarray, of_sums: np.ndarray) -> float:

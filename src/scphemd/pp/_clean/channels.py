@@ -64,13 +64,13 @@ class Channels:
         """Name the first channel of a role."""
         return "".join(self._names[self.roles[role][:1]])
 
-    def read(self, rows: np.ndarray | slice, columns: np.ndarray) -> np.ndarray:
+    def read(self, rows: np.ndarray | slice, columns: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """Return untransformed values."""
-        values, cofactors = dense(self._matrix.select(columns).read_finite(rows)), self._cofactors[columns]
-        noted = ~np.isnan(cofactors)
-        if noted.any():
-            values[:, noted] = np.sinh(values[:, noted]) * cofactors[noted]
-        return values
+        values, cofactors = dense(self._matrix.select(columns).read_finite(rows), dtype), self._cofactors[columns]
+        if np.isnan(cofactors).all():
+            return values
+        with np.errstate(over="ignore"):  # in the channels that are left as they are
+            return np.where(np.isnan(cofactors), values, np.sinh(values) * cofactors.astype(dtype))
 
     def _look_transformed(self, columns: np.ndarray) -> bool:
         is_unnoted = len(columns) > 0 and np.isnan(self._cofactors[columns]).all()

@@ -60,7 +60,7 @@ class Gates:
 
     def _measure(self, rows: slice) -> dict[str, np.ndarray]:
         channels = self._channels
-        of = {role: channels.read(rows, columns) for role, columns in channels.roles.items() if len(columns)}
+        of = {role: channels.read(rows, columns, float) for role, columns in channels.roles.items() if len(columns)}
         roles = {"time": "time", "size": self._size, "side": "side", "pulse": "length", "viability": "viability"}
         measures = {name: of[role][:, 0] for name, role in roles.items() if role in of}
         if "bead" in of:
@@ -109,7 +109,7 @@ class Gates:
 
         def logged(values: np.ndarray, typical: np.ndarray) -> np.ndarray:
             cofactors = [MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(one) for one in typical.T]
-            return np.arcsinh(values / cofactors)
+            return np.arcsinh(values / np.float32(cofactors))
 
         def judge(file: tuple[int, np.ndarray]) -> np.ndarray:
             rows = file[1]
