@@ -109,7 +109,7 @@ class Gates:
 
         def logged(values: np.ndarray, typical: np.ndarray) -> np.ndarray:
             cofactors = [MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(one) for one in typical.T]
-            return np.arcsinh(values / np.float32(cofactors))
+            return np.arcsinh(values / np.array(cofactors, np.float32))
 
         def judge(file: tuple[int, np.ndarray]) -> np.ndarray:
             rows = file[1]
