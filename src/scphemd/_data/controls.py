@@ -22,4 +22,4 @@ def control_labels(adata: AnnData, control: Control) -> Labels:
     if names.empty:
         raise ValueError(f"`control` names no value of `obs[{name!r}]`. Name at least one.")
     codes, present = pd.factorize(column(adata, name, "control"))
-    return Labels(np.append(names.get_indexer(text_array(present)), -1)[codes], text_array(names))
+    return Labels(np.append(names.get_indexer(pd.Index(text_array(present))), -1)[codes], text_array(names))

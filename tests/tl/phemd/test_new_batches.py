@@ -1,3 +1,4 @@
+import anndata as ad
 import numpy as np
 import pytest
 import scored_batches
@@ -68,6 +69,20 @@ def test_one_specimen_or_no_labels_are_in_doubt(reference):
     del cells.obs["label"]
     with pytest.warns(UserWarning, match="lacks 'label'"):
         ph.tl.project(cells, reference, batch_key="run")
+    changed = reference.copy()
+    del changed.obs["label"]
+    with pytest.warns(UserWarning, match="no label shows"):
+        ph.tl.project(cells, changed, batch_key="run")
+    cells.obs["site"], changed.obs["site"] = "x", ["x", "x", "x", "y"]
+    with pytest.warns(UserWarning, match="another mix of 'site'"):
+        ph.tl.project(cells, changed, batch_key="run")
+
+
+def test_several_controls_count_equally_whatever_their_sizes(reference):
+    cells = batch("new", 1, 3.0)
+    many = ad.concat([cells] + [cells[300:]] * 5, index_unique="-")
+    projected = ph.tl.project(many, reference, batch_key="run", control={"label": ["healthy", "ill"]})
+    np.testing.assert_allclose(raised(projected), raised(reference), atol=0.25)
 
 
 def test_a_new_population_stays_novel(reference):

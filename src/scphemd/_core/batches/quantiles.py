@@ -70,7 +70,8 @@ def _fit_round(samples: list[np.ndarray], n_clusters: int, seed: int) -> Round:
     sizes = np.array([len(sample) for sample in samples])
     thinned = np.vstack([sample[:: -(-len(sample) * len(samples) // MAX_CLUSTERED)] for sample in samples])
     centres = kmeans(thinned, n_clusters, 3, seed)[1]
-    clusters, maps = [cdist(sample, centres, "sqeuclidean").argmin(axis=1) for sample in samples], {}
+    clusters = [cdist(sample, centres, "sqeuclidean").argmin(axis=1) for sample in samples]
+    maps: dict[tuple[int, int], QuantileMap] = {}
     for cluster in range(n_clusters):
         parts = [sample[own == cluster] for sample, own in zip(samples, clusters, strict=True)]
         counts = np.array([len(part) for part in parts])

@@ -69,7 +69,7 @@ def marker_distributions(
     """
     source = Cells(adata, layer=layer)
     cells, good = source.adata, unmarked(source.adata)
-    shown = cells.var_names.get_indexer_for(_markers(cells.var_names, analysed_channels(cells), var_names))
+    shown = cells.var_names.get_indexer_for(pd.Index(_markers(cells.var_names, analysed_channels(cells), var_names)))
     specimens = labels(cells, specimen_key, "specimen_key", where=good)
     batches = (
         np.zeros(cells.n_obs, int) if batch_key is None else labels(cells, batch_key, "batch_key", where=good).codes
@@ -124,7 +124,7 @@ def _as_groups(cells: AnnData, rows: np.ndarray, batch_key: str | None) -> AnnDa
 def _draw_marker(ax: Axes, sides: list[list[np.ndarray]], coloring: Coloring) -> np.ndarray:
     """Draw a block of columns for each side, and return where the blocks start."""
     sides = [[values[np.isfinite(values)] for values in side] for side in sides]
-    ends = [np.quantile(values, [0.005, 0.995]) for side in sides for values in side if len(values)] or [0.0]
+    ends = [np.quantile(values, [0.005, 0.995]) for side in sides for values in side if len(values)] or [np.zeros(2)]
     low, high = np.min(ends), max(np.max(ends), np.min(ends) + 1e-3)
     n_columns = len(sides[0])
     starts = np.arange(len(sides)) * n_columns * 1.1

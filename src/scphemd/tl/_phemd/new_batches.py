@@ -80,6 +80,7 @@ def fit_shifts(
         own = (batches.labels.codes == batch) & unmarked(cells)
         if batches.control is None:
             groups, (means, sizes) = only(specimens, own), _means_of_drawn(model)
+            n_draw = N_DRAW
         else:
             groups = only(control_labels(cells, batches.control), own)
             if (lacking := groups.sizes() < MIN_CONTROL_CELLS).any():
@@ -89,9 +90,10 @@ def fit_shifts(
                     "those cells too, or project the batch without `control`."
                 )
             means, sizes = _means_of_control(reference, model, batches.control)
+            n_draw = min(N_DRAW, len(groups.names) * int(groups.sizes().min()))  # equally many of each sample
         codes = np.full(cells.n_obs, -1)
         codes[groups.codes >= 0] = pd.factorize(groups.codes[groups.codes >= 0])[0]
-        drawn = draw_equally(codes, N_DRAW, np.random.default_rng(0))
+        drawn = draw_equally(codes, n_draw, np.random.default_rng(0))
         shifts[int(batch)] = fit_shift(representation.points(drawn), means, sizes, match, limit)
     return shifts
 
@@ -112,8 +114,10 @@ def _means_of_control(reference: AnnData, model: Reference, control: Control) ->
         )
     if means is None or (n_cells := companion.cell_counts(reference)) is None:
         raise ValueError("The reference lacks its specimens' mean cells. Fit it again, or leave out `control`.")
-    rows, order = samples.codes >= 0, companion.fitted_names(reference).get_indexer(model.subtypes)
+    rows, order = samples.codes >= 0, companion.fitted_names(reference).get_indexer(pd.Index(model.subtypes))
     counts = (companion.shares(reference) * n_cells[:, None])[rows]
+    totals = np.bincount(samples.codes[rows], n_cells[rows])
+    counts *= (totals.min() / totals)[samples.codes[rows], None]  # several samples count equally
     sizes = counts.sum(axis=0)
     return (np.einsum("sk,skd->kd", counts, means[rows]) / sizes.clip(1e-9)[:, None])[order], sizes[order]
 
@@ -131,14 +135,14 @@ def batch_doubts(
         own = only(specimens, batches.labels.codes == batch).sizes() > 0
         if own.sum() == 1:
             doubts[own] = "it is the only specimen of its batch"
-        elif own.any():
-            doubts[own] = _imbalance(new[own], old)
+        elif own.any() and (reason := _imbalance(new[own], old)):
+            doubts[own] = reason
     return doubts
 
 
 def _imbalance(new: pd.DataFrame, old: pd.DataFrame) -> str:
     """Name the labels that are mixed otherwise in a new batch than in the reference."""
-    differing, absent, is_checked = [], [], False
+    differing, absent, n_compared, is_checked = [], [], 0, False
     for name, values in old.items():
         is_label = values.nunique() <= max(1, min(MAX_LEVELS, len(values) // 2))
         if name not in new.columns or new[name].isna().all():
@@ -146,10 +150,11 @@ def _imbalance(new: pd.DataFrame, old: pd.DataFrame) -> str:
             continue
         own, usual = (pd.Series(text_array(side.dropna())).value_counts(normalize=True) for side in (new[name], values))
         if is_label or len(own) == 1:
-            is_checked |= len(usual) > 1
-            differing += [name] * bool(own.sub(usual, fill_value=0).abs().sum() / 2 > MAX_IMBALANCE)
+            n_compared, is_checked = n_compared + 1, is_checked or len(usual) > 1
+            if len(own) == 1 < len(usual) or own.sub(usual, fill_value=0).abs().sum() / 2 > MAX_IMBALANCE:
+                differing.append(name)
     if differing:
         return f"its batch has another mix of {listed(differing)} than the reference"
     if absent and not is_checked:
         return f"its batch lacks {listed(absent)}, so its mix of specimens is unknown"
-    return ""
+    return "" if n_compared else "no label shows that its batch has the reference's mix of specimens"

@@ -120,6 +120,7 @@ def project(
     if (Prediction.is_in(new) or Projection.is_in(new)) and "extrapolated" in new.obs:
         projected.obs["extrapolated"] |= new.obs["extrapolated"].to_numpy(bool)
     params = {"specimen_key": specimen_key, "use_rep": use_rep, "subtype_key": subtype_key, "batch_key": batch_key}
+    params["control"] = None if control is None else str(control)
     result = Projection(params=params, reference=names, map=fitted_map)
     write(projected, result, {Map.places: coordinates, Projection.distances: distances})
     _warn_if_novel(projected)
