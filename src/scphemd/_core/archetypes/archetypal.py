@@ -164,16 +164,16 @@ def _rebuild(points: np.ndarray, state: _State, push: np.ndarray) -> tuple[np.nd
 
 def _working_sets(descents: np.ndarray, members: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Keep the members in use, and fill up each set with the points of steepest descent."""
-    size = min(np.count_nonzero(shares, axis=1).max() + _N_CANDIDATES, descents.shape[1])
-    new_members, new_shares = np.empty((len(members), size), np.intp), np.zeros((len(members), size))
-    for j, descent in enumerate(descents):
-        used = np.flatnonzero(shares[j])
-        kept = members[j, used]
-        descent[kept] = -np.inf
-        n_new = size - len(kept)
-        new_members[j] = np.concatenate([kept, np.argpartition(descent, -n_new)[len(descent) - n_new :]])
-        new_shares[j, : len(kept)] = shares[j, used]
-    return new_members, new_shares
+    n_points = descents.shape[1]
+    size = min(np.count_nonzero(shares, axis=1).max() + _N_CANDIDATES, n_points)
+    rows, slots = np.nonzero(shares)
+    # Members in use rank first, so one selection finds both kinds.
+    descents[rows, members[rows, slots]] = np.inf
+    chosen = np.argpartition(descents, -size, axis=1)[:, n_points - size :]
+    is_kept = np.take_along_axis(descents, chosen, axis=1) == np.inf
+    new_shares = np.zeros(chosen.shape)
+    chosen[is_kept], new_shares[is_kept] = members[rows, slots], shares[rows, slots]
+    return chosen, new_shares
 
 
 def _restart_dead(points: np.ndarray, state: _State, members: np.ndarray, shares: np.ndarray) -> bool:

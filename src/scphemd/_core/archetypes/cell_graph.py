@@ -2,7 +2,6 @@
 
 import math
 
-import numba
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -11,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.common.blocks import map_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import kmeans
+from scphemd._core.common.kernels import kernel
 from scphemd._core.common.pca import principal_axes
 
 N_CANDIDATES = 100
@@ -18,25 +18,30 @@ POOL_SIZE = 8_000
 N_SURE_NEIGHBORS = 3
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _jensen_shannon(
-    starts: np.ndarray, columns: np.ndarray, shares: np.ndarray, width: int, cells: np.ndarray, others: np.ndarray
-) -> np.ndarray:
-    distances = np.empty(others.shape, np.float32)
-    own = np.zeros(width)
-    for row, cell in enumerate(cells):
-        own[:] = 0
-        for entry in range(starts[cell], starts[cell + 1]):
+    starts: np.ndarray,
+    columns: np.ndarray,
+    shares: np.ndarray,
+    cells: np.ndarray,
+    others: np.ndarray,
+    own: np.ndarray,
+    distances: np.ndarray,
+) -> None:
+    for row in range(len(cells)):
+        for column in range(len(own)):
+            own[column] = 0
+        for entry in range(starts[cells[row]], starts[cells[row] + 1]):
             own[columns[entry]] = shares[entry]
-        for slot, other in enumerate(others[row]):
+        for slot in range(others.shape[1]):
+            other = others[row, slot]
             # Mass that only one of the two has adds a constant, so only the shared entries need logarithms.
             overlap = 0.0
             for entry in range(starts[other], starts[other + 1]):
                 p, q = own[columns[entry]], shares[entry]
                 if p > 0 and q > 0:
                     overlap += p * math.log2(1 + q / p) + q * math.log2(1 + p / q)
-            distances[row, slot] = math.sqrt(max(1 - overlap / 2, 0.0))
-    return distances
+            distances[row, slot] = math.sqrt(1 - overlap / 2) if overlap < 2 else 0.0
 
 
 def nearest_distributions(
@@ -66,7 +71,8 @@ def nearest_distributions(
         gaps = (points[pool] ** 2).sum(axis=1) - 2 * points[cells] @ points[pool].T
         gaps[cells[:, None] == pool] = np.inf
         found = pool[np.argpartition(gaps, n_neighbors - 1, axis=1)[:, :n_neighbors]]
-        distances = _jensen_shannon(shares.indptr, shares.indices, shares.data, shares.shape[1], cells, found)
+        distances, own = np.empty(found.shape, np.float32), np.empty(shares.shape[1])
+        _jensen_shannon(shares.indptr, shares.indices, shares.data, cells, found, own, distances)
         order = np.argsort(distances, axis=1, kind="stable")
         return np.take_along_axis(found, order, axis=1), np.take_along_axis(distances, order, axis=1)
 

@@ -1,7 +1,8 @@
 """Least squares over convex combinations, by Wolfe's active-set method."""
 
-import numba
 import numpy as np
+
+from scphemd._core.common.kernels import kernel
 
 # Both are relative to the largest squared norm of a vertex, and a little above the rounding error of a Gram matrix.
 _SMALLEST_PIVOT = 1e-14
@@ -33,32 +34,37 @@ def simplex_weights(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
     return weights
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 def refine_weights(gram: np.ndarray, products: np.ndarray, weights: np.ndarray) -> None:
     """Overwrite each row w of `weights` with the minimiser of ``w @ gram @ w / 2 - products[row] @ w`` on the simplex.
 
     `gram` holds the inner products of the vertices, which should lie around the origin, and `products` those of each
     point with each vertex. A row of `weights` comes in as a warm start on the simplex, or as zeros for a cold one.
     """
+    size = len(gram)
+    _refine(gram, products, weights, np.empty(size, np.int64), np.empty((size, size)), np.empty((7, size)))
+
+
+@kernel(fastmath={"contract"})
+def _refine(
+    gram: np.ndarray,
+    products: np.ndarray,
+    weights: np.ndarray,
+    support: np.ndarray,
+    lower: np.ndarray,
+    room: np.ndarray,
+) -> None:
     n_points, n_vertices = weights.shape
     # A constant added to the Gram matrix changes nothing on the simplex, but makes it positive definite on every
     # affinely independent set of vertices.
     lift = 0.0
     for vertex in range(n_vertices):
-        lift = max(lift, gram[vertex, vertex])
+        lift = gram[vertex, vertex] if gram[vertex, vertex] > lift else lift
     if lift == 0.0:
         lift = 1.0
 
-    support = np.empty(n_vertices, np.int64)
-    current = np.empty(n_vertices)
-    optimum = np.empty(n_vertices)
-    descent = np.empty(n_vertices)
-    # L D L' of the lifted Gram matrix of the support, and L^-1 applied to the products and to a vector of ones.
-    lower = np.empty((n_vertices, n_vertices))
-    inverse_pivots = np.empty(n_vertices)
-    solved_products = np.empty(n_vertices)
-    solved_ones = np.empty(n_vertices)
-    unscaled = np.empty(n_vertices)
+    current, optimum, descent, unscaled = room[0], room[1], room[2], room[3]
+    # With `lower`, L D L' of the lifted Gram matrix of the support; and L^-1 applied to the products and to ones.
+    inverse_pivots, solved_products, solved_ones = room[4], room[5], room[6]
 
     for point in range(n_points):
         size, nearest = 0, 0
@@ -131,7 +137,7 @@ def refine_weights(gram: np.ndarray, products: np.ndarray, weights: np.ndarray) 
                         support[n_kept], current[n_kept] = support[i], value
                         n_kept += 1
                     else:
-                        n_factored = min(n_factored, i)
+                        n_factored = i if i < n_factored else n_factored
                 size = n_kept
                 continue
 
@@ -144,7 +150,7 @@ def refine_weights(gram: np.ndarray, products: np.ndarray, weights: np.ndarray) 
                     descent[vertex] -= value * gram[member, vertex]
             steepest, entering = -np.inf, -1
             for i in range(size):
-                steepest = max(steepest, descent[support[i]])
+                steepest = descent[support[i]] if descent[support[i]] > steepest else steepest
             steepest += _SMALLEST_GAIN * (lift + abs(baseline))
             for vertex in range(n_vertices):
                 if descent[vertex] > steepest:

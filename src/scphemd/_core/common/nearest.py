@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .kernels import kernel, step
 from .pca import principal_axes
 
 LEAF_SIZE = 64
@@ -29,7 +30,10 @@ class NearestIndex:
     def query(self, points: np.ndarray) -> np.ndarray:
         """Return the position in the reference of each point's nearest neighbour."""
         rotated = ((points - self.mean) @ self.axes).astype(np.float32, order="C")
-        return self.positions.ravel()[_search(rotated, self.leaves, self.lower, self.upper)]
+        nearest, bounds = np.empty(len(points), np.int64), np.empty(QUERIES_AT_ONCE * self.lower[:, 0].size, np.float32)
+        room = bounds, np.empty(LEAF_SIZE, np.float32), np.empty(QUERIES_AT_ONCE, np.float32)
+        _search(rotated, self.leaves, self.lower, self.upper, *room, *np.empty((2, QUERIES_AT_ONCE), np.int64), nearest)
+        return self.positions.ravel()[nearest]
 
 
 def build_index(reference: np.ndarray) -> NearestIndex:
@@ -108,22 +112,27 @@ def _measure_tile(typing_context: Any, corners: Any, tile: Any, points: Any, row
     return numba.float32(corners, numba.int64, points, numba.int64, out, numba.int64), generate
 
 
-@numba.njit(nogil=True, cache=True)
-def _search(points: np.ndarray, leaves: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+@kernel
+def _search(
+    points: np.ndarray,
+    leaves: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    bounds: np.ndarray,
+    squares: np.ndarray,
+    best: np.ndarray,
+    best_leaf: np.ndarray,
+    waiting: np.ndarray,
+    nearest: np.ndarray,
+) -> None:
     """Try each point's most promising leaf, then take the leaves in turn, each for many points while it is in cache.
 
-    A point's result does not depend on the points beside it.
+    A point's result does not depend on the points beside it. The arguments from `bounds` to `waiting` are room to work.
     """
     width = len(lower) * LEAF_SIZE
-    nearest = np.empty(len(points), np.int64)
-    bounds = np.empty(QUERIES_AT_ONCE * width, np.float32)
-    best = np.empty(QUERIES_AT_ONCE, np.float32)
-    best_leaf = np.empty(QUERIES_AT_ONCE, np.int64)
-    waiting = np.empty(QUERIES_AT_ONCE, np.int64)
-    squares = np.empty(LEAF_SIZE, np.float32)
     least: float
     for start in range(0, len(points), QUERIES_AT_ONCE):
-        n_queries = min(QUERIES_AT_ONCE, len(points) - start)
+        n_queries = QUERIES_AT_ONCE if start + QUERIES_AT_ONCE < len(points) else len(points) - start
         for tile in range(len(lower)):
             for query in range(n_queries):
                 offset = query * width + tile * LEAF_SIZE
@@ -142,14 +151,13 @@ def _search(points: np.ndarray, leaves: np.ndarray, lower: np.ndarray, upper: np
                 query = waiting[turn]
                 least = _measure_tile((leaves,), leaf, points, start + query, squares, 0)  # type: ignore[call-arg]
                 best_leaf[query] = leaf if least < best[query] else best_leaf[query]
-                best[query] = min(least, best[query])
+                best[query] = least if least < best[query] else best[query]
         for query in range(n_queries):
             least = _measure_tile((leaves,), best_leaf[query], points, start + query, squares, 0)  # type: ignore[call-arg]
             nearest[start + query] = best_leaf[query] * LEAF_SIZE + _position(squares, 0, least)
-    return nearest
 
 
-@numba.njit(inline="always")
+@step(inline="always")
 def _position(values: np.ndarray, start: int, wanted: float) -> int:
     for slot in range(LEAF_SIZE):
         if values[start + slot] == wanted:

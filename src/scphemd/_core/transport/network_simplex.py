@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from scphemd._core.common.kernels import kernel, step
 
 LANES = 8  # sinks priced at once, as one "strip" of the cost table
 WORD = 64  # slots in one word of a bit set
@@ -102,7 +104,7 @@ def _aligned_zeros(size: int) -> np.ndarray:
     return padded[start : start + size]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _obeys_triangle_inequality(distance: np.ndarray) -> bool:
     n_bins = len(distance)
     for i in range(n_bins):
@@ -116,7 +118,7 @@ def _obeys_triangle_inequality(distance: np.ndarray) -> bool:
     return True
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def solve_tile(
     rows: np.ndarray,
     columns: np.ndarray,
@@ -151,10 +153,7 @@ def solve_tile(
     return shortest_move
 
 
-# The steps are called only from compiled code; leaving out their Python wrappers shortens the first compilation.
-_step = njit(  # type: ignore[call-overload]
-    no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True
-)
+_step = step(forceinline=True)
 
 
 @_step
