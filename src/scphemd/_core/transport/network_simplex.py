@@ -276,7 +276,7 @@ def _root_tree(n_nodes: int, ground: Ground, work: Workspace) -> None:
         work.rootward[slot // WORD] |= source_hangs << slot % WORD
 
 
-@_step
+@step(inline="always")  # as a function of its own, it would make LLVM optimise the pivot a third time
 def _optimise(n_sources: int, n_nodes: int, tag_mask: int, work: Workspace, max_pivots: int) -> bool:
     """Pivot until no arc has a negative reduced cost; return whether that point was reached."""
     n_strips = (n_nodes - n_sources + LANES - 1) // LANES
