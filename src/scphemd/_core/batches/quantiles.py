@@ -80,7 +80,7 @@ def _fit_round(samples: list[np.ndarray], n_clusters: int, seed: int) -> Round:
         is_alike = (shares <= MAX_SHARE_RATIO * usual) & (usual <= MAX_SHARE_RATIO * shares)
         if len(batches := np.flatnonzero(is_alike & (counts >= MIN_CELLS))) > 1:
             found = quantile_maps([parts[batch] for batch in batches])
-            maps |= {(batch, cluster): own for batch, own in zip(batches, found, strict=True)}
+            maps |= {(int(batch), cluster): own for batch, own in zip(batches, found, strict=True)}
     return Round(centres, maps)
 
 
