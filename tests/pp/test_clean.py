@@ -8,6 +8,7 @@ from planted_artefacts import marked_shares, planted
 from scipy import sparse
 
 import scphemd as ph
+from scphemd._core.cleaning.doublets import _limit
 
 MASSES = ["Eu151", "Eu153", "Ho165", "Lu175", *(f"Nd{mass}" for mass in (143, 144, 145, 146, 148, 150))]
 
@@ -109,6 +110,14 @@ def test_cells_that_are_bright_in_every_bead_mass_are_not_beads():
     cells = planted(mass(), kinds=["bead"])
     cells = cells[:, cells.var_names != "Ce140Di"].copy()
     assert ((marks(cells) == "bead") == (cells.obs["truth"] == "bead")).all()
+
+
+@pytest.mark.parametrize(("centre", "is_marked"), [(7.8, True), (6.8, True), (4.5, False)])
+def test_a_separate_peak_is_marked_whole_if_it_reaches_in_among_the_sums(centre, is_marked):
+    rng = np.random.default_rng(0)
+    single, peak = rng.normal(0, 0.8, 3000), rng.normal(centre, 0.5, 150)
+    limit = _limit(np.r_[single, peak], rng.normal(8.5, 0.8, 2000))
+    assert (single < limit).all() and (peak > limit).mean() == is_marked
 
 
 def test_cycling_cells_are_not_doublets():

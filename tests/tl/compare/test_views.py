@@ -38,7 +38,7 @@ def test_each_view_sees_its_own_change(crossed):
 
 
 @pytest.mark.parametrize("view", real.VIEWS)
-def test_views_are_metrics_that_ignore_order_and_extend_to_new_specimens(crossed, view):
+def test_views_are_metrics_that_ignore_order(crossed, view):
     table = ph.get.distances(crossed, view)
     matrix = table.to_numpy()
     assert (matrix == matrix.T).all() and not matrix.diagonal().any()

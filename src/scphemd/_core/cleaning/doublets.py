@@ -13,6 +13,7 @@ N_SUMS = 2_000  # for each file's limit
 N_AXES = 5
 LINEAR, CURVED = 0.15, 0.2  # the smaller a term, the more the penalty shrinks it
 MAX_RECALL, MIN_PRECISION, MAX_LOSS = 0.97, 0.6, 0.04
+GAP_DEPTH, MAX_PEAK = 10, 0.25  # a peak of doublets is this many times as dense as its gap, and at most this share
 COST = 0.13  # of marking an event, where leaving a doublet costs 1
 
 
@@ -119,4 +120,15 @@ def _limit(scores: np.ndarray, of_sums: np.ndarray) -> float:
     share = min((marked / recall)[recall > 0.75].min(), 1.5 * (at_most / recall).min())
     found = share * recall
     is_sound = (found >= MIN_PRECISION * marked) & (marked - found <= MAX_LOSS)
-    return limits[is_sound][(found - COST * marked)[is_sound].argmax()] if is_sound.any() else np.inf
+    limit = limits[is_sound][(found - COST * marked)[is_sound].argmax()] if is_sound.any() else np.inf
+    return min(limit, _gap_below_peak(scores, of_sums))
+
+
+def _gap_below_peak(scores: np.ndarray, of_sums: np.ndarray) -> float:
+    """Find where a separate peak that reaches in among the sums ends. Real doublets never score quite as sums do."""
+    least, lower, upper = np.quantile(of_sums, [1 - MAX_RECALL, 0.25, 0.75])
+    lowest, width = max(least - 3 * (upper - lower), np.quantile(scores, 1 - MAX_PEAK)), upper - lower
+    places = np.linspace(upper, min(upper, lowest), 40)
+    counts = np.subtract(*np.searchsorted(np.sort(scores), [places + width / 2, places - width / 2]))
+    is_gap = GAP_DEPTH * (counts + 1) < np.maximum.accumulate(counts * (places >= least))
+    return places[is_gap.argmax() + counts[is_gap.argmax() :].argmin()] if is_gap.any() else np.inf
