@@ -189,8 +189,13 @@ def poor_fits(specimens: AnnData) -> np.ndarray | None:
     return matches(specimens.obs["poor_fit"], True) if "poor_fit" in specimens.obs else None
 
 
-def warn_of_poor_fits(specimens: AnnData, name: str = "specimens") -> None:
-    """Pass the deconvolution's doubt on to what is computed from its shares."""
+def warn_of_doubts(specimens: AnnData, name: str = "specimens") -> None:
+    """Pass the doubts of a deconvolution or a projection on to what is computed from its shares."""
+    if "batch_doubt" in specimens.obs and (shifted := is_known(specimens.obs["batch_doubt"])).any():
+        warn(
+            f"The batch shift of {listed(specimens.obs_names[shifted])} could not be told from biology "
+            "(`obs['batch_doubt']`), so correcting it may have removed how they differ."
+        )
     if (poor := poor_fits(specimens)) is not None and poor.any():
         warn(
             f"{poor.sum():,} of {len(poor):,} `{name}` were deconvolved poorly (`obs['poor_fit']`): "

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from scphemd._core.stats.views import Makeup, Part, combined, common_depth, shares_of, without
 from scphemd._core.transport.emd import pairwise_emd
-from scphemd._data.design import as_list, complete_column, grouping, is_number, warn_of_poor_fits
+from scphemd._data.design import as_list, complete_column, grouping, is_number, warn_of_doubts
 from scphemd._results import Distances, companion, read_distances
 from scphemd._utils import check_choice, listed, require_room_for_pairs, warn
 
@@ -52,7 +52,7 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
     check_choice("view", view, View)
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
-    warn_of_poor_fits(specimens)
+    warn_of_doubts(specimens)
     removed = None if remove is None else removed_columns(specimens, as_list(remove))
     parts = view_distances(specimens, parts_of(specimens, view), removed)
     matrix = parts["emd"] if view == "emd" else combined(parts)

@@ -366,3 +366,18 @@ def test_each_specimens_mean_cell_of_each_subtype(cells):
     expected = cells.to_df().groupby([cells.obs["specimen"], cells.obs["phemd_subtype"]]).mean().to_numpy()
     for table in (specimens, ph.tl.project(cells, specimens)):
         np.testing.assert_allclose(subtype_means(table[:, ::-1]), expected.reshape(4, 3, -1)[:, ::-1], atol=1e-5)
+
+
+def test_a_shift_that_dwarfs_the_populations_is_aligned():
+    adata = blobs(n_cells=150, gap=8)
+    adata.obs["run"] = np.arange(adata.n_obs) % 2
+    adata.X[1::2, -1] += 20
+    fitted(adata, batch_key="run")
+    assert adjusted_rand_score(adata.obs["population"], adata.obs["phemd_subtype"]) == 1
+
+
+def test_doubt_of_a_batch_reaches_the_tests(cells):
+    specimens = ph.get.specimens(cells)
+    specimens.obs["batch_doubt"] = pd.Categorical(["one specimen", "", "", None])
+    with pytest.warns(UserWarning, match="batch shift of 's0' could not"):
+        ph.tl.permanova(specimens, "arm")

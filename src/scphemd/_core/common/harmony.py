@@ -1,10 +1,13 @@
 """Batch alignment with Harmony (Korsunsky et al. 2019)."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from . import blocks
+from .grouped import group_means
 
 MIN_CELLS = 16  # harmonypy makes round(n / 30) clusters and needs one
+MIN_MIXING = 0.5
 
 
 def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float | list[float], seed: int) -> np.ndarray:
@@ -25,19 +28,33 @@ def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float | list
         ) from error
     if len(points) < MIN_CELLS:
         raise ValueError(f"Harmony needs at least {MIN_CELLS} cells, not {len(points)}. Leave out `batch_key`.")
-    # Harmony clusters by angle around the origin, which says little about uncentred intensities.
     centre = points.mean(axis=0, dtype=np.float64)
-    # Dimensions × cells is the one orientation that harmonypy never takes for the other.
-    result = harmonypy.run_harmony(
-        (points - centre).T,
-        covariates,
-        list(covariates),
-        theta=thetas,
-        random_state=seed,
-        verbose=False,
-        ncores=blocks.n_threads,
-    )
-    aligned = np.asarray(result.Z_corr)
-    if aligned.shape != points.shape or not np.isfinite(aligned).all():
-        raise RuntimeError("Harmony gave no valid result. Check that the cells vary, and that harmonypy is >= 2.1.")
-    return aligned + centre
+
+    def run(centred: np.ndarray) -> np.ndarray:
+        # Dimensions × cells is the one orientation that harmonypy never takes for the other.
+        options = {"theta": thetas, "random_state": seed, "verbose": False, "ncores": blocks.n_threads}
+        aligned = np.asarray(harmonypy.run_harmony(centred.T, covariates, list(covariates), **options).Z_corr)
+        if aligned.shape != points.shape or not np.isfinite(aligned).all():
+            raise RuntimeError("Harmony gave no valid result. Check that the cells vary, and that harmonypy is >= 2.1.")
+        return aligned + centre
+
+    # Harmony clusters by angle around the origin, which says little about uncentred intensities.
+    aligned, first = run(points - centre), next(iter(covariates.values()))
+    # After a large shift each of its clusters holds one batch, and nothing moves. Taking off the batches' means is
+    # the second choice, since those also differ with the mix of cells.
+    if (mixed := mixing(aligned, first)) < MIN_MIXING:
+        again = run(points - group_means(points, first, first.max() + 1)[first])
+        return again if mixing(again, first) > max(MIN_MIXING, 2 * mixed) else aligned
+    return aligned
+
+
+def mixing(points: np.ndarray, batches: np.ndarray) -> float:
+    """Return how often near neighbours are of another batch, relative to chance."""
+    from sklearn.neighbors import NearestNeighbors
+
+    rows = np.random.default_rng(0).permutation(len(points))[:2000]
+    with threadpool_limits(1):
+        nearest = NearestNeighbors(n_neighbors=5).fit(points[rows]).kneighbors(return_distance=False)
+    own = batches[rows]
+    by_chance = 1 - ((np.bincount(own) / len(own)) ** 2).sum()
+    return float((own[nearest] != own[:, None]).mean() / by_chance) if by_chance else 1.0

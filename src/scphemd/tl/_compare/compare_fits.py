@@ -10,7 +10,7 @@ from scphemd._core.common.grouped import cross_count, group_means
 from scphemd._core.stats.agreement import distance_agreement, group_agreement, in_own_unit, shifts
 from scphemd._core.stats.ranks import orders_within
 from scphemd._data.columns import as_categorical, column, text_array
-from scphemd._data.design import as_list, is_known, is_number, warn_of_poor_fits
+from scphemd._data.design import as_list, is_known, is_number, warn_of_doubts
 from scphemd._data.matrix import dense, expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cohort, Groups, as_cells, cohort, companion, specimen_table
@@ -87,7 +87,7 @@ def compare_fits(
 
     result, yields = AnnData(obs=pd.DataFrame(index=names)), []
     for side, table, own in zip(SIDES, tables, codes, strict=True):
-        warn_of_poor_fits(table)
+        warn_of_doubts(table)
         rows = own >= 0
         means = seen_in(table, view).distances[np.ix_(rows, rows)]
         for _ in range(2):

@@ -135,7 +135,7 @@ def read_study(
     if twice := [name for name in names if [*tested, *names].count(name) > 1]:
         raise ValueError(f"{twice[0]!r} is named twice in `key` and `covariates`. Name it once.")
     refuse_circular(specimens, [*tested, *names])
-    design.warn_of_poor_fits(specimens)
+    design.warn_of_doubts(specimens)
     known = [*names, *derived_columns(specimens), *([] if strata is None else [strata])]
     units = design.read_units(specimens, unit, tested, known=known)
     return Study(

@@ -14,7 +14,7 @@ from scphemd._core.maps.noise import SIGNIFICANCE
 from scphemd._core.stats.views import ALL, Rows, without
 from scphemd._core.stats.yields import MAX_RATIO
 from scphemd._data.columns import Labels, text_array
-from scphemd._data.design import as_list, warn_of_poor_fits
+from scphemd._data.design import as_list, warn_of_doubts
 from scphemd._results import Groups, Map, WithYield, check_free, companion, write
 from scphemd._results.maps import read_map
 from scphemd._utils import check_choice, check_count, listed, warn
@@ -78,7 +78,7 @@ def specimen_map(
     check_count("n_neighbors", n_neighbors, optional=True)
     check_choice("view", view, View)
     check_free(specimens, Map)
-    warn_of_poor_fits(specimens)
+    warn_of_doubts(specimens)
     removed = None if remove is None else as_list(remove) or None
     columns = None if removed is None else removed_columns(specimens, removed)
     if view == "emd":

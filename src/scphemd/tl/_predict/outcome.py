@@ -14,7 +14,7 @@ from scphemd._core.outcomes.kinds import Classes, Survival
 from scphemd._core.outcomes.validation import Kernels, Problem, Split, score_interval
 from scphemd._core.stats.ranks import orders_of_units, replicate_codes
 from scphemd._core.stats.views import Makeup, shares_of, standardised
-from scphemd._data.design import as_list, poor_fits, warn_of_poor_fits
+from scphemd._data.design import as_list, poor_fits, warn_of_doubts
 from scphemd._results import companion
 from scphemd._utils import check_count, check_level, listed, warn
 from scphemd.tl._compare.study import doubts, read_study
@@ -109,7 +109,7 @@ def predict_outcome(
     if new is not None:
         new = aligned(new, specimens)
         warn_if_seen(new, specimens, key, unit)
-        warn_of_poor_fits(new, "new")
+        warn_of_doubts(new, "new")
     elif isinstance(outcome, Classes) and (lone := pd.Series(units).groupby(outcome.values).nunique() < 2).any():
         raise ValueError(
             f"The classes {listed(levels[lone])} of `obs[{key!r}]` come from one patient or specimen each, so they "
