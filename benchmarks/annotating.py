@@ -11,13 +11,15 @@ from common import markdown
 from scores import DATA, annotated_cohorts
 
 import scphemd as ph
+from scphemd._core.stats.agreement import distance_agreement, shifts
+from scphemd._core.stats.ranks import orders_within
 
-COHORTS = ("cohorts/bcrxl", "cohorts/covid", "cohorts/kidney", "studies/tnbc", "cohorts/yeast", "studies/hvtn")
-N_TRIALS = 100
+COHORTS = ("cohorts/bcrxl", "cohorts/covid", "cohorts/kidney", "studies/tnbc", "cohorts/yeast")
+N_SHUFFLES, N_NOISE = 200, 40
 
 
 def fit(adata, **arguments):
-    return ph.tl.phemd(adata, "specimen", n_landmarks=100, copy=True, **arguments)  # PHATE only orders the names
+    return ph.tl.phemd(adata, "specimen", n_landmarks=100, t=10, copy=True, **arguments)  # PHATE only orders the names
 
 
 def noise_like(specimens, yields, rng):
@@ -28,30 +30,29 @@ def noise_like(specimens, yields, rng):
 
 
 def comparisons(adata, rng):
+    adata = adata[rng.permutation(adata.n_obs)[:20_000]].copy()
     seeds = ph.tl.compare_fits(fit(adata), fit(adata, rng=1)).uns["agreement"]["score"]
     half = rng.random(adata.n_obs) < 0.5
     first, second = (ph.get.specimens(fit(adata[rows])) for rows in (half, ~half))
     halves = ph.tl.compare_fits(first, second)
-    first.obs["name"], far = first.obs_names, np.argwhere(halves.obsp["first"] > 1)
+    one, other, size = halves.obsp["first"], halves.obsp["second"], halves.n_obs
+    n_cells = np.minimum(*(side.obs["n_cells"][halves.obs_names].to_numpy() for side in (first, second)))
 
-    def renamed(names):
-        second.obs["name"] = names
-        return ph.tl.compare_fits(first, second, match="name", n_permutations=99)
-
-    shuffled, noise, found = [], [], []
-    for trial in range(N_TRIALS):
-        shuffled.append(renamed(rng.permutation(second.obs_names)).uns["agreement"]["pvalue"] <= 0.05)
-        yields = np.geomspace(25, 2000, 16).astype(int)
-        sides = (noise_like(side, yields, rng) for side in (first, second))
+    far, shuffled, found, noise = np.argwhere(one > 1), [], [], []
+    for _ in range(N_SHUFFLES):
+        order, *orders = orders_within(np.zeros(size), 100, rng)
+        shuffled.append(distance_agreement(one, other[np.ix_(order, order)], np.array(orders))[1] <= 0.05)
+        order, pair = np.arange(size), rng.choice(far)
+        order[pair] = pair[::-1]
+        found.append(shifts(one, other[np.ix_(order, order)], np.minimum(n_cells, n_cells[order]))[1][pair].mean())
+    for _ in range(N_NOISE):
+        sides = (noise_like(side, np.geomspace(25, 2000, 16).astype(int), rng) for side in (first, second))
         noise.append(ph.tl.compare_fits(*sides, n_permutations=99).uns["agreement"]["pvalue"].iloc[0] <= 0.05)
-        if trial % 4 == 0:
-            pair = list(halves.obs_names[rng.choice(far)])
-            found.append(renamed(second.obs_names.to_series().replace(pair, pair[::-1])).obs["disagrees"][pair].mean())
     return {
         "seeds: distances, groups, subtypes": ", ".join(f"{score:.2f}" for score in seeds),
         "halves: distances, groups": ", ".join(f"{score:.2f}" for score in halves.uns["agreement"]["score"]),
         "halves: p": f"{halves.uns['agreement']['pvalue'].iloc[0]:.3f}",
-        "shuffled names, p ≤ 0.05": ", ".join(f"{rate:.0%}" for rate in np.mean(shuffled, axis=0)),
+        "shuffled names, p ≤ 0.05": f"{np.mean(shuffled):.1%}",
         "noise, p ≤ 0.05": f"{np.mean(noise):.0%}",
         "halves: disagree": f"{halves.obs['disagrees'].sum()} of {halves.n_obs}",
         "swapped: disagree": f"{np.mean(found):.0%}",
@@ -64,7 +65,7 @@ def n_named(adata, **arguments):
 
 
 def names(adata, rng):
-    adata = adata[rng.permutation(adata.n_obs)[:6000]].copy()
+    adata = adata[rng.permutation(adata.n_obs)[:4000]].copy()
     noise, shuffled = adata.copy(), adata.copy()
     noise.X = rng.normal(adata.X.mean(axis=0), adata.X.std(axis=0), adata.shape)
     shuffled.X = rng.permuted(adata.X, axis=0)

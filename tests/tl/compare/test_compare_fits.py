@@ -65,6 +65,12 @@ def test_the_same_yields_are_no_agreement():
     assert np.sum(np.array(pvalues) <= 0.05) <= 3
 
 
+def test_a_small_specimen_does_not_disagree_by_sampling():
+    yields = np.r_[[10, 10], np.full(10, 2000)]
+    found = [ph.tl.compare_fits(experiment(n, n_cells=yields), experiment(n + 9, n_cells=yields)).obs for n in range(5)]
+    assert pd.concat(found)["shift"].max() > 0.25 and not pd.concat(found)["disagrees"].any()
+
+
 def test_specimens_match_by_columns_and_replicates_are_averaged():
     first, second = experiment(0), experiment(1, np.repeat(MIXES[:11], 2, axis=0))
     first.obs["drug"], first.obs["dose"] = list("ab") * 6, np.arange(12) // 2

@@ -175,11 +175,11 @@ def test_dropped_cells_are_not_drawn_as_tested_nor_brought_back_quietly(cells):
         ph.tl.subtypes(cells, n_subtypes=3)
 
 
-@pytest.mark.filterwarnings("ignore:The inplace keyword")  # mudata's use of pandas
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # mudata's own
 def test_the_marks_of_a_modality_are_no_column_of_the_specimens():
     adata = blobs()
     adata.obs["artefact"] = pd.Categorical(np.where(np.arange(adata.n_obs) % 7 == 0, "bead", None))
     mdata = pytest.importorskip("mudata").MuData({"prot": adata})
     specimens = fitted(mdata)
     assert specimens.obs["n_cells"].sum() == adata.obs["artefact"].isna().sum()
-    assert not specimens.obs.columns.str.contains("artefact").any()
+    assert "prot:specimen" in specimens.obs and not specimens.obs.columns.str.contains("artefact").any()
