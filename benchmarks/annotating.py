@@ -84,6 +84,7 @@ def main():
     rng = np.random.default_rng(0)
     table = {path.split("/")[1]: comparisons(ad.read_h5ad(DATA / f"{path}.h5ad"), rng) for path in COHORTS}
     print(markdown(pd.DataFrame(table).T.rename_axis("Cohort")), end="\n\n", flush=True)
+    rng = np.random.default_rng(0)
     table = {name: names(adata, rng) for name, adata in annotated_cohorts().items()}
     print(markdown(pd.DataFrame(table).T.rename_axis("Cells")))
 

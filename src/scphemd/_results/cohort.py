@@ -149,10 +149,7 @@ def add_metadata(table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str
     varying, rows = columns.varying_columns(adata, kept.codes), first_rows(kept.codes)
     examples = {"specimen": kept.names[list(varying.values())]}
     table.uns[columns.VARYING_COLUMNS] = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
-    skipped = {
-        *varying,
-        *columns_from(adata, [Cohort]),
-    }
+    skipped = {*varying, *columns_from(adata, [Cohort])}
     if not unmarked(adata).all():  # a MuData has the marks under their modality's prefix too
         skipped |= {name for name in adata.obs.columns if str(name).rpartition(":")[2] == ARTEFACT}
     for name in (name for name in adata.obs.columns if str(name) not in skipped):

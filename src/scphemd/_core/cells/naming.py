@@ -8,7 +8,7 @@ from scphemd._core.common.grouped import group_means
 from .wild import Block
 
 HIGH, LOW = 0.5, 0.25  # on the way from a marker's lowest subtype to its highest
-MIN_SPAN = 0.2  # of the widest marker's
+MIN_SPAN, MIN_OF_WIDEST = 0.2, 0.05  # of the upper quartile of the markers' ranges, and of the widest
 MIN_EFFECT, MIN_GAP = 1.0, 2.75  # in standard deviations within the two subtypes
 LEVEL = 0.001
 N_CANDIDATES, MAX_MARKERS = 20, 3
@@ -25,11 +25,12 @@ def telling_markers(
     """Choose markers for each subtype, one by one, each to set it apart from the subtypes that are still like it."""
     sizes = np.bincount(codes)[:, None]
     means = group_means(values, codes, len(sizes))
-    variances = (group_means(values * values, codes, len(sizes)) - means**2).clip(0)
+    variances = (group_means(values**2, codes, len(sizes)) - means**2).clip(0)
     squared_errors = np.maximum(variances, np.average(variances, axis=0, weights=sizes[:, 0])) / sizes
     spans = np.ptp(means, axis=0)
     places = (means - means.min(axis=0)) / np.where(spans > 0, spans, 1)
-    signs = ((places >= HIGH).astype(int) - with_low * (places <= LOW)) * (spans >= MIN_SPAN * spans.max())
+    varies = spans >= max(MIN_SPAN * np.quantile(spans, 0.75), MIN_OF_WIDEST * spans.max())
+    signs = ((places >= HIGH).astype(int) - with_low * (places <= LOW)) * varies
     z = norm.isf(LEVEL / means.size)
 
     leads, candidates, has_gap = [], [], np.zeros(means.shape[1], bool)

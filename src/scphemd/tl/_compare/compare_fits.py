@@ -175,9 +175,9 @@ def _are_same_cells(sides: list[AnnData], rows: list[np.ndarray]) -> bool:
     features = _shared(sides[0].var_names, sides[1].var_names)
     if len(rows[0]) < 2 or not len(features[0]) or any(cells.X is None for cells in sides):
         return False
-    one, other = (
+    ranked = (
         pd.DataFrame(dense(expression(cells).select(columns).read(own[:_N_CHECKED]))).rank(pct=True)
         for cells, own, columns in zip(sides, rows, features, strict=True)
     )
-    one, other = (np.nan_to_num(ranks - ranks.mean()) for ranks in (one, other))
+    one, other = (np.nan_to_num(ranks - ranks.mean()) for ranks in ranked)
     return bool((one * other).sum() > 0.8 * np.linalg.norm(one) * np.linalg.norm(other))
