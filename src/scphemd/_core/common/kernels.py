@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 
-# Without its runtime, numba emits no reference counts, which are most of the code that LLVM would have to optimise.
+# Without its runtime, numba emits no reference counts, and refuses a kernel that allocates.
 _compile: Callable[..., Any] = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
 
 kernel = partial(_compile, nogil=True, cache=True)

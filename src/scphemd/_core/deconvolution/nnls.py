@@ -22,7 +22,8 @@ class System(NamedTuple):
 
 def new_system(size: int) -> System:
     """Allocate room for this many unknowns."""
-    return System(np.zeros((size, size)), *np.zeros((3, size)), np.zeros((size, size)), np.zeros(size, bool))
+    (gram, factor), (target, solution, trial) = np.zeros((2, size, size)), np.zeros((3, size))
+    return System(gram, target, solution, trial, factor, np.zeros(size, bool))
 
 
 @step

@@ -1,6 +1,6 @@
 """What all genes together say about a fitted profile: its compression, and how much of it the reference lacks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,7 +128,7 @@ def _stretched(values: np.ndarray, units: np.ndarray, powers: np.ndarray) -> np.
 @kernel(fastmath=REORDERED)
 def _excess(profiles: np.ndarray, levels: np.ndarray, limits: np.ndarray, sums: np.ndarray) -> None:
     """Sum the net count of genes `outlying` times the fit, their RNA, the net RNA `far` times it, and all RNA."""
-    zero = np.float32(0)
+    zero: Any = np.float32(0)
     for row in range(len(profiles)):
         scale, outlying, far = limits[row, 0], limits[row, 2], limits[row, 3]
         floor = limits[row, 1] + np.float32(PSEUDOCOUNT)
