@@ -378,6 +378,7 @@ def test_a_shift_that_dwarfs_the_populations_is_aligned():
 
 def test_doubt_of_a_batch_reaches_the_tests(cells):
     specimens = ph.get.specimens(cells)
+    specimens.obs["arm"] = list("aabb")
     specimens.obs["batch_doubt"] = pd.Categorical(["one specimen", "", "", None])
     with pytest.warns(UserWarning, match="batch shift of 's0' could not"):
         ph.tl.permanova(specimens, "arm")

@@ -57,6 +57,7 @@ def fit_manifold(points: np.ndarray, *, knn: int, t: int | None, n_landmarks: in
             t=t or "auto",
             knn_dist="precomputed_affinity",
             n_landmark=None,
+            mds_solver="smacof",  # quicker than the default at this size, and closer
             random_state=seed,
             verbose=-1,
         )
