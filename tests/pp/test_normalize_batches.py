@@ -142,3 +142,14 @@ def test_one_volunteer_halves_the_others_distance_between_batches(real_data):
     scores = pd.DataFrame([scored_batches.normalization(cells, "volunteer1", seed) for seed in range(3)]).mean()
     assert scores["between batches, after"] <= scores["between batches, before"] / 2
     assert scores["between volunteers, after"] > 0.9 * scores["between volunteers, before"]
+
+
+def test_a_chance_difference_in_shares_moves_no_cell_into_the_gap():
+    rng = np.random.default_rng(0)
+    samples = [
+        np.r_[rng.normal(0.5, 0.2, 2500 - n), rng.normal(high, 0.3, n)][:, None] for n, high in [(590, 3.8), (660, 5)]
+    ]
+    moved = [own(sample)[:, 0] for own, sample in zip(quantile_maps(samples), samples, strict=True)]
+    for values, sample in zip(moved, samples, strict=True):
+        assert np.abs(values - sample[:, 0]).max() < 0.75  # the bright cells need 0.6, and the gap is 2 wide
+        assert np.median(values[sample[:, 0] > 2]) == pytest.approx(4.4, abs=0.1)

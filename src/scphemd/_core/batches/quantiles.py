@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.spatial.distance import cdist
 
 from scphemd._core.common.grouped import count_distinct, kmeans
@@ -12,6 +13,7 @@ CELLS_PER_CLUSTER = 100
 CELLS_PER_KNOT, MAX_KNOTS = 20, 200
 MAX_SHARE_RATIO = 2.0
 MAX_CLUSTERED = 20_000
+GAP_MARGIN = 2  # standard errors of a difference in shares
 CHANCE_MARGIN = 2  # a difference counts from this many times what chance gives on average
 
 
@@ -91,12 +93,18 @@ def quantile_maps(samples: list[np.ndarray]) -> list[QuantileMap]:
     levels = (np.arange(n_knots) + 0.5) / n_knots
     quantiles = np.array([np.quantile(sample, levels, axis=0) for sample in samples])
     goal = quantiles.mean(axis=0)
+    # Shares differ by chance, so near a gap between populations equal quantiles lie on different sides of it. Matching
+    # those would move cells into the gap. A running median over that much chance leaves them out.
+    window = 2 * round(GAP_MARGIN * n_knots * np.sqrt(0.5 / sizes.min())) + 1
+    moves = median_filter(goal - quantiles, window, mode="nearest", axes=1)
+    slopes = median_filter(np.gradient(goal, levels, axis=0), window, mode="nearest", axes=0)
     # A quantile of n cells has the variance p (1 - p) slope² / n, and each sample is part of the goal.
-    spread = (levels * (1 - levels)) @ np.gradient(goal, levels, axis=0) ** 2
+    spread = (levels * (1 - levels)) @ slopes**2
     chance = np.outer((1 - 2 / len(sizes)) / sizes + (1 / sizes).sum() / len(sizes) ** 2, spread)
-    found = ((goal - quantiles) ** 2).sum(axis=1)
+    found = (moves**2).sum(axis=1)
     weights = (found - CHANCE_MARGIN * chance).clip(0) / np.where(found > 0, found, 1)
-    return [_through(own, own + weight * (goal - own)) for own, weight in zip(quantiles, weights, strict=True)]
+    targets = np.maximum.accumulate(quantiles + weights[:, None] * moves, axis=1)
+    return list(map(_through, quantiles, np.maximum(targets, quantiles.min(axis=(0, 1)))))
 
 
 def _through(sources: np.ndarray, targets: np.ndarray) -> QuantileMap:
