@@ -38,6 +38,18 @@ def text_array(names: object) -> np.ndarray:
     return np.array([str(name) for name in np.asarray(names, dtype=object)], dtype=object)
 
 
+def numeric_table(table: pd.DataFrame, argument: str) -> np.ndarray:
+    """Return a DataFrame's values, which must all be numbers."""
+    dtypes = table.dtypes
+    kinds = list(dtypes.unique())
+    if text := [kind for kind in kinds if not pd.api.types.is_numeric_dtype(kind)]:
+        raise ValueError(
+            f"`{argument}` has the columns {listed(table.columns[dtypes.isin(text)])}, which are not numbers. "
+            "Make names the index, and drop the rest."
+        )
+    return table.to_numpy(dtype=np.float32 if kinds == [np.float32] else np.float64, na_value=np.nan)
+
+
 def column(adata: AnnData, name: str, argument: str) -> pd.Series:
     """Fetch the column of `obs` that `argument` names."""
     if not isinstance(name, str) or name not in adata.obs.columns:

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.bulk import numeric_table
-from scphemd._data.columns import labels, text_array
+from scphemd._data.columns import labels, numeric_table, text_array
 from scphemd._data.mudata import CellData, is_mudata
 from scphemd._data.scale import looks_logged
 from scphemd._utils import choices, listed, warn

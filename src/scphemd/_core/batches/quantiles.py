@@ -96,8 +96,8 @@ def quantile_maps(samples: list[np.ndarray]) -> list[QuantileMap]:
     # Shares differ by chance, so near a gap between populations equal quantiles lie on different sides of it. Matching
     # those would move cells into the gap. A running median over that much chance leaves them out.
     window = 2 * round(GAP_MARGIN * n_knots * np.sqrt(0.5 / sizes.min())) + 1
-    moves = median_filter(goal - quantiles, window, mode="nearest", axes=1)
-    slopes = median_filter(np.gradient(goal, levels, axis=0), window, mode="nearest", axes=0)
+    moves = median_filter(goal - quantiles, window, mode="nearest", axes=(1,))
+    slopes = median_filter(np.gradient(goal, levels, axis=0), window, mode="nearest", axes=(0,))
     # A quantile of n cells has the variance p (1 - p) slope² / n, and each sample is part of the goal.
     spread = (levels * (1 - levels)) @ slopes**2
     chance = np.outer((1 - 2 / len(sizes)) / sizes + (1 / sizes).sum() / len(sizes) ** 2, spread)

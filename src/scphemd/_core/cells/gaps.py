@@ -44,7 +44,7 @@ def dip(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
     # Each half is counted along the line through the other. Few cells in many dimensions part along their own.
     halves = np.arange(len(points)) % 2
     halves[first], halves[second] = np.arange(len(first)) % 2, np.arange(len(second)) % 2
-    counts = sum(_counts_along(points, first, second, halves == half) for half in range(2))
+    counts = np.add(*(_counts_along(points, first, second, halves == half) for half in range(2)))
     # The root of a count has a standard error of a half. Three are allowed for, since there are many pairs.
     return float(1 - (np.sqrt(counts.min()) + 1.5) ** 2 / max(min(counts[0], counts[-1]), 1))
 

@@ -18,7 +18,6 @@ from scphemd._core.deconvolution import model as core
 from scphemd._core.deconvolution.model import Method, Model
 from scphemd._core.deconvolution.signature import specific_markers
 from scphemd._core.screen.gene_wells import choose_genes, well_logs
-from scphemd._data.bulk import Profiles, Scale, as_bulk, read_profiles
 from scphemd._data.columns import text_array
 from scphemd._data.genes import SharedGenes, closest_names, only_measured, share_genes
 from scphemd._data.mudata import CellData, is_mudata
@@ -30,6 +29,7 @@ from scphemd.tl._screen.evidence import keep_genes
 
 from .entropy import entropy
 from .markers import Markers, build_model
+from .profiles import Profiles, Scale, as_bulk, read_profiles
 from .relatives import describe_relatives, membership, sum_stored_truth, summed_signature, unresolved_families
 
 type Correction = Literal["s_mode", "b_mode"]

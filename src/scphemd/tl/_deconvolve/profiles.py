@@ -9,25 +9,12 @@ from anndata import AnnData
 from scipy import sparse
 
 from scphemd._core.deconvolution.columns import row_ranges, take_columns
+from scphemd._data.columns import numeric_table, text_array
+from scphemd._data.matrix import Matrix, dense, expression
+from scphemd._data.scale import MAX_LOG_VALUE, looks_logged
 from scphemd._utils import check_choice, choices, listed
 
-from .columns import text_array
-from .matrix import Matrix, dense, expression
-from .scale import MAX_LOG_VALUE, looks_logged
-
 type Scale = Literal["linear", "log2", "log1p"]
-
-
-def numeric_table(table: pd.DataFrame, argument: str) -> np.ndarray:
-    """Return a DataFrame's values, which must all be numbers."""
-    dtypes = table.dtypes
-    kinds = list(dtypes.unique())
-    if text := [kind for kind in kinds if not pd.api.types.is_numeric_dtype(kind)]:
-        raise ValueError(
-            f"`{argument}` has the columns {listed(table.columns[dtypes.isin(text)])}, which are not numbers. "
-            "Make names the index, and drop the rest."
-        )
-    return table.to_numpy(dtype=np.float32 if kinds == [np.float32] else np.float64, na_value=np.nan)
 
 
 def as_bulk(bulk: AnnData | pd.DataFrame) -> AnnData:
