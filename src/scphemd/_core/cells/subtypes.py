@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
@@ -54,16 +55,27 @@ def _relative_gap(first: np.ndarray, second: np.ndarray) -> float:
 
 def shared_neighbors(points: np.ndarray) -> sparse.csr_array:
     """Link neighbours by the Jaccard index of their neighbourhoods, with each cell of about equal weight."""
-    from sklearn.neighbors import NearestNeighbors
+    n_points, size = len(points), min(int(np.clip(len(points) // 10, 5, N_NEIGHBORS)) + 1, len(points))
+    halved_squares, blocks = (points**2).sum(axis=1) / 2, row_blocks(n_points, 32)
 
-    size = int(np.clip(len(points) // 10, 5, N_NEIGHBORS)) + 1
-    search = NearestNeighbors(n_neighbors=size - 1, algorithm="brute" if points.shape[1] > 6 else "kd_tree")
-    chosen = sparse.csr_array(search.fit(points).kneighbors_graph())
-    around = chosen + sparse.eye_array(len(points))
-    graph = sparse.csr_array((around @ around.T).multiply((chosen + chosen.T) > 0))
-    graph.data /= 2 * size - graph.data
+    def nearest(rows: slice) -> np.ndarray:
+        gaps = points[rows] @ points.T
+        np.subtract(halved_squares, gaps, out=gaps)
+        np.fill_diagonal(gaps[:, rows], -np.inf)  # each cell is in its own neighbourhood
+        return np.argpartition(gaps, size - 1, axis=1)[:, :size].copy()
+
+    def count_shared(rows: slice) -> np.ndarray:
+        own, inside = np.arange(rows.stop - rows.start)[:, None], np.zeros((32, n_points), bool)
+        inside[own, around[rows]] = True
+        return inside.take(own[..., None] * n_points + around[around[rows]]).sum(axis=2)
+
+    around = np.vstack(list(map_blocks(nearest, blocks, "neighbours")))
+    shared, cells = np.vstack([count_shared(rows) for rows in blocks]), np.indices(around.shape)[0]
+    other = around != cells
+    chosen = sparse.csr_array(((shared / (2 * size - shared))[other], (cells[other], around[other])), (n_points,) * 2)
+    graph = chosen.maximum(chosen.T)
     scale = sparse.diags_array(graph.sum(axis=1) ** -0.5)
-    return sparse.csr_array(scale @ graph @ scale)
+    return sparse.csr_array(scale @ graph @ scale).sorted_indices()
 
 
 def cut_wide(points: np.ndarray, groups: list[np.ndarray]) -> list[np.ndarray]:

@@ -23,7 +23,7 @@ from scphemd._utils import check_count, listed, warn
 
 from .representation import Representation, choose_representation, pca_loadings
 
-N_LANDMARKS = 1_000
+N_LANDMARKS = 500
 MIN_DRAWN_PER_BATCH = 200
 N_DRAW = 12_000
 
