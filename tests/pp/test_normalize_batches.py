@@ -153,3 +153,12 @@ def test_a_chance_difference_in_shares_moves_no_cell_into_the_gap():
     for values, sample in zip(moved, samples, strict=True):
         assert np.abs(values - sample[:, 0]).max() < 0.75  # the bright cells need 0.6, and the gap is 2 wide
         assert np.median(values[sample[:, 0] > 2]) == pytest.approx(4.4, abs=0.1)
+
+
+def test_a_marker_that_failed_in_one_batch_is_refused():
+    cells, second = study(300)
+    cells.X[second, 1] = np.random.default_rng(0).exponential(0.1, second.sum())
+    with pytest.raises(ValueError, match="no signal of 'm1' in the batches 'b'"):
+        normalized(cells)
+    cells.var["analysed"] = cells.var_names != "m1"
+    np.testing.assert_array_equal(normalized(cells)[:, 1], cells.X[:, 1])

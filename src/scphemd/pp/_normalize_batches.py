@@ -22,6 +22,7 @@ from scphemd._utils import check_count, listed, warn
 MAX_MARKERS = 500
 MIN_CELLS, MAX_CELLS = 100, 20_000  # of one reference sample in one batch
 MAX_BEYOND = 0.1  # of a batch's cells
+MIN_SIGNAL, MAX_SPREAD_RATIO = 0.5, 5  # a marker's standard deviation in its best batch, and that over its worst
 
 
 def normalize_batches[Data: CellData](
@@ -88,6 +89,7 @@ def normalize_batches[Data: CellData](
     markers, batches = matrix.select(columns), labels(cells, batch_key, "batch_key")
     generator, good = np.random.default_rng(rng), unmarked(cells)
     samples = _read_samples(markers, _draw(cells, only(batches, good), control, generator))
+    _require_signal(samples, batches.names, markers.features)
     rounds = fit_rounds(samples, n_clusters, seed_from(generator))
     low, high = (np.array([end(sample, axis=0) for sample in samples]) for end in (np.min, np.max))
     result = np.empty(cells.shape, np.result_type(matrix.data.dtype, np.float32))
@@ -160,3 +162,15 @@ def _read_samples(markers: Matrix, drawn: list[np.ndarray]) -> list[np.ndarray]:
             "or set them to False in `var['analysed']`."
         )
     return samples
+
+
+def _require_signal(samples: list[np.ndarray], batches: np.ndarray, markers: np.ndarray) -> None:
+    """Refuse a marker that failed in a batch, which would get the others' values while those shrank towards it."""
+    spreads = np.array([sample.std(axis=0) for sample in samples])
+    best = spreads.max(axis=0)
+    if (failed := (best > MIN_SIGNAL) & (best > MAX_SPREAD_RATIO * spreads)).any():
+        raise ValueError(
+            f"The reference sample has next to no signal of {listed(markers[failed.any(axis=0)])} in the batches "
+            f"{listed(batches[failed.any(axis=1)])}, unlike in others, so normalising would invent their values. "
+            "Set those markers to False in `var['analysed']`, or remove those batches."
+        )

@@ -5,6 +5,7 @@ import scored_batches
 from cohorts import MIXES, blobs, fitted, saved_and_read
 
 import scphemd as ph
+from scphemd._core.common.harmony import harmonize
 from scphemd._results.companion import subtype_means
 
 CONTROL = {"specimen": "s0"}
@@ -120,6 +121,31 @@ def test_a_normalised_map_takes_its_own_cells_and_a_later_batch(tmp_path):
         ph.pp.normalize_batches(new, "run", {"donor": "control"})
         projected = ph.tl.project(saved_and_read(new, tmp_path, "h5ad"), reference)
         assert list(projected.obs["nearest_specimen"]) == ["s0", "s1"] and projected.obs["novelty"].max() < 0.03
+
+
+def test_a_normalised_batch_lands_on_a_map_without_the_reference_sample_only_if_asked():
+    old, new = batch("old", 0), batch("new", 1, 3.0)
+    for cells in (old, new):
+        ph.pp.normalize_batches(cells, "run", {"specimen": "s1"})
+    old, new = (cells[cells.obs["specimen"] != "s1"].copy() for cells in (old, new))
+    reference = fitted(old, layer="normalized")
+    with pytest.raises(ValueError, match="`control={}`"):
+        ph.tl.project(new, reference)
+    with pytest.warns(UserWarning, match="cannot be told from biology"):
+        projected = ph.tl.project(new, reference, control={})
+    np.testing.assert_allclose(raised(projected), raised(reference), atol=0.5)
+
+
+@pytest.mark.parametrize("n_own", [300, 285, 240])
+def test_harmony_keeps_apart_the_cell_types_that_one_batch_alone_has(n_own):
+    rng, batches = np.random.default_rng(0), np.repeat([0, 1], 300)
+    types = np.where(np.arange(600) % 300 < n_own, batches, 2 + np.arange(600) % 2)
+    points = rng.normal(0, 2, (4, 15))[types] + rng.normal(0, 0.5, (600, 15))
+    before, after = (
+        np.linalg.norm(cells[types == 0].mean(axis=0) - cells[types == 1].mean(axis=0))
+        for cells in (points, harmonize(points, [batches], 2.0, 0))
+    )
+    assert after > 0.8 * before
 
 
 @pytest.mark.slow

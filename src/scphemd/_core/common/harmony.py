@@ -4,10 +4,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from . import blocks
-from .grouped import group_means
+from .grouped import group_means, kmeans
 
 MIN_CELLS = 16  # harmonypy makes round(n / 30) clusters and needs one
 MIN_MIXING = 0.5
+MIN_SPLIT = 0.7  # of the variance along the line between two populations; halves of one normal population give 0.64
+MAX_DISAGREEMENT = 0.15  # between two populations' shifts, as a share of the shift
 
 
 def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float | list[float], seed: int) -> np.ndarray:
@@ -44,8 +46,23 @@ def harmonize(points: np.ndarray, batches: list[np.ndarray], theta: float | list
     # the second choice, since those also differ with the mix of cells.
     if (mixed := mixing(aligned, first)) < MIN_MIXING:
         again = run(points - group_means(points, first, first.max() + 1)[first])
-        return again if mixing(again, first) > max(MIN_MIXING, 2 * mixed) else aligned
+        if mixing(again, first) > max(MIN_MIXING, 2 * mixed) and _is_one_shift(points, again, first, seed):
+            return again
     return aligned
+
+
+def _is_one_shift(points: np.ndarray, aligned: np.ndarray, batches: np.ndarray, seed: int) -> bool:
+    """Say whether the batches differ alike in two populations. With one, they may as well hold different cell types."""
+    sides, centres, _ = kmeans(aligned, 2, 3, seed)
+    along, n_batches = aligned @ (centres[1] - centres[0]), batches.max() + 1
+    split = group_means(along[:, None], sides, 2)[sides].var() / along.var()
+    pairs = 2 * batches.astype(int) + sides
+    has_both = np.bincount(pairs, minlength=2 * n_batches).reshape(-1, 2).min(axis=1) > 0
+    means = group_means(points, pairs, 2 * n_batches).reshape(n_batches, 2, -1)[has_both]
+    if split < MIN_SPLIT or len(means) < 2:
+        return False
+    disagreement, shift = (means[:, 1] - means[:, 0]).var(axis=0).sum(), means.mean(axis=1).var(axis=0).sum()
+    return bool(disagreement < MAX_DISAGREEMENT**2 * shift)
 
 
 def mixing(points: np.ndarray, batches: np.ndarray) -> float:

@@ -43,6 +43,7 @@ def read_batches(
     if normalized is not None:
         batch_key = batch_key or normalized.batch_key
         control = {normalized.control_key: list(normalized.controls)} if control is None else control
+    control = None if control == {} else control
     if (key := batch_key or model.batch_key) is None:
         if control is not None:
             raise ValueError("`control` corrects batches, so name their column as `batch_key`.")
@@ -87,7 +88,7 @@ def fit_shifts(
                 raise ValueError(
                     f"The new batch {batches.labels.names[batch]!r} lacks the reference sample "
                     f"{listed(groups.names[lacking])}, or has under {MIN_CONTROL_CELLS} unmarked cells of it. Pass "
-                    "those cells too, or project the batch without `control`."
+                    "those cells too, or `control={}` to correct the batch through all its specimens."
                 )
             means, sizes = _means_of_control(reference, model, batches.control)
             n_draw = min(N_DRAW, len(groups.names) * int(groups.sizes().min()))  # equally many of each sample
@@ -110,10 +111,11 @@ def _means_of_control(reference: AnnData, model: Reference, control: Control) ->
     if (lacking := samples.sizes() == 0).any():
         raise ValueError(
             f"No specimen of the reference has {listed(samples.names[lacking])} in `obs[{next(iter(control))!r}]`. "
-            "`control` must name a sample that is on the map too."
+            "Project onto a map that still holds the reference sample, or pass `control={}` to correct each batch "
+            "through all its specimens."
         )
     if means is None or (n_cells := companion.cell_counts(reference)) is None:
-        raise ValueError("The reference lacks its specimens' mean cells. Fit it again, or leave out `control`.")
+        raise ValueError("The reference lacks its specimens' mean cells. Fit it again, or pass `control={}`.")
     rows, order = samples.codes >= 0, companion.fitted_names(reference).get_indexer(pd.Index(model.subtypes))
     counts = (companion.shares(reference) * n_cells[:, None])[rows]
     totals = np.bincount(samples.codes[rows], n_cells[rows])

@@ -67,7 +67,7 @@ def project(
     control
         A sample that is both on the map and in each new batch, as a column and its value: `{"donor": "volunteer1"}`.
         It alone then gives the batch's shift. By default that of :func:`scphemd.pp.normalize_batches`. Without one,
-        the batch is taken to hold the same mix of specimens as the reference.
+        or with `{}`, the batch is taken to hold the same mix of specimens as the reference.
     {key_if_cells}
 
     Returns
