@@ -157,6 +157,24 @@ def test_a_file_with_little_debris_borrows_the_limit_unless_its_cells_are_smalle
     assert found[debris & (cells.obs["file"] == "C")].mean() > 0.9 and not found[~debris].any()
 
 
+@pytest.mark.parametrize("make", [mass, flow])
+def test_a_file_that_is_nearly_all_debris_borrows_the_limit(make):
+    cells, rng = make(n=3000, n_files=3), np.random.default_rng(1)
+    debris = rng.random(cells.n_obs) < np.repeat([0.2, 0.2, 0.985], 3000)
+    column, least, mean = (2, 0, 8) if make is mass else (slice(1, 5), 5e3, 3e3)
+    cells.X[debris, column] = least + rng.exponential(mean, cells.X[debris, column].shape)
+    with pytest.warns(UserWarning, match="^'C' lost over 30%"):
+        found = marks(cells) == "debris"
+    assert found[debris].mean() > 0.95 and not found[~debris].any()
+
+
+@pytest.mark.parametrize("factor", [0.1, -1])
+def test_a_file_with_little_or_no_dna_stain_is_not_all_debris(factor):
+    cells = mass()
+    scale(cells, cells.obs["file"] == "B", ["Ir191Di"], factor)
+    assert not (marks(cells) == "debris").any()
+
+
 def test_events_at_the_top_of_the_scale_are_not_taken_for_the_only_cells():
     cells = flow()
     cells.X[:, 1] = (2e4 + np.random.default_rng(0).exponential(6e4, cells.n_obs)).clip(max=2e5)
@@ -176,6 +194,57 @@ def test_a_brighter_stain_in_one_file_is_not_death():
     cells = mass()
     scale(cells, cells.obs["file"] == "B", ["Pt195Di"], 4)
     assert not (marks(cells) == "dead").any()
+
+
+def stained(cells, levels):
+    cells.X[:, 5] = levels * np.random.default_rng(3).lognormal(0, 0.3, cells.n_obs)
+    cells.X[:, 5] += np.random.default_rng(4).normal(0, 30, cells.n_obs)
+    return cells
+
+
+def test_live_cells_are_not_dead_beside_unstained_particles():
+    cells = flow(((0.3, 0.2), (1, 0.8)))
+    is_cell = cells.obs["size"].to_numpy() == 1
+    dead = is_cell & (np.arange(cells.n_obs) % 20 == 0)
+    assert ((marks(stained(cells, 800 * is_cell + 5e4 * dead)) == "dead") == dead).mean() > 0.995
+
+
+@pytest.mark.parametrize("gains", [(1, 1, 0), (1, 1, 12)])
+def test_an_unstained_control_or_a_bright_batch_kills_no_file(gains):
+    cells = flow(n=1000, n_files=3)
+    gain = np.repeat(gains, 1000)
+    dead = (np.arange(cells.n_obs) % 20 == 0) & (gain > 0)
+    assert ((marks(stained(cells, gain * (600 + 3e4 * dead))) == "dead") == dead).mean() > 0.995
+
+
+def test_a_separate_peak_of_dim_dead_cells_is_marked():
+    cells = flow()
+    dead = np.arange(cells.n_obs) % 10 == 0
+    found = marks(stained(cells, np.where(dead, 2400, 300))) == "dead"
+    assert found[dead].mean() > 0.95 and found[~dead].mean() < 0.005
+
+
+def test_large_cells_that_glow_are_alive_if_dead_ones_are_brighter_still():
+    cells = flow(((1, 0.85), (2, 0.15)))
+    dead = np.arange(cells.n_obs) % 20 == 0
+    levels = np.where(cells.obs["size"] == 2, 6000, 300) + 1e5 * dead
+    assert ((marks(stained(cells, levels)) == "dead") == dead).mean() > 0.995
+
+
+@pytest.mark.parametrize(("spread", "is_debris"), [(0.3, True), (0.05, False)])
+def test_a_peak_at_an_eighth_of_the_dna_is_not_cut_in_half(spread, is_debris):
+    cells, rng = mass(n=3000, n_files=1), np.random.default_rng(1)
+    small = rng.random(cells.n_obs) < 0.15
+    cells.X[:, 2] *= 8
+    cells.X[small, 2] = rng.poisson(rng.lognormal(np.log(300), spread, small.sum()))
+    assert ((marks(cells) == "debris") == (small & is_debris)).mean() > 0.995
+
+
+@pytest.mark.filterwarnings("ignore:.*lost over 30%")
+def test_doublets_are_found_where_they_are_common():
+    cells = planted(flow(((1, 0.8), (1.8, 0.2))), share=0.3, kinds=["doublet"])
+    shares = marked_shares(ph.pp.clean(cells, copy=True))
+    assert shares["doublet"] > 0.8 and shares["rest"] < 0.03
 
 
 def test_platinum_that_may_be_a_barcode_is_used_only_if_named():

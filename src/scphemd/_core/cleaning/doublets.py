@@ -11,6 +11,7 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 N_TRAINING = 12_000  # of real events, and of sums
 N_SUMS = 2_000  # for each file's limit
 N_AXES = 5
+N_ROUNDS = 3  # of clearing doublets from the events that are summed
 LINEAR, CURVED = 0.15, 0.2  # the smaller a term, the more the penalty shrinks it
 MAX_RECALL, MIN_PRECISION, MAX_LOSS = 0.97, 0.6, 0.04
 GAP_DEPTH, MAX_PEAK = 10, 0.25  # a peak of doublets is this many times as dense as its gap, and at most this share
@@ -80,8 +81,11 @@ def doublets(
         blocks = (read(rows[block]) for block in row_blocks(len(rows), 8192))
         scores = np.concatenate([likeness(instrument.scale(block) - centre) for block in blocks])
         # Sums with a doublet in them would outscore all real doublets, which would then seem rare.
-        single = rows[scores <= max(np.quantile(likeness(sums[file]), 0.15), np.median(scores))]
-        return scores > _limit(scores, likeness(summed(drawn(single, N_SUMS, rngs[file]), N_SUMS, rngs[file]) - centre))
+        of_sums = likeness(sums[file])
+        for _ in range(N_ROUNDS):
+            single = rows[scores <= max(np.quantile(of_sums, 0.1), np.median(scores))]
+            of_sums = likeness(summed(drawn(single, N_SUMS, rngs[file]), N_SUMS, rngs[file]) - centre)
+        return scores > _limit(scores, of_sums)
 
     return list(map_blocks(mark, range(len(files)), "files"))
 

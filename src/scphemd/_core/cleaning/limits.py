@@ -9,10 +9,51 @@ MIN_EVENTS = 50  # to estimate anything from
 NEAREST_DEAD, FARTHEST_DEAD = 1.8, 3.2
 
 
+def _typical(sizes: np.ndarray) -> float:
+    """Return the size of the event that a typical ion or photon is from, which no amount of debris lowers much."""
+    weights = sizes.clip(max=np.quantile(sizes, 0.99)).clip(min=0)
+    return float(np.quantile(sizes, 0.5, weights=weights, method="inverted_cdf")) if weights.any() else np.nan
+
+
+def _clear_peaks(values: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return places on a logarithmic scale, the density at each, and the positions of peaks that stand apart."""
+    counts, edges = np.histogram(values, round(20 * (high - low)), (low, high))
+    density = gaussian_filter1d(counts.astype(float), 4)
+    peaks, shapes = find_peaks(density, prominence=0)
+    is_clear = shapes["prominences"] > np.maximum(density[peaks] / 4, np.sqrt(density[peaks]))  # 2.6 standard errors
+    return (edges[1:] + edges[:-1]) / 2, density, peaks[is_clear]
+
+
 def dna_limit(dna: np.ndarray) -> float:
-    """Return an eighth of the DNA of the event that a typical ion is in, which no amount of debris lowers much."""
-    weights = dna.clip(0, np.quantile(dna, 0.99))
-    return float(np.quantile(dna, 0.5, weights=weights, method="inverted_cdf")) / 8 if weights.any() else np.nan
+    """Return an eighth of a typical cell's DNA, or the valley beside a peak that this would cut through."""
+    if not (limit := _typical(dna) / 8) > 0:
+        return np.nan
+    logged = np.log(dna[dna > 0] / limit)
+    places, density, peaks = _clear_peaks(logged, -3, 4)
+    if not len(cut := places[peaks][np.abs(places[peaks]) < 0.4]):
+        return limit
+    # Whole nuclei make a narrow peak, and can have an eighth of the DNA of polyploid ones.
+    towards = -1 if logged[np.abs(logged - cut[0]) < 0.6].std() < 0.2 else 1
+    side = (towards * places > 0) & (towards * places < 1)
+    return float(limit * np.exp(places[side][density[side].argmin()]))
+
+
+def _holds_cells(sizes: np.ndarray, usual: float) -> bool:
+    """Say whether there is a peak, however small, where the other files have their cells."""
+    places, _, peaks = _clear_peaks(np.log(sizes[sizes > 0] / usual), -3, 3)
+    return bool((np.abs(places[peaks]) < 0.5).any())
+
+
+def dna_limits(files: list[np.ndarray]) -> np.ndarray:
+    """Return each file's limit of DNA. One that is nearly all debris, which sets its own too low, borrows it."""
+    limits = np.array([dna_limit(dna) for dna in files])
+    if np.isnan(limits).all():
+        return limits
+    usual = np.nanquantile(limits, 0.5, method="higher")
+    for file in np.flatnonzero(limits < usual / 2):
+        if np.median(files[file]) < usual and _holds_cells(files[file], 8 * usual):
+            limits[file] = usual
+    return limits
 
 
 def scatter_limits(files: list[np.ndarray]) -> np.ndarray:
@@ -21,7 +62,12 @@ def scatter_limits(files: list[np.ndarray]) -> np.ndarray:
     if not len(files) or (has_own := ~np.isnan(limits)).mean() < 0.5:
         return limits
     sizes = np.array([np.quantile(forward, 0.75) for forward in files])
-    return np.where(~has_own & (sizes > np.median(sizes[has_own]) / 1.5), np.median(limits[has_own]), limits)
+    usual, borrowed = np.median(sizes[has_own]), np.median(limits[has_own])
+    for file in np.flatnonzero(~has_own):
+        forward = files[file]
+        if sizes[file] > usual / 1.5 or (_holds_cells(forward, usual) and _has_sharp_edge(forward[forward < borrowed])):
+            limits[file] = borrowed
+    return limits
 
 
 def _scatter_limit(forward: np.ndarray) -> float:
@@ -58,22 +104,43 @@ def noise_level(stain: np.ndarray) -> float:
     return float(max(-np.quantile(stain, 0.02), np.quantile(np.abs(stain[stain != 0]), 0.1))) if stain.any() else 1.0
 
 
-def dead_limits(stains: list[np.ndarray], cofactor: float) -> np.ndarray:
-    """Return each file's limit. One with few events, or with none as dim as live cells, borrows the others'."""
-    scaled = [np.arcsinh(stain / cofactor) for stain in stains]
-    own = [_live_level_and_limit(one) if len(one) >= MIN_EVENTS else (np.nan, np.nan) for one in scaled]
-    levels, limits = np.transpose(own)
+def dead_limits(stains: list[np.ndarray], sizes: list[np.ndarray], cofactor: float) -> np.ndarray:
+    """Return each file's limit. One with few events, or with one peak and that as bright as dead cells, borrows it."""
+    own = [
+        _live_and_dead(np.arcsinh(stain / cofactor), size) if len(stain) >= MIN_EVENTS else (np.nan, np.nan, False)
+        for stain, size in zip(stains, sizes, strict=True)
+    ]
+    levels, limits, has_both = map(np.array, zip(*own, strict=True))
     if np.isnan(levels).all():
         return limits
-    has_live = levels < np.nanquantile(levels, 0.25, method="lower") + NEAREST_DEAD
-    return cofactor * np.sinh(np.where(has_live, limits, np.median(limits[has_live])))
+    # Files with both kinds of cells show where live ones lie. The dimmest file may be an unstained control.
+    usual = np.median(levels[has_both]) if has_both.any() else np.nanquantile(levels, 0.25, method="lower")
+    is_usual = levels < usual + NEAREST_DEAD
+    lenders = is_usual & has_both if has_both.any() else is_usual
+    return cofactor * np.sinh(np.where(is_usual | has_both, limits, np.median(limits[lenders])))
 
 
-def _live_level_and_limit(stain: np.ndarray) -> tuple[float, float]:
-    """Cut where the density first comes near its lowest, within reach of the live cells."""
-    level = np.median(stain[stain < max(np.quantile(stain, 0.05), 0) + 2])
-    counts, edges = np.histogram(stain - level, 140, (-2, 5))
-    density, centres = gaussian_filter1d(counts.astype(float), 4), (edges[1:] + edges[:-1]) / 2
-    window = (centres > NEAREST_DEAD) & (centres < FARTHEST_DEAD)
-    is_low = density <= density[window].min() + 0.02 * density.max()
-    return level, level + centres[window & is_low][0]
+def _live_and_dead(stain: np.ndarray, size: np.ndarray) -> tuple[float, float, bool]:
+    """Return the level of live cells, the limit, and whether a peak lies beyond that.
+
+    The limit is where the density first comes near its lowest, within reach of the live cells. Live cells are brighter
+    the larger they are, so size decides on which side of it a peak in that reach belongs.
+    """
+    is_cell = ~(size < 0.6 * _typical(size))  # beside the debris that is left, live cells would look dead
+    level = np.quantile(stain[is_cell & (stain < max(np.quantile(stain[is_cell], 0.05), 0) + 2)], 0.5, method="lower")
+    places, density, peaks = _clear_peaks(stain - level, -2, 10)
+    window = (places > NEAREST_DEAD) & (places < FARTHEST_DEAD)
+    limit = places[window & (density <= density[window].min() + 0.02 * density.max())][0]
+    bright = peaks[places[peaks] > NEAREST_DEAD]
+
+    def valley_before(peak: int) -> float:
+        start = peaks[peaks < peak].max(initial=np.searchsorted(places, 0))
+        return places[start + density[start:peak].argmin()]
+
+    if len(bright) and places[bright[0]] < FARTHEST_DEAD + 0.3:
+        own, live = (np.median(size[np.abs(stain - level - at) < 0.5]) for at in (places[bright[0]], 0))
+        if own < 1.15 * live:
+            limit = min(limit, valley_before(bright[0]))
+        elif own > 1.4 * live and len(bright) > 1:
+            limit = max(limit, valley_before(bright[1]))
+    return level, level + limit, bool((places[bright] > limit).any())

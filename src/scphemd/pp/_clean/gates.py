@@ -133,7 +133,7 @@ class Gates:
             return
         files = self._left(cuts.MIN_EVENTS)
         sizes = [size[rows] for rows in files.values()]
-        limits = map(cuts.dna_limit, sizes) if self._channels.is_mass else cuts.scatter_limits(sizes)
+        limits = cuts.dna_limits(sizes) if self._channels.is_mass else cuts.scatter_limits(sizes)
         for (file, rows), own, limit in zip(files.items(), sizes, limits, strict=True):
             is_small = own < limit
             if side is not None:  # fixed granulocytes scatter little light forwards
@@ -147,7 +147,9 @@ class Gates:
         if np.median(stain) == 0 and stain.max() < 3 * MASS_COFACTOR:
             raise CannotRunError(f"{self._channels.title('viability')!r} holds no stain")
         cofactor = MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(stain[self.codes < 0])
-        return self._cut_above(stain, cuts.dead_limits([stain[rows] for rows in self._left().values()], cofactor))
+        size, files = self.measures.get("size", np.ones(len(stain))), self._left().values()
+        limits = cuts.dead_limits([stain[rows] for rows in files], [size[rows] for rows in files], cofactor)
+        return self._cut_above(stain, limits)
 
     def _doublets(self) -> None:
         channels = self._channels
