@@ -168,7 +168,17 @@ def test_a_file_that_is_nearly_all_debris_borrows_the_limit(make):
     assert found[debris].mean() > 0.95 and not found[~debris].any()
 
 
-@pytest.mark.parametrize("factor", [0.1, -1])
+def test_cells_are_not_doublets_of_the_fragments_in_their_file():
+    cells, rng = mass(n=3000), np.random.default_rng(1)
+    small = (cells.obs["file"] == "C").to_numpy() & (rng.random(cells.n_obs) < 0.5)
+    cells.X[small, 2:] = rng.poisson(cells.X[small, 2:] * rng.lognormal(np.log(0.27), 0.2, (small.sum(), 1)))
+    cells.X[small, 1] *= 0.7
+    cells = planted(cells, kinds=["doublet"])
+    is_whole = ~small & (cells.obs["truth"] == "") & (cells.obs["file"] == "C")
+    assert marks(cells)[is_whole].notna().mean() < 0.05
+
+
+@pytest.mark.parametrize("factor", [0.3, 0.1, -1])
 def test_a_file_with_little_or_no_dna_stain_is_not_all_debris(factor):
     cells = mass()
     scale(cells, cells.obs["file"] == "B", ["Ir191Di"], factor)

@@ -25,17 +25,29 @@ def _clear_peaks(values: np.ndarray, low: float, high: float) -> tuple[np.ndarra
 
 
 def dna_limit(dna: np.ndarray) -> float:
-    """Return an eighth of a typical cell's DNA, or the valley beside a peak that this would cut through."""
+    """Return an eighth of a typical cell's DNA, or the valley beside a peak that lies at or below that."""
     if not (limit := _typical(dna) / 8) > 0:
         return np.nan
     logged = np.log(dna[dna > 0] / limit)
     places, density, peaks = _clear_peaks(logged, -3, 4)
-    if not len(cut := places[peaks][np.abs(places[peaks]) < 0.4]):
+    if not len(small := places[peaks][places[peaks] < 0.4]):
         return limit
     # Whole nuclei make a narrow peak, and can have an eighth of the DNA of polyploid ones.
-    towards = -1 if logged[np.abs(logged - cut[0]) < 0.6].std() < 0.2 else 1
-    side = (towards * places > 0) & (towards * places < 1)
+    towards = -1 if small[-1] > -0.4 and logged[np.abs(logged - small[-1]) < 0.6].std() < 0.2 else 1
+    side = (towards * places > 0) & (towards * places < 1) & (places < places[peaks[len(small) :]].min(initial=1))
     return float(limit * np.exp(places[side][density[side].argmin()]))
+
+
+def fragment_limit(sizes: np.ndarray) -> float:
+    """Return the valley above a separate peak of events with under a third of a typical cell's size, if any."""
+    if not (typical := _typical(sizes)) > 0:
+        return -np.inf
+    places, density, peaks = _clear_peaks(np.log(sizes[sizes > 0] / typical), -4, 2)
+    small, cells = peaks[places[peaks] < -np.log(3)], peaks[places[peaks] >= -np.log(3)]
+    if not len(small) or not len(cells):
+        return -np.inf
+    valley = small[-1] + density[small[-1] : cells[0]].argmin()
+    return float(typical * np.exp(places[valley])) if density[valley] < density[small[-1]] / 2 else -np.inf
 
 
 def _holds_cells(sizes: np.ndarray, usual: float) -> bool:
@@ -49,10 +61,11 @@ def dna_limits(files: list[np.ndarray]) -> np.ndarray:
     limits = np.array([dna_limit(dna) for dna in files])
     if np.isnan(limits).all():
         return limits
-    usual = np.nanquantile(limits, 0.5, method="higher")
-    for file in np.flatnonzero(limits < usual / 2):
-        if np.median(files[file]) < usual and _holds_cells(files[file], 8 * usual):
-            limits[file] = usual
+    usual = np.nanquantile([_typical(dna) for dna in files], 0.5, method="higher")
+    borrowed = np.nanquantile(limits, 0.5, method="higher")
+    for file in np.flatnonzero(limits < borrowed / 2):
+        if np.median(files[file]) < usual / 8 and _holds_cells(files[file], usual):
+            limits[file] = borrowed
     return limits
 
 

@@ -165,7 +165,10 @@ class Gates:
             columns = np.append(columns, np.setdiff1d(channels.of_kind("marker", "barcode"), columns))
         elif channels.is_mass:
             warn(f"Doublets are sought by DNA and event length alone, which misses many, since {TRANSFORMED}.")
-        if not (files := self._left(MIN_FOR_DOUBLETS)):
+        # Whole cells would pass for the sums of fragments.
+        size, files = self.measures["size"], self._left(MIN_FOR_DOUBLETS)
+        files = {file: rows[size[rows] > cuts.fragment_limit(size[rows])] for file, rows in files.items()}
+        if not (files := {file: rows for file, rows in files.items() if len(rows) >= MIN_FOR_DOUBLETS}):
             return None
         # Areas can be negative, which has no logarithm.
         floor = 0 if channels.is_mass else np.abs(channels.read(next(iter(files.values())), columns)).mean(axis=0) / 100
