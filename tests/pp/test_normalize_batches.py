@@ -162,3 +162,20 @@ def test_a_marker_that_failed_in_one_batch_is_refused():
         normalized(cells)
     cells.var["analysed"] = cells.var_names != "m1"
     np.testing.assert_array_equal(normalized(cells)[:, 1], cells.X[:, 1])
+
+
+def test_phemd_notices_a_layer_that_is_stale_or_forgotten():
+    cells, second = study(150)
+    cells.X[second] += 1
+    ph.pp.normalize_batches(cells, "batch", CONTROL)
+    with pytest.warns(UserWarning, match="pass `layer='normalized'`"):
+        fitted(cells.copy())
+    marked = cells.copy()
+    marked.obs["artefact"] = pd.Categorical(np.where(np.arange(cells.n_obs) < 20, "dead", None))
+    with pytest.raises(ValueError, match=r"other cells were marked.*normalize_batches"):
+        fitted(marked, layer="normalized")
+    fitted(cells[20:].copy(), layer="normalized")
+    cells.X = cells.layers["normalized"].copy()
+    with pytest.raises(ValueError, match=r"values were changed.*normalize_batches"):
+        fitted(cells, layer="normalized")
+    fitted(cells)

@@ -28,12 +28,14 @@ class Normalized(Result):
 
     kind, made_by = "normalized", "ph.pp.normalize_batches"
     values, cofactors = Slot("layers", "{}"), Slot("var", "arcsinh_cofactor_{}")
-    batch_key, control_key = Param[str](), Param[str]()
+    batch_key, control_key, layer = Param[str](), Param[str](), Param[str | None]()
 
     controls: np.ndarray
     batches: np.ndarray
     features: np.ndarray
     beyond: np.ndarray  # batches × features: the share of cells outside the samples' range
+    cells: str  # their fingerprint
+    run: str  # a fingerprint of the reference samples, which tells this normalisation from another
 
 
 class Space(Record):
@@ -47,6 +49,7 @@ class Space(Record):
     usual_range: np.ndarray | None = None  # to which wild values are moved
     cofactors: np.ndarray | None = None
     centres: np.ndarray | None = None  # that scanpy's scaling took off
+    normalization: str | None = None  # the `run` that made the layer
 
     def source(self, adata: AnnData) -> Matrix:
         """Return the whole matrix that the features are in."""

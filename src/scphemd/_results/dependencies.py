@@ -13,7 +13,7 @@ from scphemd._data.artefacts import ARTEFACT, unmarked
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 
 from . import companion
-from .cohort_results import Counted, Embedded, Harmony, Subtyped
+from .cohort_results import Counted, Embedded, Harmony, Normalized, Subtyped
 from .deconvolution_results import Signature
 from .map_results import Dimension, Distances, Groups, Landmarks, Map, Noise, Pseudotime
 from .record import Result, Slot, fingerprint
@@ -78,6 +78,14 @@ def _unaligned(adata: AnnData, result: Harmony) -> Matrix | None:
     return embedding(adata, result.use_rep) if result.cells == fingerprint(adata.obs_names) else None
 
 
+def _unnormalized(adata: AnnData, result: Normalized) -> Matrix | None:
+    return expression(adata, result.layer) if result.cells == fingerprint(adata.obs_names) else None
+
+
+def _marks_if_whole(adata: AnnData, result: Normalized) -> str | None:
+    return MARKS.digest(adata, result) if result.cells == fingerprint(adata.obs_names) else None
+
+
 def _unless_embedded(adata: AnnData, result: Counted) -> Matrix | None:
     space = result.manifold.representation
     is_checked = space.use_rep is None and np.array_equal(space.features, result.features)
@@ -131,6 +139,7 @@ def _yields(specimens: AnnData, result: Result) -> str | None:
 
 
 CELLS = Input("cells", "cells were selected, reordered or renamed", lambda adata, _: fingerprint(adata.obs_names))
+MARKS = Input("marks", f"other cells were marked in `obs[{ARTEFACT!r}]`", lambda a, _: fingerprint(unmarked(a)))
 DISTANCES = Input(
     "distances",
     "specimens were selected or reordered, or the distances changed,",
@@ -146,10 +155,14 @@ IN_A_VIEW = [
 # A class also depends on all that its base classes do.
 DEPENDS_ON: dict[type[Result], list[Input]] = {
     Harmony: [_values("values", _unaligned, lambda result: result.features)],
+    Normalized: [
+        _values("values", _unnormalized, lambda result: result.features),
+        replace(MARKS, digest=_marks_if_whole),
+    ],
     Embedded: [
         CELLS,
         _labels("specimens", "{0.specimen_key}"),
-        Input("marks", f"other cells were marked in `obs[{ARTEFACT!r}]`", lambda a, _: fingerprint(unmarked(a))),
+        MARKS,
         _values(
             "values", lambda a, r: r.manifold.representation.source(a), lambda r: r.manifold.representation.features
         ),
@@ -237,6 +250,11 @@ def require_current_embedding(adata: AnnData, use_rep: str) -> None:
     for key in Harmony.keys_in(adata):
         if Harmony.aligned.name(key) == use_rep:
             read(adata, Harmony, key)
+
+
+def read_normalization(adata: AnnData, layer: str | None) -> Normalized | None:
+    """Return the record of a layer that `pp.normalize_batches` made, unless it is stale."""
+    return read(adata, Normalized, layer) if layer and Normalized.is_in(adata, layer) else None
 
 
 def read_distances(specimens: AnnData) -> np.ndarray:

@@ -16,7 +16,7 @@ from scphemd._data.controls import Control, control_labels
 from scphemd._data.matrix import Matrix, dense, expression
 from scphemd._data.mudata import CellData, is_mudata, modality_to_change, split
 from scphemd._data.scale import MAX_LOG_VALUE
-from scphemd._results import Cells, Normalized, check_free, write
+from scphemd._results import Cells, Normalized, check_free, fingerprint, write
 from scphemd._utils import check_count, listed, warn
 
 MAX_MARKERS = 500
@@ -122,6 +122,9 @@ def normalize_batches[Data: CellData](
         batches=batches.names,
         features=markers.features,
         beyond=beyond,
+        cells=fingerprint(cells.obs_names),
+        run=fingerprint(np.vstack([low, high])),
+        inputs={"marks": fingerprint(good)},  # a MuData may hold them outside the modality
     )
     cofactors = cells.var.get(cofactor_column(source))
     notes = {} if cofactors is None else {Normalized.cofactors: cofactors.to_numpy()}

@@ -136,6 +136,24 @@ def test_a_normalised_batch_lands_on_a_map_without_the_reference_sample_only_if_
     np.testing.assert_allclose(raised(projected), raised(reference), atol=0.5)
 
 
+def test_another_normalisation_is_corrected_whatever_its_batches_are_called():
+    old, new = batch("1", 0), batch("1", 1, 3.0)
+    for cells in (old, new):
+        ph.pp.normalize_batches(cells, "run", CONTROL)
+    reference, joined = fitted(old, layer="normalized"), ad.concat([new])
+    with pytest.raises(ValueError, match="`anndata.concat` drops"):
+        ph.tl.project(joined, reference)
+    for projected in ph.tl.project(new, reference), ph.tl.project(joined, reference, batch_key="run", control=CONTROL):
+        np.testing.assert_allclose(raised(projected), [0, 0, 2, 2], atol=0.5)
+
+
+def test_batches_that_stay_apart_are_named():
+    cells = blobs([(1, 0, 0)] * 2 + [(0, 1, 0)] * 2, 100, gap=8)
+    cells.obs = cells.obs[["specimen"]].assign(run=np.repeat(["a", "b"], 200))
+    with pytest.warns(UserWarning, match="stay largely apart"):
+        fitted(cells, batch_key="run")
+
+
 @pytest.mark.parametrize("n_own", [300, 285, 240])
 def test_harmony_keeps_apart_the_cell_types_that_one_batch_alone_has(n_own):
     rng, batches = np.random.default_rng(0), np.repeat([0, 1], 300)

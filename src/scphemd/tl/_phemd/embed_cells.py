@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from scphemd._core.cells.manifold import fit_manifold
 from scphemd._core.common.blocks import distribute, row_blocks
 from scphemd._core.common.draw import draw_equally, members, seed_from, top_up
-from scphemd._core.common.harmony import harmonize
+from scphemd._core.common.harmony import MIN_MIXING, harmonize, mixing
 from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.common.progress import steps
 from scphemd._data.artefacts import only, unmarked
@@ -136,6 +136,11 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
 
     begin("PHATE" if settings.batch_key is None else "Harmony and PHATE")
     aligned = harmonize(points, [batches.codes[drawn]], 2.0, seed_from(generator))
+    if len(batches.names) > 1 and mixing(aligned, batches.codes[drawn]) < MIN_MIXING:
+        warn(
+            f"The batches of `obs[{settings.batch_key!r}]` stay largely apart after Harmony. They hold different "
+            "kinds of cells, or a batch effect remains, so give the batch to the tests as a covariate."
+        )
     manifold = fit_manifold(
         aligned, knn=settings.knn, t=settings.t, n_landmarks=settings.n_landmarks, seed=seed_from(generator)
     )

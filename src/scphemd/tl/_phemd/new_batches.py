@@ -13,7 +13,8 @@ from scphemd._data.artefacts import only, unmarked
 from scphemd._data.columns import Labels, constant_columns, first_rows, labels, text_array
 from scphemd._data.controls import Control, control_labels
 from scphemd._results import companion, metadata
-from scphemd._results.cohort_results import Normalized, Reference
+from scphemd._results.cohort_results import Reference
+from scphemd._results.dependencies import read_normalization
 from scphemd._utils import listed
 
 from .representation import Representation
@@ -38,8 +39,13 @@ def read_batches(
     cells: AnnData, reference: AnnData, model: Reference, batch_key: str | None, control: Control | None
 ) -> Batches:
     """Read the batches. Their column and reference sample are by default those of the fit, or of the normalisation."""
-    layer = model.representation.layer
-    normalized = Normalized.load(cells, layer) if layer and Normalized.is_in(cells, layer) else None
+    fitted = model.representation
+    normalized = read_normalization(cells, fitted.layer)
+    if normalized is None and fitted.normalization is not None and batch_key is None:
+        raise ValueError(
+            f"The reference was normalised, and the new cells lack `uns[{fitted.layer!r}]`, which `anndata.concat` "
+            "drops. Run `ph.pp.normalize_batches` on them, or pass `batch_key` and `control`."
+        )
     if normalized is not None:
         batch_key = batch_key or normalized.batch_key
         control = {normalized.control_key: list(normalized.controls)} if control is None else control
@@ -59,8 +65,8 @@ def read_batches(
     else:
         seen = text_array(reference.obs.get(key, [])) if model.batch_key is None else text_array([])
         known = np.where(np.isin(found.names, seen), 0, -1)
-    # Normalised with other batches than the reference was, the cells were moved to another mean.
-    if normalized is not None and set(normalized.batches) != set(seen):
+    # Another normalisation moved the cells to another mean, whatever its batches are called.
+    if (None if normalized is None else normalized.run) != fitted.normalization:
         known[:] = -1
     return Batches(key, found, known, control)
 

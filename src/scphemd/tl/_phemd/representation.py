@@ -13,8 +13,8 @@ from scphemd._data.channels import analysed_channels, has_usable_pca, transform_
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 from scphemd._data.scale import MAX_LOG_VALUE, Block, is_counts, stored_values
-from scphemd._results import Manifold, Space
-from scphemd._results.dependencies import require_current_embedding
+from scphemd._results import Manifold, Normalized, Space
+from scphemd._results.dependencies import read_normalization, require_current_embedding
 from scphemd._utils import listed, warn
 
 ALL = slice(None)
@@ -52,7 +52,8 @@ class Representation:
     def space(self, adata: AnnData) -> Space:
         """Return what `restore_representation` needs."""
         notes = {} if self.use_rep else transform_notes(adata, self.matrix)
-        return Space.from_dict({**vars(self), "features": self.matrix.features, **notes})
+        run = None if (normalized := read_normalization(adata, self.layer)) is None else normalized.run
+        return Space.from_dict({**vars(self), "features": self.matrix.features, "normalization": run, **notes})
 
 
 def choose_representation(
@@ -65,6 +66,8 @@ def choose_representation(
                 "`layer` and `mask_var` select expression, which `use_rep` replaces. Pass one or the other."
             )
         return _of_embedding(adata, str(use_rep), drawn)
+    read_normalization(adata, layer)
+    _warn_if_unnormalized(adata, layer, drawn)
     reduce = use_rep is None
     if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and has_usable_pca(adata):
         if adata.X is not None:
@@ -88,6 +91,15 @@ def choose_representation(
     with threadpool_limits(1):
         mean, axes = principal_axes(dense(sample) if isinstance(sample, np.ndarray) else sample, N_PCS)
     return Representation(matrix, None, layer, mean, axes, usual)
+
+
+def _warn_if_unnormalized(adata: AnnData, layer: str | None, drawn: np.ndarray) -> None:
+    rows = drawn[:: max(1, len(drawn) // 500)]
+    for key in set(Normalized.keys_in(adata)) & set(adata.layers):
+        if Normalized.load(adata, key).layer == layer:
+            before, after = expression(adata, layer), expression(adata, key)
+            if not np.array_equal(dense(before.read(rows)), dense(after.read(rows))):
+                warn(f"`{before.source}` is not normalised. To use `ph.pp.normalize_batches`, pass `layer={key!r}`.")
 
 
 def _of_embedding(adata: AnnData, use_rep: str, drawn: np.ndarray) -> Representation:
