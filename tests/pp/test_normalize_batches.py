@@ -164,12 +164,13 @@ def test_a_marker_that_failed_in_one_batch_is_refused():
     np.testing.assert_array_equal(normalized(cells)[:, 1], cells.X[:, 1])
 
 
-def test_phemd_notices_a_layer_that_is_stale_or_forgotten():
+def test_phemd_takes_the_layer_unasked_unless_it_is_stale():
     cells, second = study(150)
     cells.X[second] += 1
     ph.pp.normalize_batches(cells, "batch", CONTROL)
-    with pytest.warns(UserWarning, match="pass `layer='normalized'`"):
-        fitted(cells.copy())
+    unasked, asked = fitted(cells.copy()), fitted(cells.copy(), layer="normalized")
+    np.testing.assert_array_equal(unasked.obsp["emd"], asked.obsp["emd"])
+    assert not np.allclose(fitted(cells.copy(), use_rep="X").obsp["emd"], asked.obsp["emd"], atol=0.1)
     marked = cells.copy()
     marked.obs["artefact"] = pd.Categorical(np.where(np.arange(cells.n_obs) < 20, "dead", None))
     with pytest.raises(ValueError, match=r"other cells were marked.*normalize_batches"):

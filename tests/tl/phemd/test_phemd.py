@@ -382,3 +382,30 @@ def test_doubt_of_a_batch_reaches_the_tests(cells):
     specimens.obs["batch_doubt"] = pd.Categorical(["one specimen", "", "", None])
     with pytest.warns(UserWarning, match="batch shift of 's0' could not"):
         ph.tl.permanova(specimens, "arm")
+
+
+def two_runs():
+    adata = blobs([(0.5, 0.5)] * 24, n_cells=40)
+    number = adata.obs["specimen"].str[1:].astype(int)
+    adata.obs["run"] = number // 12
+    adata.X[:, 4] += adata.obs["run"].to_numpy()
+    return adata, number
+
+
+def test_the_aligned_batch_does_not_pass_for_a_change_of_state():
+    adata, number = two_runs()
+    adata.obs["arm"] = (number % 12 < 2) != (number >= 12)
+    adata.X[:, 3] += adata.obs["arm"].to_numpy()
+    with pytest.warns(UserWarning, match="partly confounded"):
+        fitted(adata, subtype_key="population", batch_key="run")
+    assert set(ph.tl.differential_state(adata, "arm").query("qvalue < 0.05")["feature"]) == {"m3"}
+
+
+def test_pairs_inside_batches_need_no_adjustment():
+    adata, number = two_runs()
+    adata.obs = adata.obs.assign(arm=number % 2 == 1, donor=(number // 2).astype(str))
+    pvalues = []
+    for batch_key in ("run", None):
+        fitted(cells := adata.copy(), subtype_key="population", batch_key=batch_key)
+        pvalues.append(ph.tl.differential_state(cells, "arm")["pvalue"])
+    np.testing.assert_allclose(*pvalues)

@@ -11,7 +11,7 @@ from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import Model
 from scphemd._core.stats.pools import pools
 from scphemd._data.columns import column
-from scphemd._data.design import Trend, is_known
+from scphemd._data.design import Trend, as_list, is_known
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Cohort, cohort, companion, specimen_table
@@ -57,7 +57,7 @@ def differential_state(
     control
         The level that the others are compared with; by default the first. If given, numbers are taken as levels.
     covariates, strata, unit, trend
-        The design, as in :func:`permanova`.
+        The design, as in :func:`permanova`. The `batch_key` of the fit is a covariate too.
     layer
         The values to test; by default those that :func:`phemd` was given. Counts, and log-normalised counts, of 100
         genes or more are summed as counts. All else is averaged as it is, so transform intensities first.
@@ -105,10 +105,15 @@ def differential_state(
         warn(f"Left out {listed(specimens.obs_names[~known])}, which have no value in `obs[{key!r}]`.")
         specimens = specimens[known]
     contrasts = list(read_contrasts(specimens, key, control, trend))
+    result, covariates = Cohort.load(cells.adata, phemd_key), [] if covariates is None else as_list(covariates)
+    # Harmony corrected the subtypes, but the values are read as they were measured.
+    batch = result.params.get("batch_key")
+    if batch in specimens.obs and batch not in (key, strata, *covariates) and specimens.obs[batch].nunique() > 1:
+        specimens, covariates = specimens.copy(), [*covariates, batch]
+        specimens.obs[batch] = pd.Categorical(specimens.obs[batch])
     study = read_study(specimens, [key], covariates, strata, unit)
     study.require_apart(key, np.nan_to_num(np.column_stack([contrast.values for contrast in contrasts])))
 
-    result = Cohort.load(cells.adata, phemd_key)
     matrix = expression(cells.adata, cells.layer or result.layer)
     if (analysed := analysed_channels(cells.adata)) is not None:
         matrix = matrix.select(analysed | np.isin(matrix.features, result.manifold.representation.features))

@@ -21,7 +21,7 @@ from scphemd._results import Cells, Embedded, Manifold, check_free
 from scphemd._results.store import columns_from
 from scphemd._utils import check_count, listed, warn
 
-from .representation import Representation, choose_representation, pca_loadings
+from .representation import Representation, choose_representation, default_layer, pca_loadings
 
 N_LANDMARKS = 500
 MIN_DRAWN_PER_BATCH = 200
@@ -97,7 +97,8 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
     check_count("knn", settings.knn, 2)
     check_count("t", settings.t, optional=True)
     check_count("n_landmarks", settings.n_landmarks, 100)
-    adata, layer, generator = source.adata, source.layer, np.random.default_rng(settings.rng)
+    adata, generator = source.adata, np.random.default_rng(settings.rng)
+    layer = source.layer or (None if source.use_rep else default_layer(adata))
 
     begin("drawing cells")
     all_specimens = labels(adata, settings.specimen_key, "specimen_key")

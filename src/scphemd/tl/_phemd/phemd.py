@@ -74,7 +74,8 @@ def phemd[Data: CellData](
         features use `obsm["X_pca"]` if it exists, and otherwise 50 principal components of the drawn cells, on the
         genes in `var["highly_variable"]` if that exists. For a MuData: a modality, "mod:key", or a joint embedding.
     layer
-        A layer to use in place of `X`.
+        A layer to use in place of `X`. By default that of :func:`scphemd.pp.normalize_batches`, if it has run and
+        `use_rep` is not given.
     mask_var
         The features to use: a boolean column of `var`, or a boolean array. By default `var["analysed"]`, if a
         reader has written it.

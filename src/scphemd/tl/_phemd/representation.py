@@ -67,7 +67,6 @@ def choose_representation(
             )
         return _of_embedding(adata, str(use_rep), drawn)
     read_normalization(adata, layer)
-    _warn_if_unnormalized(adata, layer, drawn)
     reduce = use_rep is None
     if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and has_usable_pca(adata):
         if adata.X is not None:
@@ -93,13 +92,16 @@ def choose_representation(
     return Representation(matrix, None, layer, mean, axes, usual)
 
 
-def _warn_if_unnormalized(adata: AnnData, layer: str | None, drawn: np.ndarray) -> None:
-    rows = drawn[:: max(1, len(drawn) // 500)]
-    for key in set(Normalized.keys_in(adata)) & set(adata.layers):
-        if Normalized.load(adata, key).layer == layer:
-            before, after = expression(adata, layer), expression(adata, key)
-            if not np.array_equal(dense(before.read(rows)), dense(after.read(rows))):
-                warn(f"`{before.source}` is not normalised. To use `ph.pp.normalize_batches`, pass `layer={key!r}`.")
+def default_layer(adata: AnnData) -> str | None:
+    """Name the layer that `pp.normalize_batches` made of `X`, unless it has been copied there."""
+    keys = [key for key in Normalized.keys_in(adata) if key in adata.layers and not Normalized.load(adata, key).layer]
+    if len(keys) > 1:
+        raise ValueError(f"`.X` was normalised into {listed(keys)}. Name one as `layer`, or pass `use_rep='X'`.")
+    if not keys or adata.X is None:
+        return next(iter(keys), None)
+    rows = np.arange(0, adata.n_obs, -(-adata.n_obs // 500))
+    before, after = (dense(expression(adata, layer).read(rows)) for layer in (None, keys[0]))
+    return None if np.array_equal(before, after) else keys[0]
 
 
 def _of_embedding(adata: AnnData, use_rep: str, drawn: np.ndarray) -> Representation:
