@@ -100,9 +100,10 @@ def next_month(cells, batch, rng=0):
         for part in (cells.obs["batch"] != batch, cells.obs["batch"] == batch)
     )
     reference, plain = _specimens(old, rng, layer="normalized"), new.copy()
-    del plain.uns["normalized"]
-    for case, part in {"not corrected": plain, "through volunteer 1": new}.items():
-        projected = ph.tl.project(part, reference)
+    unaware = reference.copy()  # with no record of a normalisation on either side, nothing is corrected
+    del plain.uns["normalized"], unaware.uns["reference"]["representation"]["normalization"]
+    for case, pair in {"not corrected": (plain, unaware), "through volunteer 1": (new, reference)}.items():
+        projected = ph.tl.project(*pair)
         distances = projected.obsm["reference_emd"][projected.obs["donor"] == "volunteer2"][0]
         rows[case] = pd.Series(distances).groupby(reference.obs["donor"].to_numpy()).mean()
     return pd.DataFrame(rows).T
