@@ -109,7 +109,7 @@ def differential_state(
     # Harmony corrected the subtypes, but the values are read as they were measured.
     batch = result.params.get("batch_key")
     if batch in specimens.obs and batch not in (key, strata, *covariates) and specimens.obs[batch].nunique() > 1:
-        specimens, covariates = specimens.copy(), [*covariates, batch]
+        specimens, covariates = specimens.copy(), [*covariates, str(batch)]
         specimens.obs[batch] = pd.Categorical(specimens.obs[batch])
     study = read_study(specimens, [key], covariates, strata, unit)
     study.require_apart(key, np.nan_to_num(np.column_stack([contrast.values for contrast in contrasts])))
