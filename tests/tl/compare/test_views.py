@@ -136,7 +136,8 @@ def test_abundance_separates_real_compositions():
 @pytest.mark.slow
 @pytest.mark.usefixtures("real_data")
 def test_real_cohorts_are_separated_and_predicted():
-    cohorts = {name: real.real_specimens(name) for name in (*COHORTS, *real.STUDIES)}
+    with pytest.warns(UserWarning, match="follows the specimens' numbers of cells"):
+        cohorts = {name: real.real_specimens(name) for name in (*COHORTS, *real.STUDIES)}
     scores = {
         name: real.view_separation(specimens, "combined", real.PAIRED_OR_CROSSED.get(name))
         for name, specimens in cohorts.items()
