@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .columns import Labels, column, text_array
+from .columns import Labels, column, recoded, text_array
 
 type Control = Mapping[str, object]
 
@@ -22,4 +21,4 @@ def control_labels(adata: AnnData, control: Control) -> Labels:
     if names.empty:
         raise ValueError(f"`control` names no value of `obs[{name!r}]`. Name at least one.")
     codes, present = pd.factorize(column(adata, name, "control"))
-    return Labels(np.append(names.get_indexer(pd.Index(text_array(present))), -1)[codes], text_array(names))
+    return Labels(recoded(codes, names.get_indexer(pd.Index(text_array(present)))), text_array(names))

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scphemd._core.stats.views import Makeup, Part, combined, common_depth, shares_of, without
 from scphemd._core.transport.emd import pairwise_emd
 from scphemd._data.design import as_list, complete_column, grouping, is_number, warn_of_doubts
-from scphemd._results import Distances, companion, read_distances
+from scphemd._results import Distances, Reference, companion, read_distances
 from scphemd._utils import check_choice, listed, require_room_for_pairs, warn
 
 type View = Literal["emd", "abundance", "state", "combined"]
@@ -77,6 +77,18 @@ def parts_of(specimens: AnnData, view: View = "combined") -> list[Part]:
             "and older results lack. Run `ph.tl.phemd` on the cells, or pass `view='abundance'`."
         )
     return [view]
+
+
+def drawn_cells(specimens: AnnData) -> list[np.ndarray] | None:
+    """Return the aligned cells that the companion keeps of each subtype, or None if it keeps no reference."""
+    if not Reference.slot.is_in(specimens):
+        return None
+    reference = Reference.from_dict(Reference.slot.read(specimens))
+    points = reference.aligned().astype(np.float64)
+    return [
+        points[np.isin(reference.drawn_subtypes, np.flatnonzero(reference.subtypes == name))]
+        for name in companion.fitted_names(specimens)
+    ]
 
 
 def read_makeup(specimens: AnnData) -> Makeup:

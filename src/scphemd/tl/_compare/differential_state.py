@@ -10,7 +10,7 @@ from scphemd._core.stats import moderated
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import Model
 from scphemd._core.stats.pools import pools
-from scphemd._data.columns import column
+from scphemd._data.columns import column, recoded
 from scphemd._data.design import Trend, as_list, is_known
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
@@ -117,8 +117,7 @@ def differential_state(
     matrix = expression(cells.adata, cells.layer or result.layer)
     if (analysed := analysed_channels(cells.adata)) is not None:
         matrix = matrix.select(analysed | np.isin(matrix.features, result.manifold.representation.features))
-    positions = np.r_[np.where(known, known.cumsum() - 1, -1), -1]
-    owners = positions[cohort.specimen_labels(cells.adata, result)[0].codes]
+    owners = recoded(cohort.specimen_labels(cells.adata, result)[0].codes, np.where(known, known.cumsum() - 1, -1))
     subtypes = cohort.subtype_labels(cells.adata, result, allow_merged=True).codes
     groups = np.where(owners < 0, -1, subtypes * specimens.n_obs + owners)
     totals = add_up(matrix, groups, specimens.shape[::-1], usual_range_of(matrix, result))

@@ -10,9 +10,9 @@ from anndata import AnnData
 from scphemd._core.stats.contrasts import emd_within
 from scphemd._core.stats.views import Makeup, Part
 from scphemd._core.stats.yields import Cells, rarefied, whole_counts
-from scphemd._results import Distances, Reference, companion
+from scphemd._results import Distances, companion
 from scphemd._utils import check_count, warn
-from scphemd.get._distances import read_makeup, view_distances
+from scphemd.get._distances import drawn_cells, read_makeup, view_distances
 
 from .yields import cells_to_rarefy, lowest_yields, seen_cells, varies_within
 
@@ -75,17 +75,15 @@ def _cell_scatter(specimens: AnnData, makeup: Makeup, depths: np.ndarray) -> np.
     """Return a root of the covariance of each subtype's cells, from the cells that the companion keeps."""
     n_dimensions = 0 if makeup.means is None else makeup.means.shape[2]
     roots = np.zeros((specimens.n_vars, n_dimensions, n_dimensions))
-    if not Reference.slot.is_in(specimens):
+    if (drawn := drawn_cells(specimens)) is None:
         if (makeup.counts.sum(axis=1) > 2 * depths).any():
             warn(
                 "The state view cannot be rarefied without `.uns['reference']`, so a small group with few cells may "
                 "pass for a difference. Copy that entry from the companion that the cells were fitted in."
             )
         return roots
-    reference = Reference.from_dict(Reference.slot.read(specimens))
-    points = reference.points if reference.correction is None else reference.points + reference.correction
-    for root, name in zip(roots, companion.fitted_names(specimens), strict=True):
-        if len(own := points[np.isin(reference.drawn_subtypes, np.flatnonzero(reference.subtypes == name))]) > 1:
+    for root, own in zip(roots, drawn, strict=True):
+        if len(own) > 1:
             variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(own.T)))
             root[:] = (axes * np.sqrt(variances.clip(0))).T
     return roots

@@ -4,10 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.common.draw import members
 from scphemd._core.maps.geometry import noise_distortion
 from scphemd._core.maps.noise import SIGNIFICANCE, Floor, homogeneity_pvalue, levelled, noise_floor
 from scphemd._core.maps.thinning import thinned, thinning_depth
@@ -23,11 +21,9 @@ from scphemd._core.maps.view_noise import (
 from scphemd._core.stats.views import ALL, Makeup, Part, Rows, shares_of, without
 from scphemd._core.stats.yields import MAX_RATIO, Cells, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
-from scphemd._data.columns import text_array
 from scphemd._results import WithYield, companion
-from scphemd._results.cohort_results import Reference
 from scphemd._utils import check_choice, require_room_for_pairs, warn
-from scphemd.get._distances import View, parts_of, read_makeup, stacked_makeup, view_distances
+from scphemd.get._distances import View, drawn_cells, parts_of, read_makeup, stacked_makeup, view_distances
 
 from .levelled import Seen, counted_cells, seen_distances
 
@@ -135,7 +131,7 @@ def seen_view(specimens: AnnData, view: View, *, may_thin: bool = False) -> Seen
         makeup = replace(makeup, counts=cells.counts)
         emd = None if emd is None else pairwise_emd(cells.counts, cells.ground)
     pieces = _pieces(makeup, parts, emd)
-    drawn = _drawn_cells(specimens) if "state" in parts else None
+    drawn = drawn_cells(specimens) if "state" in parts else None
     if "state" in parts and drawn is None and n_cells.max() > MAX_RATIO * n_cells.min():
         warn(
             "These specimens have no `.uns['reference']` to tell how cells scatter, so in the state view those with "
@@ -160,12 +156,3 @@ def _scatter(drawn: list[np.ndarray] | None) -> np.ndarray | None:
     if drawn is None:
         return None
     return np.array([own.var(axis=0, ddof=1) if len(own) > 1 else np.zeros(own.shape[1]) for own in drawn])
-
-
-def _drawn_cells(specimens: AnnData) -> list[np.ndarray] | None:
-    if not Reference.slot.is_in(specimens):
-        return None
-    model = Reference.from_dict(Reference.slot.read(specimens))
-    points, drawn = model.aligned().astype(np.float64), members(model.drawn_subtypes, len(model.subtypes))
-    positions = pd.Index(text_array(model.subtypes)).get_indexer(companion.fitted_names(specimens))
-    return [points[drawn[own]] for own in positions]
