@@ -157,6 +157,25 @@ def test_a_file_with_little_debris_borrows_the_limit_unless_its_cells_are_smalle
     assert found[debris & (cells.obs["file"] == "C")].mean() > 0.9 and not found[~debris].any()
 
 
+def test_one_file_with_debris_keeps_its_gate_among_clean_ones():
+    cells, rng = flow(n=1000, n_files=4), np.random.default_rng(1)
+    debris = rng.random(cells.n_obs) < np.repeat([0.25, 0, 0, 0], 1000)
+    cells.X[debris, 1:5] = 5e3 + rng.exponential(3e3, (debris.sum(), 1))
+    assert ((marks(cells) == "debris") == debris).mean() > 0.99
+
+
+@pytest.mark.filterwarnings("ignore:.*lost over 30%")
+def test_draws_of_one_tube_with_a_faint_pile_of_debris_lose_the_same_share(real_data):
+    tube = ph.io.read_fcs(next((real_data / "fcs" / "instruments").glob("*G11*")))
+    lost = []
+    for seed in range(6):
+        cells = tube[np.random.default_rng(seed).permutation(tube.n_obs)[:5000]].copy()
+        cells.obs["specimen"] = cells.obs["file"] = pd.Categorical(np.repeat(list("ABCDE"), 1000))
+        lost.append(ph.get.artefacts(ph.pp.clean(cells, skip=["unstable", "doublet"], copy=True))["debris"])
+    assert np.ptp(lost, axis=1).max() < 0.07
+    assert np.min(lost) == 0 and np.max(lost) > 0.25  # the pile is seen in some cohorts only
+
+
 @pytest.mark.parametrize("make", [mass, flow])
 def test_a_file_that_is_nearly_all_debris_borrows_the_limit(make):
     cells, rng = make(n=3000, n_files=3), np.random.default_rng(1)

@@ -70,16 +70,31 @@ def dna_limits(files: list[np.ndarray]) -> np.ndarray:
 
 
 def scatter_limits(files: list[np.ndarray]) -> np.ndarray:
-    """Return each file's limit of forward scatter. If most have one, files with events as large borrow it."""
+    """Return each file's limit of forward scatter, the same in files that are alike.
+
+    Chance decides whether a shallow valley is seen, and where. Gates that followed it would set equal specimens apart.
+    """
     limits = np.array([_scatter_limit(forward) for forward in files])
-    if not len(files) or (has_own := ~np.isnan(limits)).mean() < 0.5:
+    if not (has_own := ~np.isnan(limits)).any():
+        return limits
+    if has_own.mean() < 0.5:
+        for file in np.flatnonzero(has_own):
+            below = np.array([np.mean(forward < limits[file]) for forward in files])
+            if below[file] < 2 * np.median(below[~has_own]):
+                limits[file] = np.nan
         return limits
     sizes = np.array([np.quantile(forward, 0.75) for forward in files])
-    usual, borrowed = np.median(sizes[has_own]), np.median(limits[has_own])
-    for file in np.flatnonzero(~has_own):
-        forward = files[file]
-        if sizes[file] > usual / 1.5 or (_holds_cells(forward, usual) and _has_sharp_edge(forward[forward < borrowed])):
-            limits[file] = borrowed
+    usual, common = np.median(sizes[has_own]), np.median(limits[has_own])
+    for file, forward in enumerate(files):
+        if has_own[file]:
+            at_own, at_common = (np.sum(np.abs(forward - limit) < common / 10) for limit in (limits[file], common))
+            suits = at_common < 1.5 * at_own + 3 * np.sqrt(at_own + 1)
+        else:
+            suits = sizes[file] > usual / 1.5 or (
+                _holds_cells(forward, usual) and _has_sharp_edge(forward[forward < common])
+            )
+        if suits:
+            limits[file] = common
     return limits
 
 
