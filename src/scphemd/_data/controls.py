@@ -6,6 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .columns import Labels, column, recoded, text_array
+from .design import as_list
 
 type Control = Mapping[str, object]
 
@@ -17,7 +18,7 @@ def control_labels(adata: AnnData, control: Control) -> Labels:
             f"`control` must name one column and its value, such as `{{'donor': 'volunteer1'}}`, not {control!r}."
         )
     ((name, wanted),) = control.items()
-    names = pd.Index(text_array(list(wanted) if pd.api.types.is_list_like(wanted) else [wanted])).unique()  # type: ignore[call-overload]
+    names = pd.Index(text_array(as_list(wanted))).unique()
     if names.empty:
         raise ValueError(f"`control` names no value of `obs[{name!r}]`. Name at least one.")
     codes, present = pd.factorize(column(adata, name, "control"))

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from scphemd._data.artefacts import unmarked
 from scphemd._data.channels import analysed_channels
 from scphemd._data.columns import as_categorical, first_rows, labels
+from scphemd._data.genes import find_features
 from scphemd._data.matrix import dense, expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells
-from scphemd._utils import listed
 from scphemd.pl._draw import Coloring, Panel, add_legends, by_column, literal
 
 _MAX_MARKERS = 80
@@ -69,7 +69,7 @@ def marker_distributions(
     """
     source = Cells(adata, layer=layer)
     cells, good = source.adata, unmarked(source.adata)
-    shown = cells.var_names.get_indexer_for(pd.Index(_markers(cells.var_names, analysed_channels(cells), var_names)))
+    shown = _markers(cells.var_names, analysed_channels(cells), var_names)
     specimens = labels(cells, specimen_key, "specimen_key", where=good)
     batches = (
         np.zeros(cells.n_obs, int) if batch_key is None else labels(cells, batch_key, "batch_key", where=good).codes
@@ -103,15 +103,14 @@ def marker_distributions(
     return panel.fit()
 
 
-def _markers(features: pd.Index, analysed: np.ndarray | None, var_names: str | Sequence[str] | None) -> list[str]:
+def _markers(features: pd.Index, analysed: np.ndarray | None, var_names: str | Sequence[str] | None) -> np.ndarray:
     if var_names is None:
-        var_names = list(features if analysed is None else features[analysed])
-    names = [var_names] if isinstance(var_names, str) else list(dict.fromkeys(var_names))
-    if unknown := [name for name in names if name not in features]:
-        raise KeyError(f"`var_names` has {listed(unknown)}. Choose from: {listed(features, 40)}.")
-    if not 0 < len(names) <= _MAX_MARKERS:
-        raise ValueError(f"This draws 1 to {_MAX_MARKERS} markers, not {len(names):,}. Name them as `var_names`.")
-    return names
+        shown = np.arange(len(features)) if analysed is None else np.flatnonzero(analysed)
+    else:
+        shown = pd.unique(find_features(var_names, features.to_numpy()))
+    if not 0 < len(shown) <= _MAX_MARKERS:
+        raise ValueError(f"This draws 1 to {_MAX_MARKERS} markers, not {len(shown):,}. Name them as `var_names`.")
+    return shown
 
 
 def _as_groups(cells: AnnData, rows: np.ndarray, batch_key: str | None) -> AnnData:

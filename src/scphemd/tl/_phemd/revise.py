@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scphemd._data.columns import Labels, first_rows, label_colors, recoded, text_array
+from scphemd._data.design import as_list
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Cohort, Embedded, check_free, cohort
 from scphemd._utils import listed
@@ -100,7 +101,7 @@ def revise[Data: CellData](
 
 
 def _among(chosen: str | Iterable[str], names: np.ndarray, argument: str) -> np.ndarray:
-    wanted = text_array(list(chosen) if pd.api.types.is_list_like(chosen) else [chosen])
+    wanted = text_array(as_list(chosen))
     if unknown := [name for name in wanted if name not in names]:
         raise KeyError(f"`{argument}` has {listed(unknown)}. Choose from: {listed(names, 30)}.")
     return np.isin(names, wanted)
