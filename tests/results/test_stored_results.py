@@ -9,6 +9,7 @@ import anndata as ad
 import numpy as np
 import pytest
 from cohorts import saved_and_read
+from scipy.spatial.distance import pdist
 
 import scphemd as ph
 from scphemd._results.migrations import FORMAT_VERSION
@@ -76,6 +77,21 @@ def test_screen(stored):
     assert set(counts.query("n_killed > 0").index) <= set(fates["covered"]) != set()
     assert {*fates["covered"], *fates["unreached"]} == set(counts.query("n_depleted > 0").index)
     assert len(ph.get.controls(effects)) == (wells.obs["perturbation"] == "DMSO").sum()
+
+
+@pytest.mark.parametrize("stored", range(2, FORMAT_VERSION + 1), indirect=True)
+@pytest.mark.filterwarnings("ignore::UserWarning")  # about data that are kept very small
+def test_cytometry_study(stored):
+    study, views = stored("study"), stored("views")
+    assert ph.get.artefacts(study)["dead"].mean() == pytest.approx(0.05, abs=0.01)
+    assert ph.pl.gates(study).child_axes
+    specimens = ph.get.specimens(study)
+    assert list(specimens.var_names) == ["near", "C-3"] and "A" not in specimens.obs_names
+    projected = ph.tl.project(stored("later"), study)
+    np.testing.assert_allclose(projected.obsm["X_phemd"], stored("later_projected").obsm["X_phemd"], atol=1e-6)
+    again = ph.tl.specimen_map(views, view="combined", copy=True)
+    np.testing.assert_allclose(pdist(again.obsm["X_phemd"]), pdist(views.obsm["X_phemd"]), atol=1e-6)
+    assert ph.pl.specimen_map(views).has_data() and views.obs["entropy"].notna().all()
 
 
 def test_a_newer_format_is_refused(stored):

@@ -12,6 +12,27 @@ import scphemd as ph
 from scphemd._results.migrations import FORMAT_VERSION
 
 
+def cytometry():
+    """Return a study that is cleaned, normalised, fitted and revised, and a later batch on its map."""
+    cells = ph.datasets.branching(90, n_features=6)
+    cells.obs["run"] = pd.Categorical(np.arange(cells.n_obs) % 3).rename_categories(["a", "b", "c"])
+    cells.obs["tube"] = np.where(cells.obs["specimen"].cat.codes < 10, "reference", "study")
+    cells.X[cells.obs["run"] != "a", :5] += 0.5
+    cells.X[:, 5] = np.random.default_rng(0).lognormal(np.where(np.arange(cells.n_obs) % 20, 1, 6), 0.4)
+    cells.var["analysed"] = np.arange(6) < 5
+    ph.pp.clean(cells, channels={"viability": cells.var_names[5]})
+    study, later = cells[cells.obs["run"] != "c"].copy(), cells[cells.obs["run"] == "c"].copy()
+    for part in (study, later):
+        ph.pp.normalize_batches(part, "run", {"tube": "reference"})
+    ph.tl.phemd(study, "specimen", n_subtypes=4, n_states=12)
+    ph.tl.revise(study, rename={"C-1": "near", "C-2": "near"}, drop="C-4", drop_specimens="A")
+    views = ph.get.specimens(study)
+    ph.tl.specimen_map(views, view="combined")
+    ph.tl.specimen_groups(views, view="combined")
+    ph.tl.entropy(views)
+    return {"study": study, "later": later, "later_projected": ph.tl.project(later, study), "views": views}
+
+
 def results():
     cohort = ph.datasets.branching(20)
     cohort.obs["run"] = pd.Categorical(np.arange(cohort.n_obs) % 2).rename_categories(["a", "b"])
@@ -44,6 +65,7 @@ def results():
         "assigned": new,
         "wells": wells,
         "effects": ph.tl.susceptibility(wells),
+        **cytometry(),
     }
 
 
