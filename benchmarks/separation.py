@@ -1,6 +1,6 @@
 """How well specimen distances separate the known labels of six real cohorts, beside simpler methods.
 
-Every figure is a mean over the seeds. The variants reuse each seed's PHATE embedding.
+The cohorts have three seeds, and the six further studies one. The variants reuse each seed's PHATE embedding.
 """
 
 import warnings
@@ -13,6 +13,7 @@ from common import markdown
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
 from scores import COHORTS, DATA, separation
+from view_scores import STUDIES
 
 import scphemd as ph
 
@@ -62,6 +63,14 @@ def main():
         table["agreement of the default between seeds"][cohort] = agreement[np.triu_indices(len(SEEDS), 1)].mean()
     table = pd.DataFrame(table).T.rename_axis("Distance")
     print(markdown(table.assign(mean=table.mean(axis=1)), 3))
+
+    rows = {}
+    for study in STUDIES:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            labels, run = all_distances(ad.read_h5ad(DATA / "studies" / f"{study}.h5ad"), 0)
+        rows[study] = {method: separation(distances, labels) for method, distances in run.items()}
+    table = pd.DataFrame(rows).rename_axis("Distance")
+    print("", markdown(table.assign(mean=table.mean(axis=1)), 3), sep="\n")
 
     adata = ad.read_h5ad(DATA / "cohorts" / "wnv.h5ad")
     rows = {}

@@ -4,6 +4,7 @@ import warnings
 
 import pandas as pd
 from common import markdown
+from known_mixtures import read_reference
 from real_screens import table
 from shams import (
     EIGHT_CLUSTERS,
@@ -12,6 +13,7 @@ from shams import (
     dmso_wells,
     dose_plate,
     fdi6_effects,
+    level3,
     removal_statuses,
     sham_rates,
     sham_series_rates,
@@ -32,6 +34,16 @@ if __name__ == "__main__":
     layers = {name: effects.to_df(name).iloc[0] for name in ("control", "treated", "log2_fold", "qvalue")}
     print(markdown(ph.get.resistance(effects)[["status"]].assign(**layers).rename_axis("Cluster")))
     print(f"\nPoor fit: {effects.obs['poor_fit'].item()}; misfit {effects.obs['misfit'].item():.2f}")
+
+    cells = read_reference("pbmc3k")[0]
+    blood = cells.to_df().groupby(cells.obs["cell_type"], observed=True).mean().T
+    for name, reference in {
+        "ten clusters": table(TEN_CLUSTERS),
+        "five lines": table(FIVE_LINES),
+        "blood": blood,
+    }.items():
+        effects = ph.tl.susceptibility(ph.tl.deconvolve(level3(), reference), min_fit=-1)
+        print(f"Fit of {name} to the controls of MCF-7: {effects.uns['susceptibility']['control_fit'].min():.2f}")
 
     wells = dose_plate()
     effects = ph.tl.susceptibility(wells, control="none")
