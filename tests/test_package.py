@@ -69,6 +69,21 @@ print(max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))
     assert run("-c", program).split() == ["1", "1", "1"]
 
 
+def test_one_thread_reaches_libraries_that_are_imported_later_and_lets_them_go():
+    program = """
+from threadpoolctl import threadpool_info, threadpool_limits
+from scphemd._core.common.blocks import one_thread
+with one_thread():
+    n_before = len(threadpool_info())
+import sklearn.cluster
+threadpool_limits(2)
+with one_thread():
+    print(len(threadpool_info()) > n_before, {pool["num_threads"] for pool in threadpool_info()})
+print(max(pool["num_threads"] for pool in threadpool_info()))
+"""
+    assert run("-c", program).split() == ["True", "{1}", "2"]
+
+
 def imports_of(path):
     """The absolute names of all that a file imports, inside functions too."""
     package = ".".join(path.parent.relative_to(SOURCE.parent).parts)

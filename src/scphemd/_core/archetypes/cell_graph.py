@@ -5,9 +5,8 @@ import math
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.blocks import map_blocks
+from scphemd._core.common.blocks import map_blocks, one_thread
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import kmeans
 from scphemd._core.common.kernels import kernel
@@ -54,7 +53,7 @@ def nearest_distributions(
     """
     roots = shares.sqrt()
     sample = np.random.default_rng(seed).permutation(n_searched)[:POOL_SIZE]
-    with threadpool_limits(1):
+    with one_thread():
         mean, axes = principal_axes(roots[sample].toarray().astype(np.float64), 64)
         points = roots @ axes.astype(np.float32) - (mean @ axes).astype(np.float32)
     n_regions = min(-(-n_searched // 500), len(np.unique(points[sample], axis=0)))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.pca import principal_axes
 
 COUNTS_PER_CELL = 1e4
@@ -55,7 +55,7 @@ def fit_reduction(sample: np.ndarray, n_components: int) -> Reduction:
     """Fit scaled PCA to dense log expression."""
     deviations = sample.std(axis=0, dtype=np.float64).astype(np.float32)
     scaling = Reduction(sample.mean(axis=0, dtype=np.float64).astype(np.float32), deviations.clip(1e-6), np.empty(0))
-    with threadpool_limits(1):
+    with one_thread():
         axes = principal_axes(scaling.standardise(sample), min(n_components, len(sample) - 1))[1]
     return replace(scaling, axes=axes.astype(np.float32))
 

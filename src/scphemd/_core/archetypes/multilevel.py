@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
 
 from .archetypal import Level, fit_levels, successive_projections
 from .signal import Signal, distance_to_hull, find_signal
@@ -29,7 +28,7 @@ class Archetypes:
 
 def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max_iter: int) -> Archetypes:
     """Fit every level from 2 to `k_max`, or to what the rank allows; `n_archetypes` picks one instead of unifying."""
-    with threadpool_limits(1):
+    with one_thread():
         signal = find_signal(points)
         centred = points - signal.mean
         # With a constant column, k dimensions give the k + 1 starts that a simplex in them has.
@@ -44,7 +43,7 @@ def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max
     fits = fit_levels(centred, starts, counts.tolist(), max_iter=max_iter)
     stacked, levels = np.vstack([fit.archetypes for fit in fits]) + signal.mean, np.repeat(counts, counts)
     weights = stacked_weights(points, stacked, levels).toarray()
-    with threadpool_limits(1):
+    with one_thread():
         kept = prune(weights, sparse.vstack([fit.builders for fit in fits], format="csr"))
         unified = unify(points, weights[:, kept], signal)
         signal = signal.spanned_by(unified)

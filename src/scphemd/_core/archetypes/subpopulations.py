@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
@@ -51,7 +51,7 @@ def find_subpopulations(
     distances, connectivities = mutual_graph(neighbors, gaps)
     labels = dissolve_small(leiden(connectivities, resolution, seed, start), neighbors, gaps, MIN_CELLS)
     if merge:
-        with threadpool_limits(1):
+        with one_thread():
             places, strength = signal.project(points), 1 / max(resolution, 1)
             labels = _join_unseparated(
                 absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength

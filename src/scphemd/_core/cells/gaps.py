@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import members
 from scphemd._core.common.pca import principal_axes
 from scphemd._core.common.separation import discriminant
@@ -23,7 +23,7 @@ def populations(points: np.ndarray, labels: np.ndarray, n_labels: int) -> np.nda
     if len(judged) < 2:
         found[judged] = 0
         return found
-    with threadpool_limits(1):
+    with one_thread():
         mean, axes = principal_axes(points, MAX_DIMENSIONS)
         points = (points - mean) @ axes
         centres = np.array([points[groups[label]].mean(axis=0) for label in judged])

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
 from scphemd._core.common.pca import orient, principal_axes
 
 MIN_DISTINCT_CELLS = 10
@@ -116,7 +115,7 @@ def _phate_settings() -> Iterator[None]:
     logger = logging.getLogger("graphtools")
     level = logger.level
     # One thread, because sums that are split over threads round differently and k-means amplifies that.
-    with threadpool_limits(1), warnings.catch_warnings():
+    with one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Graph is disconnected", RuntimeWarning)
         warnings.filterwarnings("ignore", "Number of distinct clusters")
         try:

@@ -2,8 +2,8 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import members
 
 NOVELTY_QUANTILE = 0.99
@@ -30,7 +30,7 @@ def split_into_states(points: np.ndarray, subtypes: np.ndarray, n_states: int) -
     from sklearn.cluster import KMeans
 
     groups = [points[cells] for cells in members(subtypes, subtypes.max() + 1)]
-    with threadpool_limits(1):
+    with one_thread():
         parts = [(subtype, group, *_longest_axis(group)) for subtype, group in enumerate(groups)]
         while len(parts) < n_states and max(lengths := [length for _, _, length, _ in parts]) > 0:
             subtype, part, _, side = parts.pop(int(np.argmax(lengths)))

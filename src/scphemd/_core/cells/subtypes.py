@@ -4,9 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.spatial.distance import cdist
-from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
@@ -31,7 +30,7 @@ def automatic_subtypes(points: np.ndarray, seed: int) -> np.ndarray:
     between them are joined, and wide ones are then cut again by a rule that has no random part.
     """
     distinct, copies = np.unique(points.astype(np.float64), axis=0, return_inverse=True)
-    with threadpool_limits(1):
+    with one_thread():
         mean, axes = principal_axes(distinct, MAX_DIMENSIONS)
         distinct = (distinct - mean) @ axes
         communities = leiden(shared_neighbors(distinct), RESOLUTION, seed)

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
 
 N_TRAINING = 12_000  # of real events, and of sums
 N_SUMS = 2_000  # for each file's limit
@@ -103,7 +102,7 @@ def _classifier(real: np.ndarray, sums: np.ndarray) -> Callable[[np.ndarray], np
         products = np.hstack([standard**2, components[:, first] * components[:, second]])
         return np.hstack([LINEAR * standard, CURVED * (len(real) / N_TRAINING) ** 0.5 * products])
 
-    with threadpool_limits(1):
+    with one_thread():
         variances, axes = np.linalg.eigh(np.cov(real / spread, rowvar=False))
         axes = (axes / np.sqrt(variances.clip(min=1)))[:, : -N_AXES - 1 : -1].astype(real.dtype)
         model = LogisticRegression(solver="newton-cholesky", class_weight="balanced")

@@ -78,7 +78,7 @@ def scatter_limits(files: list[np.ndarray]) -> np.ndarray:
     if not (has_own := ~np.isnan(limits)).any():
         return limits
     if has_own.mean() < 0.5:
-        for file in np.flatnonzero(has_own):
+        for file in np.flatnonzero(has_own).tolist():
             below = np.array([np.mean(forward < limits[file]) for forward in files])
             if below[file] < 2 * np.median(below[~has_own]):
                 limits[file] = np.nan

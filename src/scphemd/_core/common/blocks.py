@@ -4,15 +4,27 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
 from typing import Any
 
 import numba
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from .progress import progress_bar
 
 n_threads: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
+def one_thread() -> AbstractContextManager:
+    """Hold BLAS and OpenMP to one thread, so that results do not depend on their number."""
+    return _libraries(len(sys.modules)).limit(limits=1)
+
+
+@lru_cache(maxsize=1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """Search the loaded libraries, which takes longer than a small fit. Only an import can add one."""
+    return ThreadpoolController()
 
 
 def row_blocks(n_rows: int, size: int) -> list[slice]:
@@ -28,7 +40,7 @@ def map_blocks[Block, Result](
     `function` must release the GIL to gain from the threads. Callers cut blocks without regard to the number of
     threads, so that results do not depend on it.
     """
-    with threadpool_limits(1), ThreadPoolExecutor(n_threads) as pool:
+    with one_thread(), ThreadPoolExecutor(n_threads) as pool:
         yield from _in_order(lambda block: pool.submit(function, block), blocks, 2 * n_threads, description)
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_limits
+
+from .blocks import one_thread
 
 
 def group_sums(values: np.ndarray | sparse.csr_array, codes: np.ndarray, n_groups: int) -> np.ndarray:
@@ -29,7 +30,7 @@ def kmeans(points: np.ndarray, n_clusters: int, n_starts: int, seed: int) -> tup
     """Return the labels, the centres and the sum of squares left over."""
     from sklearn.cluster import KMeans
 
-    with threadpool_limits(1):
+    with one_thread():
         fit = KMeans(n_clusters, n_init=n_starts, random_state=seed).fit(points)
     return fit.labels_, fit.cluster_centers_, fit.inertia_
 

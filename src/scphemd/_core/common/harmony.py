@@ -1,9 +1,9 @@
 """Batch alignment with Harmony (Korsunsky et al. 2019)."""
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from . import blocks
+from .blocks import one_thread
 from .grouped import group_means, kmeans
 
 MIN_CELLS = 16  # harmonypy makes round(n / 30) clusters and needs one
@@ -70,7 +70,7 @@ def mixing(points: np.ndarray, batches: np.ndarray) -> float:
     from sklearn.neighbors import NearestNeighbors
 
     rows = np.random.default_rng(0).permutation(len(points))[:2000]
-    with threadpool_limits(1):
+    with one_thread():
         nearest = NearestNeighbors(n_neighbors=5).fit(points[rows]).kneighbors(return_distance=False)
     own = batches[rows]
     by_chance = 1 - ((np.bincount(own) / len(own)) ** 2).sum()

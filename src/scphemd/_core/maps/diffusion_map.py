@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from scphemd._core.common.blocks import row_blocks
+from scphemd._core.common.blocks import one_thread, row_blocks
 from scphemd._core.common.pca import orient
 
 DENSE_SOLVER_LIMIT = 1000
@@ -66,7 +65,7 @@ def diffusion_map(distances: np.ndarray, n_components: int, n_neighbors: int) ->
     for rows in blocks:
         kernel[rows] = local_kernel(distances[rows], bandwidths[rows], bandwidths)
     densities = kernel.sum(axis=1)
-    with threadpool_limits(1):
+    with one_thread():
         degrees = kernel @ (1 / densities) / densities
         weights = 1 / (densities * np.sqrt(degrees))
         constant = np.sqrt(degrees / degrees.sum())

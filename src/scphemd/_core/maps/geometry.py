@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+
+from scphemd._core.common.blocks import one_thread
 
 ROUNDING = 1e-9  # relative differences below this are not real
 _N_REPEATED = 64
@@ -72,7 +73,7 @@ def icpqr(points: np.ndarray, mu: float, max_landmarks: int) -> Dictionary:
     basis = np.empty((points.shape[1], 0))
     landmarks: list[int] = []
     distortions = []
-    with threadpool_limits(1):
+    with one_thread():
         while not landmarks or (len(landmarks) < max_landmarks and norms.max() > max(mu, ROUNDING)):
             landmarks.append(int(np.argmax(norms >= norms.max() * (1 - ROUNDING))))  # the first of a tie
             # A small residual has lost its orthogonality to rounding.
@@ -87,6 +88,6 @@ def icpqr(points: np.ndarray, mu: float, max_landmarks: int) -> Dictionary:
 
 def embed(points: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's coordinates, and its distance from the span of the basis."""
-    with threadpool_limits(1):
+    with one_thread():
         coordinates = points @ basis
         return coordinates, np.linalg.norm(points - coordinates @ basis.T, axis=1)

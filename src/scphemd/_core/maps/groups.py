@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.grouped import group_sums
 
 MAX_AUTOMATIC_GROUPS = 15
@@ -105,7 +105,7 @@ def one_cloud_pvalue(distances: np.ndarray) -> float:
         scores = ((found - found.mean(axis=0)) / found.std(axis=0).clip(1e-6)).min(axis=1)
         return float(np.mean(scores <= scores[0] + 1e-6))
 
-    with threadpool_limits(1):
+    with one_thread():
         points = _principal_coordinates(distances[np.ix_(rows, rows)])
         radii = np.linalg.norm(points, axis=1, keepdims=True)
         n_axes = min(int((points.std(axis=0) > 1e-6 * radii.max()).sum()), 5 * _CLOUD_AXES)

@@ -5,8 +5,8 @@ states, which sets them to one side. Only fewer cells make the others alike, and
 """
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.yields import MAX_RATIO, Cells
 
 from .noise import SIGNIFICANCE, homogeneity_pvalue
@@ -36,7 +36,7 @@ def _has_direction(cells: Cells) -> bool:
         residuals = (table - sizes * table.sum(axis=0) / sizes.sum()) / np.sqrt(sizes)
         return float(np.linalg.norm(residuals @ cells.ground, 2))
 
-    with threadpool_limits(1):
+    with one_thread():
         observed, shares = strength(cells.counts), cells.counts.sum(axis=0) / totals.sum()
         return all(strength(rng.multinomial(np.sort(totals), shares)) < observed for _ in range(n_draws))
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from math import factorial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import cross_count
 
@@ -69,7 +69,7 @@ def separation_test(
     weights = _pair_weights(labels, ordered=ordered)
     square = squareform(weights)
     np.fill_diagonal(square, weights.min())  # an order may give two replicates the label of one specimen
-    with threadpool_limits(1):
+    with one_thread():
         observed = ranks @ weights
         null = np.array([ranks @ squareform(square[order][:, order], checks=False) for order in orders])
     return observed, (1 + (null >= observed - 1e-12).sum(axis=0)) / (1 + len(orders))

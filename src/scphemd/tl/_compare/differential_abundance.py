@@ -5,8 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats import abundance
 from scphemd._core.stats.composition import Compositions
 from scphemd._core.stats.fdr import qvalues
@@ -103,7 +103,7 @@ def differential_abundance(
 
     unanchored: list[str] = []
     tables, untested, unpaired = [], [], np.zeros(len(shares), bool)
-    with threadpool_limits(1):
+    with one_thread():
         for contrast in contrasts:
             rows, model = study.compared(contrast.values)
             if model is None or (estimator := abundance.estimator(model)) is None:

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats import moderated
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import Model
@@ -124,7 +124,7 @@ def differential_state(
     makeup, ground = read_makeup(specimens), companion.subtype_distance(specimens)
 
     tables, untested = [], []
-    with threadpool_limits(1):
+    with one_thread():
         for contrast in contrasts:
             rows = np.flatnonzero(~np.isnan(contrast.values))
             relatives = pools(makeup.of(rows), ground, contrast.values[rows], min_cells)

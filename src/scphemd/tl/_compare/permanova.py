@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.model import Model
 from scphemd._core.stats.permanova import ModelTest, Outcome, any_pvalue, gower
 from scphemd._core.stats.views import combined
@@ -119,7 +119,7 @@ def permanova(
     depths = common_depths(specimens, rarefy, blocks[0] * (blocks == blocks[0]).all())
     draws = drawn_views(specimens, parts, depths, n_draws, generator)
 
-    with threadpool_limits(1):
+    with one_thread():
         tests = {name: ModelTest(model, n_permutations, generator) for name, model in models.items()}
         location: dict[tuple[str, str], list[Outcome]] = {(name, each): [] for name in tests for each in views}
         dispersion: dict[tuple[str, str], list[Outcome]] = {row: [] for row in location}

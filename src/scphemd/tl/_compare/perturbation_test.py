@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.contrasts import (
     Contrast,
     common_depth,
@@ -126,7 +126,7 @@ def perturbation_test(
             )
     generator = np.random.default_rng(rng)
 
-    with threadpool_limits(1):
+    with one_thread():
         named, scales = {}, []
         controlled = np.isin(study.strata, study.strata[is_control & used])
         perturbations = groups.names[codes := np.unique(groups.codes[~is_control])]

@@ -6,8 +6,8 @@ from typing import Literal, cast
 
 import numpy as np
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.maps import groups
 from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
 from scphemd._core.maps.noise import SIGNIFICANCE
@@ -196,7 +196,7 @@ def specimen_groups(
         most = max(groups.choose_n_groups(distances, partition, n_distinct), min(n_distinct, 2))
         n_groups = groups.beyond_noise(lambda rows: test(rows)[1], partition, most)
     codes = groups.number_along_leaves(partition(n_groups), tree)
-    with threadpool_limits(1):
+    with one_thread():
         support = groups.support(codes, distances, regroup)
     result = Groups(
         params={"view": view, "n_groups": n_groups, "method": method},

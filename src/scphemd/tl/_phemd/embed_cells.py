@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
 from scphemd._core.cells.manifold import fit_manifold
-from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.common.blocks import distribute, one_thread, row_blocks
 from scphemd._core.common.draw import draw_equally, members, seed_from, top_up
 from scphemd._core.common.harmony import MIN_MIXING, harmonize, mixing
 from scphemd._core.common.nearest import build_index, nearest_in_batch
@@ -113,7 +112,7 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
     representation = choose_representation(
         adata, drawn, use_rep=source.use_rep, layer=layer, mask_var=settings.mask_var
     )
-    with threadpool_limits(1):
+    with one_thread():
         points = representation.points(drawn)
         groups = members(batches.codes[drawn], len(batches.names))
         indexes = [(cells, build_index(points[cells])) for cells in groups]

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy.spatial.distance import cdist
-from threadpoolctl import threadpool_limits
 
 from scphemd._core.cells.states import assign_states, specimen_scaling, split_into_states
-from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.common.blocks import distribute, one_thread, row_blocks
 from scphemd._core.common.draw import top_up
 from scphemd._core.common.grouped import cross_count, group_means, group_sums, occurring_sums
 from scphemd._data.channels import analysed_channels
@@ -91,7 +90,7 @@ def add_histograms(
         manifold.drawn[subtypes.codes[manifold.drawn] >= 0], subtypes.codes, MIN_CELLS_PER_CENTRE, generator
     )
     n_subtypes, fitted_subtypes = len(subtypes.names), subtypes.codes[fitted]
-    with threadpool_limits(1):
+    with one_thread():
         points = aligned(representation.points(fitted), nearest[fitted]) @ scaling
     centres, state_subtypes = split_into_states(points, fitted_subtypes, n_states or n_subtypes)
     fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
@@ -157,7 +156,7 @@ def add_histograms(
 
 def _scaling(manifold: Manifold, specimens: Labels) -> np.ndarray:
     points, codes = manifold.aligned(), specimens.codes[manifold.drawn]
-    with threadpool_limits(1):
+    with one_thread():
         return specimen_scaling(group_means(points[codes >= 0], codes[codes >= 0], len(specimens.names)))
 
 

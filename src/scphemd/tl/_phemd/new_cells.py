@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
 from scphemd._core.cells.states import assign_states, novelty_limit
-from scphemd._core.common.blocks import distribute, row_blocks
+from scphemd._core.common.blocks import distribute, one_thread, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
 from scphemd._core.common.nearest import NearestIndex, build_index
@@ -83,7 +82,7 @@ def count_new_cells(
     given = None if subtype_key is None else recoded(_codes_among(cells, subtype_key, reference.var_names), positions)
     # A known batch is matched among its own drawn cells as measured, and a new one among all of them as aligned.
     drawn = members(model.drawn_batches, len(model.batches))
-    with threadpool_limits(1):
+    with one_thread():
         targets = {known: _Target.of(model, drawn[known] if known >= 0 else None) for known in set(batches.known)}
         shifts = {}
         if (pooled := targets.get(-1)) is not None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
 from scphemd._core.cells.wild import tamed, usual_range, wild_cells
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.pca import principal_axes
 from scphemd._data.channels import analysed_channels, has_usable_pca, transform_notes
 from scphemd._data.columns import mask, text_array
@@ -87,7 +87,7 @@ def choose_representation(
     warn_if_untransformed(sample, matrix.source)
     if not reduce or len(matrix.features) <= N_PCS:
         return Representation(matrix, None, layer, usual_range=usual)
-    with threadpool_limits(1):
+    with one_thread():
         mean, axes = principal_axes(dense(sample) if isinstance(sample, np.ndarray) else sample, N_PCS)
     return Representation(matrix, None, layer, mean, axes, usual)
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import seed_from
 from scphemd._core.outcomes.kernels import linear_kernel, view_kernels
 from scphemd._core.outcomes.kinds import Classes, Survival
@@ -125,7 +125,7 @@ def predict_outcome(
     makeup, emd = read_specimens(specimens, new)
     known, kernels = makeup.of(slice(specimens.n_obs)), partial(view_kernels, makeup, emd)
 
-    with threadpool_limits(1):
+    with one_thread():
         held_out, pvalue = problem.test(kernels, splits, orders)
         rivals = _rivals(specimens, known, has_covariates=bool(names))
         scored = {"": held_out} | {name: problem.predict(own, splits) for name, own in rivals.items()}

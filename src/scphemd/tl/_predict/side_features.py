@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.maps.diffusion_map import DiffusionMap
 from scphemd._core.prediction.features import diffusion_weights, feature_distances, is_extrapolated, pair_ranks
 from scphemd._core.prediction.kriging import NUGGETS, as_shares, fit_kriging
@@ -86,7 +86,7 @@ def predict_specimens(
     require_variation(side, emd, metric)
 
     known, unknown, params = side.measured.to_numpy(), side.unmeasured.to_numpy(), asdict(settings)
-    with threadpool_limits(1):
+    with one_thread():
         to_known = feature_distances(unknown, known, metric)
         if n_components is None:
             fitted = fit_kriging(known, metric)

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from threadpoolctl import threadpool_limits
 
+from scphemd._core.common.blocks import one_thread
 from scphemd._core.maps.diffusion_map import choose_n_neighbors
 from scphemd._core.prediction.leave_one_out import by_kriging, by_map, composition_errors, feature_errors, gain
 from scphemd._core.stats.ranks import orders_within
@@ -94,7 +94,7 @@ def validate_prediction(
     if target == "composition":
         bins = companion.bins(specimens)
         if n_components is None:
-            with threadpool_limits(1):
+            with one_thread():
                 guess = by_kriging(among_described, bins.shares[side.described], values, orders, metric)
         else:
             mapped, n_axes, neighbors = _map_arguments(specimens)

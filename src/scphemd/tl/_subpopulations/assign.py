@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from scphemd._core.archetypes.cell_graph import nearest_distributions, vote
 from scphemd._core.archetypes.expression import COUNTS_PER_CELL, Reduction, log_normalise
 from scphemd._core.archetypes.multilevel import cell_weights, level_shares
 from scphemd._core.archetypes.signal import distance_to_hull
 from scphemd._core.archetypes.surprise import fit_counts
-from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
 from scphemd._core.common.draw import seed_from, top_up
 from scphemd._core.common.nearest import build_index
 from scphemd._data.columns import Labels, text_array
@@ -150,7 +149,7 @@ def _embed(
     blocks = [(read, cells[rows]) for read, cells in sources for rows in row_blocks(len(cells), 1000)]
     measured = np.vstack(list(map_blocks(measure, blocks, "cells"))).astype(np.float64)
     old, new = np.split(measured[:, 2:], [len(anchors)])
-    with threadpool_limits(1):
+    with one_thread():
         corrections = (aligned - old)[build_index(old).query(new)]
     return np.vstack([aligned, new + corrections]), measured[:, 0], measured[:, 1]
 
