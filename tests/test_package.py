@@ -124,6 +124,7 @@ def test_progress_shows_where_someone_watches(monkeypatch, place):
     assert ("phemd: PHATE" in stream.getvalue()) == (place != "log file")
 
 
+@pytest.mark.slow
 def test_quickstart(tmp_path):
     pytest.importorskip("harmonypy")
     summary = run(ROOT / "notebooks" / "quickstart.py", cwd=tmp_path)
