@@ -21,6 +21,7 @@ def permanova(n_null=500, n_planted=100):
     for sizes, cells, extra in designs:
         group, donor = np.repeat([0, 1], sizes), np.r_[np.arange(sizes[0]), np.arange(sizes[1])]
         options = {"donor": {"strata": "donor"}, "covariate": {"covariates": "age"}}.get(extra, {})
+        options["unit"] = None  # or the column of donors would pair every design
         planted = 0.3 if min(cells) == 20 else 0.1
 
         def rejected(effect, n_runs, group=group, donor=donor, cells=cells, extra=extra, options=options):
