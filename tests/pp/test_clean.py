@@ -157,11 +157,15 @@ def test_a_file_with_little_debris_borrows_the_limit_unless_its_cells_are_smalle
     assert found[debris & (cells.obs["file"] == "C")].mean() > 0.9 and not found[~debris].any()
 
 
-def test_one_file_with_debris_keeps_its_gate_among_clean_ones():
+@pytest.mark.parametrize("gain", [0.2, 0.4, 0.7, 1, 1.5, 5])
+@pytest.mark.parametrize("in_others", [0, 0.25])
+def test_a_file_with_debris_keeps_its_gate_whatever_the_gain_of_the_others(in_others, gain):
     cells, rng = flow(n=1000, n_files=4), np.random.default_rng(1)
-    debris = rng.random(cells.n_obs) < np.repeat([0.25, 0, 0, 0], 1000)
+    debris = rng.random(cells.n_obs) < np.repeat([0.25, *[in_others] * 3], 1000)
     cells.X[debris, 1:5] = 5e3 + rng.exponential(3e3, (debris.sum(), 1))
-    assert ((marks(cells) == "debris") == debris).mean() > 0.99
+    cells.X[1000:, 1:5] *= gain
+    found = marks(cells) == "debris"
+    assert found[debris & (cells.obs["file"] == "A")].mean() > 0.9 and not found[~debris].any()
 
 
 @pytest.mark.filterwarnings("ignore:.*lost over 30%")

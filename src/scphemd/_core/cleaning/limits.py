@@ -77,18 +77,18 @@ def scatter_limits(files: list[np.ndarray]) -> np.ndarray:
     limits = np.array([_scatter_limit(forward) for forward in files])
     if not (has_own := ~np.isnan(limits)).any():
         return limits
+    sizes = np.array([np.quantile(forward, 0.75) for forward in files])
     if has_own.mean() < 0.5:
         for file in np.flatnonzero(has_own).tolist():
-            below = np.array([np.mean(forward < limits[file]) for forward in files])
-            if below[file] < 2 * np.median(below[~has_own]):
+            alike = np.flatnonzero(~has_own & (sizes > sizes[file] / 1.5))
+            own, *others = (np.mean(files[each] < limits[file]) for each in (file, *alike))
+            if others and own < 2 * np.median(others):
                 limits[file] = np.nan
         return limits
-    sizes = np.array([np.quantile(forward, 0.75) for forward in files])
     usual, common = np.median(sizes[has_own]), np.median(limits[has_own])
     for file, forward in enumerate(files):
         if has_own[file]:
-            at_own, at_common = (np.sum(np.abs(forward - limit) < common / 10) for limit in (limits[file], common))
-            suits = at_common < 1.5 * at_own + 3 * np.sqrt(at_own + 1)
+            suits = _is_one_valley(forward, limits[file], common)
         else:
             suits = sizes[file] > usual / 1.5 or (
                 _holds_cells(forward, usual) and _has_sharp_edge(forward[forward < common])
@@ -96,6 +96,13 @@ def scatter_limits(files: list[np.ndarray]) -> np.ndarray:
         if suits:
             limits[file] = common
     return limits
+
+
+def _is_one_valley(forward: np.ndarray, own: float, other: float) -> bool:
+    """Say whether events are hardly denser between two limits than at the file's `own`."""
+    expected = np.sum(np.abs(forward - own) < own / 10) * abs(other - own) / (own / 5)
+    between = np.sum((forward < own) != (forward < other))
+    return bool(own / 2 < other < 2 * own and between <= 1.5 * expected + 3 * np.sqrt(expected + 1))
 
 
 def _scatter_limit(forward: np.ndarray) -> float:
