@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
 from scphemd._core.maps import noise
+from scphemd._core.maps.diffusion_map import trends
 from scphemd._core.maps.groups import one_cloud_pvalue
 from scphemd._core.stats.yields import Cells
 from scphemd._core.transport.emd import cross_emd
@@ -255,6 +256,13 @@ def test_a_root_group_is_early_only_if_its_specimens_are():
     specimens.obs["is_early"] = specimens.obs["position"] < -0.7
     ph.tl.pseudotime(specimens, True, groupby="is_early")
     assert stats.pearsonr(specimens.obs["pseudotime"], specimens.obs["position"]).statistic > 0.97
+
+
+def test_an_outlying_specimen_does_not_flatten_the_trends():
+    times, grid = np.r_[np.linspace(0, 0.6, 30), 1], np.linspace(0, 1, 101)
+    passing = 0.05 + 0.6 * np.exp(-(((times - 0.3) / 0.15) ** 2))
+    fitted = trends(times, np.c_[passing, 1 - passing], grid)[:, 0]
+    assert fitted.max() > 0.55 and np.abs(np.interp(times, grid, fitted) - passing).max() < 0.1
 
 
 def test_trends_cross_a_gap_without_a_step():

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from scphemd._core.common.blocks import one_thread, row_blocks
+from scphemd._core.common.grouped import group_means
 from scphemd._core.common.pca import orient
 
 DENSE_SOLVER_LIMIT = 1000
+BANDWIDTH = 0.06  # of trends, as a share of the whole pseudotime
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,15 @@ def path_lengths(distances: np.ndarray, roots: np.ndarray, n_neighbors: int) -> 
 def trends(times: np.ndarray, shares: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """Return the shares at each point of `grid`, from Gaussian-weighted straight lines; times run from 0 to 1.
 
-    Weighted means would step across the gaps between clumps of specimens, and flatten at both ends.
+    Weighted means would step between clumps of specimens, and flatten at both ends. Gaps are bridged by straight
+    lines first, since a bandwidth that spanned them would flatten the rest.
     """
-    bandwidth = max(0.06, 0.6 * np.diff(np.sort(times)).max())
-    weights = np.exp(-0.5 * ((grid[:, None] - times) / bandwidth) ** 2)
+    points, clumps = np.c_[times, shares], np.unique(np.rint(2 * times / BANDWIDTH), return_inverse=True)[1]
+    means, steps = group_means(points, clumps, int(clumps.max()) + 1), np.arange(0, 1, BANDWIDTH)
+    bare = steps[np.abs(steps[:, None] - times).min(axis=1) > BANDWIDTH]
+    points = np.r_[points, np.transpose([np.interp(bare, means[:, 0], column) for column in means.T])]
+    times, shares = points[:, 0], points[:, 1:]
+    weights = np.exp(-0.5 * ((grid[:, None] - times) / BANDWIDTH) ** 2)
     weights /= weights.sum(axis=1, keepdims=True)
     centres = (weights @ times)[:, None]
     slopes = weights * (times - centres) / (weights * (times - centres) ** 2).sum(axis=1, keepdims=True)
