@@ -81,6 +81,8 @@ def subtype_names(
     is_panel = len(columns) <= MAX_PANEL
     markers = telling_markers(values, subtypes.codes[rows], np.isin(rows, drawn), populations, with_low=is_panel)
 
+    first_order: dict[frozenset, list] = {}  # the same markers in another order are the same name
+    markers = [first_order.setdefault(frozenset(own), own) for own in markers]
     endings = {True: "hi" if is_panel else "", False: "lo"}
     names = [
         " ".join(shown[column] + endings[is_high] for column, is_high in own) or present
