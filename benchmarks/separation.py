@@ -42,7 +42,7 @@ def all_distances(adata, seed):
         warnings.filterwarnings("ignore", "The cell graph falls into")
         paper = rerun(adata, seed, "phate", n_states=None)
     logs = np.log(paper.X * paper.obs[["n_cells"]].to_numpy() + 0.5)
-    means = pd.DataFrame(adata.X).groupby(adata.obs["specimen"].to_numpy()).mean().loc[default.obs_names]
+    means = adata.to_df().groupby(adata.obs["specimen"].to_numpy()).mean().loc[default.obs_names]
     return default.obs["label"], {
         "**scphemd, default**": default.obsp["emd"],
         "pseudobulk": squareform(pdist(means)),
