@@ -13,7 +13,7 @@ import scphemd as ph
 from scphemd._core.maps.diffusion_map import diffusion_map
 from scphemd._core.maps.view_noise import same_means_pvalue
 from scphemd.get._distances import distances, read_makeup
-from scphemd.pl._maps.aesthetics import by_column_or_dose
+from scphemd.pl._draw import by_column
 from scphemd.tl._maps.levelled_views import seen_view
 
 
@@ -198,11 +198,12 @@ def test_too_many_shapes_are_refused():
     [
         ([0.01, 0.1, 1, 10, np.nan], LogNorm),
         ([0, 0.1, 1, 10, 100], SymLogNorm),
+        ([0, 0, 0.1, 10, 10], SymLogNorm),
         ([0.001, 0.25, 0.5, 0.75, 1], Normalize),
         ([-1, 0.1, 1, 10, 100], Normalize),
     ],
 )
 def test_only_doses_get_a_log_scale(values, kind):
-    coloring = by_column_or_dose(ad.AnnData(np.ones((5, 2)), obs={"dose": values}), "dose")
+    coloring = by_column(ad.AnnData(np.ones((5, 2)), obs={"dose": values}), "dose", "color")
     assert type(coloring.scale.norm) is kind
-    assert len(np.unique(coloring.colors, axis=0)) == 5
+    assert len(np.unique(coloring.colors, axis=0)) == len(np.unique(values))

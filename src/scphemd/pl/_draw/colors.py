@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize, to_rgba_array
+from matplotlib.colors import LogNorm, Normalize, SymLogNorm, to_rgba_array
 from matplotlib.typing import ColorType
 
 from scphemd._data.columns import as_categorical, column, first_rows
@@ -48,14 +48,26 @@ def palette(n_categories: int, stored: Sequence[ColorType] = ()) -> np.ndarray:
     return palette(n_categories, next(colors for colors in choices if len(colors) >= n_categories))
 
 
-def by_value(title: str, values: np.ndarray) -> Coloring:
-    """Colour numbers on the default colour map."""
+def by_value(title: str, values: np.ndarray, norm: Normalize | None = None) -> Coloring:
+    """Colour numbers on the default colour map, by default linearly."""
     masked = np.ma.masked_invalid(values)
     colormap = mpl.colormaps.get_cmap(mpl.rcParams["image.cmap"]).with_extremes(bad=MISSING_COLOR)
     low, high = (masked.min(), masked.max()) if masked.count() else (0, 1)
     # A colour bar widens an empty range, and would then disagree with the colours.
-    scale = ScalarMappable(Normalize(low, high) if low < high else Normalize(low - 0.5, high + 0.5), colormap)
+    linear = Normalize(low, high) if low < high else Normalize(low - 0.5, high + 0.5)
+    scale = ScalarMappable(norm or linear, colormap)
     return Coloring(title, scale.to_rgba(masked), scale=scale)
+
+
+def _log_scale(values: np.ndarray) -> Normalize | None:
+    """Return a log scale if a linear one would give most levels one colour, as with doses."""
+    levels = np.unique(values[np.isfinite(values)])
+    positive = levels[levels > 0]
+    if len(levels) < 3 or levels[0] < 0 or positive[-1] < 50 * positive[0] or np.median(levels) > levels[-1] / 5:
+        return None
+    # A dose of 0 gets a short linear stretch below the others.
+    decade = 10 ** np.floor(np.log10(positive[0]))
+    return LogNorm(levels[0], levels[-1]) if levels[0] > 0 else SymLogNorm(decade, 0.6, vmin=0, vmax=levels[-1])
 
 
 def by_column(specimens: AnnData, name: str | None, argument: str) -> Coloring:
@@ -64,7 +76,8 @@ def by_column(specimens: AnnData, name: str | None, argument: str) -> Coloring:
         return Coloring("", palette(1).repeat(specimens.n_obs, axis=0))
     values = column(specimens, name, argument)
     if is_number(values):
-        return by_value(name, values.to_numpy(dtype=float, na_value=np.nan))
+        numbers = values.to_numpy(dtype=float, na_value=np.nan)
+        return by_value(name, numbers, _log_scale(numbers))
     categorical = as_categorical(values)
     labels = [*categorical.categories, MISSING_LABEL]
     known = palette(len(categorical.categories), specimens.uns.get(f"{name}_colors", ()))

@@ -1,35 +1,16 @@
-"""How columns of `obs` show on a map: as colours, as shapes, and as lines between specimens."""
+"""How columns of `obs` show on a map: as shapes, and as lines between specimens."""
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, SymLogNorm
 from matplotlib.lines import Line2D
 
 from scphemd._data.columns import as_categorical, column
-from scphemd.pl._draw import MISSING_LABEL, Coloring, by_column
+from scphemd.pl._draw import MISSING_LABEL
 from scphemd.pl._draw.colors import sort_ranks
 from scphemd.pl._draw.text import literal
 
 MARKERS = "o^sDvPX*<>ph"
-
-
-def by_column_or_dose(specimens: AnnData, name: str | None) -> Coloring:
-    """Colour by a column, on a log scale if a linear one would give most of its values one colour, as with doses."""
-    coloring = by_column(specimens, name, "color")
-    if name is None or coloring.scale is None:
-        return coloring
-    values = np.ma.masked_invalid(column(specimens, name, "color").to_numpy(dtype=float, na_value=np.nan))
-    levels = np.unique(values.compressed())
-    positive = levels[levels > 0]
-    if len(positive) < 3 or levels[0] < 0 or positive[-1] < 50 * positive[0] or np.median(positive) > positive[-1] / 5:
-        return coloring
-    # A dose of 0 gets a short linear stretch below the others.
-    decade = 10 ** np.floor(np.log10(positive[0]))
-    norm = LogNorm(levels[0], levels[-1]) if levels[0] > 0 else SymLogNorm(decade, 0.6, vmin=0, vmax=levels[-1])
-    scale = ScalarMappable(norm, coloring.scale.cmap)
-    return Coloring(coloring.title, scale.to_rgba(values), scale=scale)
 
 
 def by_shape(specimens: AnnData, name: str | None) -> tuple[dict[str, np.ndarray], list[Line2D]]:

@@ -13,10 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from scphemd._data.design import as_list
 from scphemd._results import Dimension, Landmarks, Pseudotime, companion, map_coordinates, read
 from scphemd._utils import check_choice, check_count, listed
-from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, by_subtype
+from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, by_column, by_subtype
 from scphemd.pl._input import measured
-
-from .aesthetics import by_column_or_dose
 
 _DEFAULT_SUBTYPES = 8
 
@@ -114,7 +112,7 @@ def landmarks(
 
 
 def _map(specimens: AnnData, positions: np.ndarray, color: str | None, n_labels: int, ax: Axes | None) -> Panel:
-    coordinates, coloring = map_coordinates(specimens), by_column_or_dose(specimens, color)
+    coordinates, coloring = map_coordinates(specimens), by_column(specimens, color, "color")
     points = np.pad(coordinates, ((0, 0), (0, 1)))[:, :2]
     size = float(np.clip(4000 / specimens.n_obs, 6, 40))
     panel = Panel(ax, (4.4, 4))

@@ -16,7 +16,7 @@ from scphemd._utils import listed
 from scphemd.pl._draw import MISSING_LABEL, Coloring, Panel, PointLabels, add_legends, by_column, by_value, inches_from
 from scphemd.pl._input import GROUP, as_specimens
 
-from .aesthetics import by_column_or_dose, by_shape, connections
+from .aesthetics import by_shape, connections
 
 MAX_LABELLED = 30
 # In inches, by number of components.
@@ -137,7 +137,7 @@ def _coloring(specimens: AnnData, color: str | None) -> Coloring:
     if color not in specimens.obs and color in specimens.var_names:
         return by_value(f"Share of {color}", companion.shares(specimens)[:, specimens.var_names.get_loc(color)])
     try:
-        return by_column_or_dose(specimens, color)
+        return by_column(specimens, color, "color")
     except KeyError as error:
         raise KeyError(f"{error.args[0]} It may also be a subtype: {listed(specimens.var_names, 20)}.") from None
 
@@ -190,7 +190,7 @@ def projection(
     points = np.pad(np.vstack([known, placed])[:, np.array(chosen) - 1], ((0, 0), (0, 2 - len(chosen))))
     colorings, colors = [], np.repeat(["darkgray", "C3"], [len(known), len(placed)])
     if color is not None:
-        coloring = by_column_or_dose(_joined_metadata(reference, new), color)
+        coloring = by_column(_joined_metadata(reference, new), color, "color")
         if (color in reference.obs) != (color in new.obs):  # grey then means only the other set
             coloring = replace(coloring, entries=[entry for entry in coloring.entries if entry[0] != MISSING_LABEL])
         colorings, colors = [coloring], coloring.colors
