@@ -103,6 +103,7 @@ def test_columns_on_disk_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["memory", "backed", "lazy"])
+@pytest.mark.slow
 def test_results_on_a_cluster_are_the_same(cluster, expected, line, tmp_path, monkeypatch, form):
     cells, bulk = cohort(), line[1]
     if form != "memory":

@@ -76,7 +76,7 @@ def test_memory_stays_near_the_size_of_the_result():
     assert peak < 1.5 * adata.X.nbytes
 
 
-@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+@pytest.mark.parametrize("kind", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_truth_survives_saving(kind, tmp_path):
     adata = branching(5, n_features=3)
     path = tmp_path / f"tree.{kind}"

@@ -88,7 +88,7 @@ def test_platform_effect_is_shared_and_noise_is_not():
 
 
 @pytest.mark.filterwarnings("ignore:.*[Zz]arr")
-@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+@pytest.mark.parametrize("kind", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_truth_survives_saving(cells, tmp_path, kind):
     bulk = ph.pp.mixtures(cells, "type", n_mixtures=4, rng=np.random.default_rng(0))
     getattr(bulk, f"write_{kind}")(tmp_path / f"bulk.{kind}")

@@ -56,6 +56,7 @@ def test_copies_and_failures_leave_the_mudata_alone(mdata):
         ph.tl.phemd(mudata.MuData({"a": mdata["rna"], "b": mdata["prot"]}), "a:specimen")
 
 
+@pytest.mark.slow
 def test_muon_workflow_on_rna_and_protein(tmp_path):
     import muon as mu
 

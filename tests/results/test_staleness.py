@@ -158,7 +158,7 @@ def test_a_companion_of_a_newer_format_is_refused(cells, use):
     assert slots(specimens) == before
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_lists_are_kept_in_params(line, tmp_path, suffix):
     markers = list(line.var_names[:100])
     wells = ph.tl.deconvolve(ph.get.signature(line).T, line, markers=markers)

@@ -58,7 +58,7 @@ def test_missing_cells_are_not_counted_as_seen(specimens):
     np.testing.assert_array_equal(companion.cell_counts(result), seen)
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_result_is_a_companion_without_old_results(tmp_path, suffix):
     specimens = ph.tl.landmarks(ph.tl.emd(with_states(), copy=True), copy=True)
     result = saved_and_read(ph.tl.with_yield(specimens), tmp_path, suffix)

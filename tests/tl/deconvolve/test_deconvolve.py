@@ -84,7 +84,7 @@ def test_planted_fractions_are_recovered_and_mapped(cells, method):
     assert np.isfinite(specimens.obsm["X_phemd"]).all()
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_results_survive_saving(cells, bulk, clean, tmp_path, suffix):
     cells = cells.copy()
     cells.obs[GROUPS] = cells.obs[GROUPS].cat.rename_categories({"S1": "CD4+/CD25"})

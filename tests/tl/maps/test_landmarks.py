@@ -115,7 +115,7 @@ def test_mu_depends_on_neither_unit_nor_number_of_specimens(plane):
     np.testing.assert_allclose(larger.obsm["X_landmarks"][:60], plane.obsm["X_landmarks"], atol=1e-8)
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_a_saved_reference_gives_back_its_own_coordinates(tmp_path, suffix):
     reference = ph.tl.emd(with_states(12), copy=True)
     ph.tl.landmarks(reference, n_landmarks=5)

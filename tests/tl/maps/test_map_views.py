@@ -39,7 +39,7 @@ def test_a_view_is_mapped_and_extended(reference, view):
     np.testing.assert_allclose(ph.tl.project(blobs(), mapped).obsm["X_phemd"], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_removing_the_donor_shows_the_treatment(paired, tmp_path, suffix):
     def correlation(**arguments):
         ph.tl.specimen_map(paired, view="abundance", **arguments)

@@ -92,7 +92,7 @@ def test_a_trend_too_faint_for_the_chi_square_keeps_all_cells():
     assert len(kept) >= 3 and np.mean(kept) >= 0.75
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_a_rarefied_map_is_extended_however_its_table_is_arranged(tmp_path, suffix):
     reference = saved_and_read(ph.tl.specimen_map(alike(TENFOLD, n_states=8), copy=True), tmp_path, suffix)
     places = reference.obsm["X_phemd"]

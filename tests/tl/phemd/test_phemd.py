@@ -272,7 +272,7 @@ def test_counts_behind_an_existing_pca_warn():
         fitted(adata)
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_results_work_after_saving(tmp_path, suffix):
     adata = blobs()
     adata.obs["specimen"] = adata.obs["specimen"].map({"s0": "10 mg/kg", "s1": ".", "s2": "007", "s3": "NA"})

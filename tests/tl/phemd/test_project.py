@@ -25,7 +25,7 @@ def test_nystrom_gives_the_fitted_points_back(seed, n_points):
     np.testing.assert_allclose(extend(fit, cdist(points, points), 4), fit.coordinates, atol=1e-8)
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_the_fitted_cells_come_back_to_their_places(reference, tmp_path, suffix):
     cells = blobs()[:, ::-1]
     before = slots(cells)

@@ -50,7 +50,7 @@ def test_merging(cells):
     np.testing.assert_array_equal(cells.obsm["X_phemd_phate"], places)
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_dropping_a_subtype(cells, tmp_path, suffix):
     remain = cells.obs["population"] != "p1"
     ph.tl.revise(cells, drop=cells.obs["phemd_subtype"][~remain].iloc[0])

@@ -71,7 +71,7 @@ def test_types_with_one_profile_are_neither_called_nor_resistant():
     assert set(ph.get.resistance(effects)["status"][["a", "d"]]) == {"undetectable"}
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_the_genes_follow_selecting_renaming_and_saving(wells, tmp_path, suffix):
     whole = effects_of(wells)
     moved = wells[::-1, ::-1].copy()

@@ -81,7 +81,7 @@ def test_gctx_gives_the_screen_back(tmp_path):
     assert back.uns["scale"] == bulk.uns["scale"]
 
 
-@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+@pytest.mark.parametrize("kind", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_truth_survives_storage(tmp_path, kind):
     bulk, path = ph.datasets.screen(2, n_genes=200), tmp_path / f"screen.{kind}"
     getattr(bulk.copy(), f"write_{kind}")(path)

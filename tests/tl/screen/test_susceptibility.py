@@ -140,7 +140,7 @@ def effects():
     return ph.tl.susceptibility(screen(*drugs, n_types=7))
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_greedy_needs_more_drugs_than_the_exact_search(effects, tmp_path, suffix):
     effects = saved_and_read(effects, tmp_path, suffix)
     assert ph.tl.cocktail(effects)["perturbation"].tolist() == ["wide", "right", "left"]

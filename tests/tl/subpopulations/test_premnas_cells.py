@@ -200,7 +200,7 @@ def test_stability_tells_planted_groups_from_noise(learned):
     assert ph.tl.stability(adata, "archetype", n_resamples=2)["stable"].mean() < 0.5
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_new_cells_join_their_subpopulation_and_foreign_ones_are_flagged(line, learned, tmp_path, suffix):
     own = line[3000:][~line.obs["true_low_quality"][3000:]]
     new = ad.concat([own, ph.datasets.cell_line(100, rng=5)], index_unique="-")[:, ::-1].copy()
@@ -216,6 +216,7 @@ def test_new_cells_join_their_subpopulation_and_foreign_ones_are_flagged(line, l
         ph.tl.assign(new[:, :500].copy(), reference)
 
 
+@pytest.mark.slow
 def test_cell_lines_of_two_protocols(real_data):
     adata = ad.read_h5ad(real_data / "references" / "cell_lines.h5ad")
     learn(adata, "batch")
@@ -228,6 +229,7 @@ def test_cell_lines_of_two_protocols(real_data):
 
 @pytest.mark.parametrize(("name", "batch_key"), [("pbmc3k", None), ("pbmc_3batches", "batch")])
 @pytest.mark.filterwarnings("ignore:Skipped the cell cycle")
+@pytest.mark.slow
 def test_blood_cell_types(real_data, name, batch_key):
     adata = ad.read_h5ad(real_data / "references" / f"{name}.h5ad")
     n_cells = adata.n_obs

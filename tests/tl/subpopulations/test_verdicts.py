@@ -72,6 +72,7 @@ def test_surprise_is_the_negative_binomial_deviance():
     )
 
 
+@pytest.mark.slow
 def test_a_line_that_the_reference_lacks_does_not_fit(real_data):
     lines = controls.singlets()
     foreign, known = np.array([controls.shares_that_fit(lines, line, 0, k_max=8) for line in LINES]).T
@@ -89,6 +90,7 @@ def test_seeds_agree_on_a_single_line_and_its_unaligned_protocols_are_named(real
 
 
 @pytest.mark.parametrize("rare", ["B", "NK"])
+@pytest.mark.slow
 def test_two_percent_of_another_type_are_found_among_t_cells(real_data, rare):
     adata = learn_quietly(controls.t_cells_with(rare, 0))
     assert controls.finds(adata, adata.obs["planted"])
