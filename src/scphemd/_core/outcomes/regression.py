@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.special import logsumexp, softmax
 
 from scphemd._core.stats.views import residuals
@@ -33,10 +34,8 @@ def regress(kernels: Iterable[np.ndarray], covariates: np.ndarray, targets: np.n
     train, test = slice(n_train), slice(n_train, None)
     centred = covariates - covariates[train].mean(axis=0)
     weights = centred[test] @ np.linalg.pinv(centred[train], rtol=1e-9)
-    left, n_free = (
-        residuals(targets, centred[train]),
-        n_train - 1 - int(np.linalg.matrix_rank(centred[train], rtol=1e-9)),
-    )
+    n_terms = orth(centred[train], rcond=1e-9).shape[1]  # `matrix_rank` fails without covariates in NumPy 2.4.0
+    left, n_free = residuals(targets, centred[train]), n_train - 1 - n_terms
     of_covariates = np.tensordot(weights, targets, 1)
     weights += 1 / n_train
     noise = 1 + (weights**2).sum(axis=1)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.linalg import orth
 
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import seed_from
@@ -158,7 +159,7 @@ def _splits(problem: Problem, units: np.ndarray, n_folds: int, rng: np.random.Ge
     )
     for train, _ in splits:
         covariates = problem.covariates[train] - problem.covariates[train].mean(axis=0)
-        if (n_rows := len(set(problem.replicates[train]))) < (n_terms := np.linalg.matrix_rank(covariates)) + 3:
+        if (n_rows := len(set(problem.replicates[train]))) < (n_terms := orth(covariates).shape[1]) + 3:
             raise ValueError(
                 f"A fold trains on {n_rows} independent specimens, too few beside {n_terms} terms of `covariates`. "
                 "Use fewer covariates, or more folds."
