@@ -89,7 +89,7 @@ def test_real_cohorts(real_data, folder, most_untouched):
     assert max(marked_shares(run[is_good])["rest"] for run in runs) < 0.03
 
 
-@pytest.mark.filterwarnings("ignore:The inplace keyword")  # in mudata
+@pytest.mark.filterwarnings("ignore:The inplace keyword", "ignore:From 0.4 .update")  # in mudata
 @pytest.mark.parametrize(("make", "cofactor"), [(mass, 5), (flow, 150)])
 def test_marks_do_not_depend_on_the_transform_or_the_container(make, cofactor):
     cells = planted(make())

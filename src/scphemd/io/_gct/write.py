@@ -1,6 +1,8 @@
 """Writing GCTX."""
 
 import re
+from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -46,16 +48,24 @@ def write_gctx(adata: AnnData, path: PathLike) -> None:
     if adata.obs_names.has_duplicates:
         raise ValueError("`adata.obs_names` repeats names. Call `adata.obs_names_make_unique()` first.")
     fields = _fields(adata.obs, "obs", SAMPLES) | _fields(adata.var, "var", GENES)
+    try:
+        with replacing(path) as temporary:
+            _write(temporary, values, fields)
+    except SystemError as error:  # h5py goes on after an OSError, which Python 3.13 then turns into this
+        raise OSError(f"Cannot write {path}: {error.__cause__}. Check that the disk has room.") from error
+
+
+def _write(path: Path, values: Any, fields: dict[str, np.ndarray]) -> None:
     # Through a file of Python's, since HDF5's own driver crashes the interpreter when a write fails.
-    with replacing(path) as temporary, temporary.open("x+b") as raw, h5py.File(raw, "w", track_order=True) as file:
+    with path.open("x+b") as raw, h5py.File(raw, "w", track_order=True) as file:
         file.attrs["version"] = np.bytes_("GCTX1.0")
         for group in (SAMPLES, GENES):
             file.create_group(group, track_order=True)
         for name, field in fields.items():
             file.create_dataset(name, data=field).attrs["is_text"] = int(field.dtype.kind == "S")
-        matrix = file.create_dataset(MATRIX, adata.shape, dtype=np.float32)
-        step = block_rows(adata.n_vars)
-        for start in range(0, adata.n_obs, step):
+        matrix = file.create_dataset(MATRIX, values.shape, dtype=np.float32)
+        step = block_rows(values.shape[1])
+        for start in range(0, values.shape[0], step):
             matrix[start : start + step] = dense(as_block(values[start : start + step]), np.float32)
 
 
