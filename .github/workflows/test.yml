@@ -15,7 +15,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest]
-        python: ["3.12", "3.13"]
+        python: ["3.12", "3.13", "3.14"]
         resolution: [highest]
         include:
           - { os: ubuntu-latest, python: "3.12", resolution: lowest-direct }
