@@ -1,0 +1,84 @@
+"""Groups of cells that are of the same kind in every arm, made from the automatic subtypes."""
+
+import numpy as np
+from anndata import AnnData
+from scipy.sparse.csgraph import connected_components
+
+from scphemd._core.cells.states import assign_states
+from scphemd._core.common.blocks import one_thread
+from scphemd._core.common.grouped import cross_count, group_means
+from scphemd._core.stats import matching
+from scphemd._results import Cohort
+
+
+def common_subtypes(
+    adata: AnnData, result: Cohort, subtypes: np.ndarray, owners: np.ndarray, arms: np.ndarray, min_cells: int
+) -> tuple[np.ndarray, list[list[int]]]:
+    """Group the cells so that a group holds the same kind of cell in every arm.
+
+    A shift that most subtypes share between the arms is removed, and each cell goes to the nearest fine state. Two
+    subtypes that are one type before and after that shift are joined. Cells of a state that only one side has are left
+    out. Each cell is represented by its nearest drawn cell, so no values are read.
+
+    Parameters
+    ----------
+    adata, min_cells
+        Not used: the fit has stored all that is needed, and whether a group has enough cells is left to the test.
+    result
+        The fit.
+    subtypes, owners
+        Each cell's present subtype and its specimen, as codes. A cell with -1 in either takes no part.
+    arms
+        A code for each specimen.
+
+    Returns
+    -------
+    Each cell's group, or -1 if it is in no test, and for each group the subtypes that it stands for, the largest first.
+    """
+    manifold, fitted = result.manifold, result.states
+    state_subtypes = subtypes[result.subtype_rows][fitted.subtype]
+    cells = np.flatnonzero((owners >= 0) & (subtypes >= 0))
+    levels, arms = np.unique(arms, return_inverse=True)
+    cell_arms = arms[owners[cells]]
+    counts = cross_count(cell_arms, subtypes[cells], (len(levels), state_subtypes.max() + 1))
+
+    labels, specimens = subtypes[manifold.drawn], owners[manifold.drawn]
+    drawn_arms = np.where((labels >= 0) & (specimens >= 0), arms[specimens], -1)
+    with one_thread():
+        points = manifold.aligned().astype(np.float64)
+        states = assign_states(points @ fitted.scaling, labels, fitted.centres["expression"], state_subtypes)
+        points -= points.mean(axis=0)
+        members = (drawn_arms == arm for arm in range(len(levels)))
+        shifts, into = _match([matching.Arm(points[own], labels[own], specimens[own]) for own in members], counts)
+        if shifts.any():
+            used = drawn_arms >= 0
+            present, codes = np.unique(states[used], return_inverse=True)
+            centres = group_means(points[used] - shifts[drawn_arms[used]], codes, len(present))
+            cell_states = present[matching.nearest_centres(points, shifts, centres)][cell_arms, manifold.nearest[cells]]
+        else:
+            cell_states = states[manifold.nearest[cells]]
+
+    # The halves of a joined type may have no state in common, so they are kept or left out as a whole.
+    state_groups, n_states = into[state_subtypes], len(state_subtypes)
+    clusters = np.where(np.bincount(into)[state_groups] > 1, n_states + state_groups, np.arange(n_states))
+    is_kept = matching.overlaps(cross_count(cell_arms, clusters[cell_states], (len(levels), clusters.max() + 1)))
+    groups = np.full(len(subtypes), -1)
+    groups[cells] = np.where(is_kept[:, clusters], state_groups, -1)[cell_arms, cell_states]
+    by_size = np.argsort(-counts.sum(axis=0), kind="stable")
+    return groups, [by_size[into[by_size] == group].tolist() for group in range(into.max() + 1)]
+
+
+def _match(drawn: list[matching.Arm], counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Match each arm to the largest, given their `drawn` cells and the `counts` (arms × subtypes) of all cells.
+
+    Returns the shifts to remove (arms × dimensions), and each subtype's group.
+    """
+    base = int(np.argmax([len(arm.points) for arm in drawn]))
+    shifts, is_joined = np.zeros((len(drawn), drawn[base].points.shape[1])), np.eye(counts.shape[1], dtype=bool)
+    for code, arm in enumerate(drawn):
+        if code != base and len(arm.points):
+            shift = matching.shared_shift(drawn[base], arm)
+            shifts[code] = matching.significant_part(drawn[base], arm, shift)
+            for halves in matching.split_types(drawn[base], arm, shift, counts[[base, code]]):
+                is_joined[halves] = True
+    return shifts, connected_components(is_joined, directed=False)[1]
