@@ -12,7 +12,7 @@ from scores import DATA, annotated_cohorts
 
 import scphemd as ph
 from scphemd._core.stats.agreement import distance_agreement, shifts
-from scphemd._core.stats.ranks import orders_within
+from scphemd._core.stats.permutations import permutations
 
 COHORTS = ("cohorts/bcrxl", "cohorts/covid", "cohorts/kidney", "studies/tnbc", "cohorts/yeast")
 N_SHUFFLES, N_NOISE = 200, 40
@@ -40,7 +40,7 @@ def comparisons(adata, rng):
 
     far, shuffled, found, noise = np.argwhere(one > 1), [], [], []
     for _ in range(N_SHUFFLES):
-        order, *orders = orders_within(np.zeros(size), 100, rng)
+        order, *orders = permutations(np.zeros(size, int), 100, rng).orders[1:]
         shuffled.append(distance_agreement(one, other[np.ix_(order, order)], np.array(orders))[1] <= 0.05)
         order, pair = np.arange(size), rng.choice(far)
         order[pair] = pair[::-1]

@@ -88,3 +88,13 @@ def visits(rng, sizes, effect=0.0):
     specimens = AnnData(rng.multinomial(500, np.exp(logs) / np.exp(logs).sum(axis=1, keepdims=True)))
     specimens.obs = specimens.obs.assign(patient=patients, arm=np.array(["a", "b"])[patients % 2])
     return specimens
+
+
+def repeated(owners, shifts=0.0, seed=0, n_cells=2000, **obs):
+    """Twelve types in specimens of `owners` who differ, with `shifts` of the first type's log abundance."""
+    rng = np.random.default_rng(seed)
+    logs = 0.5 * rng.normal(size=(max(owners) + 1, 12))[owners] + 0.15 * rng.normal(size=(len(owners), 12))
+    logs[:, 0] += shifts
+    specimens = AnnData(rng.multinomial(n_cells, np.exp(logs) / np.exp(logs).sum(axis=1, keepdims=True)))
+    specimens.obs = specimens.obs.assign(**obs)
+    return specimens

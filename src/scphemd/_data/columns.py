@@ -10,6 +10,7 @@ from natsort import natsorted
 from scphemd._utils import listed
 
 VARYING_COLUMNS = "varying_columns"  # in a companion's `uns`: the cells' columns that it could not take
+STRAY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,21 @@ def varying_columns(adata: AnnData, codes: np.ndarray) -> dict[str, int]:
         if len(wrong := differing(values, max(1, len(rows) // 1000))) or len(wrong := differing(values, 1)):
             found[str(name)] = int(codes[wrong[0]])
     return found
+
+
+def is_nearly_constant(values: pd.Series, codes: np.ndarray) -> bool:
+    """Say whether a column holds the groups' metadata but for stray rows, or missing values; code -1 is ignored."""
+    rows = np.flatnonzero(codes >= 0)
+    rows = rows[:: max(1, len(rows) // (50 * (codes.max() + 1)))]
+    try:
+        own = pd.factorize(values.iloc[rows])[0]
+    except TypeError:  # lists or arrays as values
+        return False
+    if own.max() > 2 * codes.max() + 2:
+        return False
+    counts = pd.DataFrame({"group": codes[rows], "value": own}).value_counts().reset_index()
+    usual = counts.drop_duplicates("group")
+    return usual["count"].sum() >= (1 - STRAY_SHARE) * len(rows) and 1 < usual["value"].nunique() < len(usual)
 
 
 def constant_columns(adata: AnnData, codes: np.ndarray) -> list[str]:

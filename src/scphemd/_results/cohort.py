@@ -148,8 +148,15 @@ def add_metadata(table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str
     """Copy the columns that are constant within each specimen, renaming any that the table will have of its `own`."""
     varying, rows = columns.varying_columns(adata, kept.codes), first_rows(kept.codes)
     examples = {"specimen": kept.names[list(varying.values())]}
-    table.uns[columns.VARYING_COLUMNS] = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
-    skipped = {*varying, *columns_from(adata, [Cohort])}
+    fitted = columns_from(adata, [Cohort])
+    nearly = [
+        str(name) not in fitted and columns.is_nearly_constant(values, kept.codes)
+        for name, values in adata.obs.items()
+        if str(name) in varying
+    ]
+    record = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
+    table.uns[columns.VARYING_COLUMNS] = record.assign(nearly_constant=np.array(nearly, bool))
+    skipped = {*varying, *fitted}
     if not unmarked(adata).all():  # a MuData has the marks under their modality's prefix too
         skipped |= {name for name in adata.obs.columns if str(name).rpartition(":")[2] == ARTEFACT}
     for name in (name for name in adata.obs.columns if str(name) not in skipped):

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.columns import text_array
-from scphemd._data.matrix import dense, expression
+from scphemd._data.matrix import dense, expression, load_annotations
 from scphemd._data.scale import is_counts
 from scphemd._utils import listed
 
@@ -71,6 +71,7 @@ def shares(specimens: AnnData, *, allow_failed: bool = False) -> np.ndarray:
     """Return `X` with rows that sum to 1. A sample whose deconvolution failed is all NaN."""
     if not isinstance(specimens, AnnData):
         raise TypeError(f"Expected an AnnData of specimens × subtypes, not a {type(specimens).__name__}.")
+    load_annotations(specimens)
     require_known_format(specimens.uns, "This companion")
     if holds_cells(specimens):
         raise ValueError("This AnnData holds cells, not specimens. Pass `ph.get.specimens(adata)`.")

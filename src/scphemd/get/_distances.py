@@ -9,7 +9,8 @@ from anndata import AnnData
 
 from scphemd._core.stats.views import Makeup, Part, combined, common_depth, shares_of, without
 from scphemd._core.transport.emd import pairwise_emd
-from scphemd._data.design import as_list, complete_column, grouping, is_number, warn_of_doubts
+from scphemd._data.design import as_list, complete_column, warn_of_doubts
+from scphemd._data.terms import design_columns, read_covariates, read_term
 from scphemd._results import Distances, Reference, companion, read_distances
 from scphemd._utils import check_choice, listed, require_room_for_pairs, warn
 
@@ -32,8 +33,8 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
         specimens have.
     remove
         Columns of `obs`, such as the donor or the batch, whose effects are regressed out, along with whatever is
-        confounded with them. Numbers are removed as a linear trend, unless each of them recurs. The result is for
-        maps: to test a label, pass these columns to the test instead.
+        confounded with them. They are read as a test's `covariates` are: numbers as a trend, and all else as levels.
+        The result is for maps: to test a label, pass these columns to the test instead.
 
     Returns
     -------
@@ -142,21 +143,11 @@ def removed_columns(specimens: AnnData, names: list[str]) -> np.ndarray:
     """Return the columns of the regression that `remove` names."""
     from scipy.linalg import orth
 
-    columns = [np.ones((specimens.n_obs, 1))]
-    for name in names:
-        values = complete_column(specimens, name, "remove")
-        if is_number(values) and not values.duplicated(keep=False).all():
-            if pd.api.types.is_integer_dtype(values) and values.duplicated().any():
-                warn(
-                    f"`obs[{name!r}]` is removed as a linear trend. Make it categorical if its numbers are names, "
-                    "or floating-point if they are amounts."
-                )
-            numbers = values.to_numpy(dtype=float)
-            columns.append((numbers[:, None] - numbers.mean()) / numbers.std())
-        else:
-            groups = grouping(specimens, name, "remove")
-            columns.append(np.eye(len(groups.names))[groups.codes])
-    design = np.hstack(columns)
+    # A column that is the same for all has nothing to remove.
+    terms = [read_term(specimens, name) for name in names]
+    terms = [term for term in terms if all(complete_column(specimens, name, "remove").nunique() > 1 for name in term)]
+    columns = design_columns(terms, read_covariates(specimens, terms, "remove"))
+    design = np.hstack([np.ones((specimens.n_obs, 1)), *columns.values()])
     alone = (orth(design) ** 2).sum(axis=1) > 1 - 1e-9
     if alone.all():
         raise ValueError(

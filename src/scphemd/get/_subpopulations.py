@@ -9,7 +9,7 @@ from anndata import AnnData
 from scphemd._core.archetypes.expression import log_normalise
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_means, group_sums
-from scphemd._core.stats.moderated import MIN_GENES
+from scphemd._core.stats.measures import MIN_GENES
 from scphemd._data.artefacts import unmarked
 from scphemd._data.columns import labels
 from scphemd._data.genes import shown_names

@@ -24,7 +24,7 @@ def grouped(cells, key="arm", left_out=()):
     owners = cohort.specimen_labels(cells, result)[0].codes
     arms = pd.Series(pd.factorize(cells.obs[key])[0]).groupby(owners).first().to_numpy()
     subtypes = cohort.subtype_labels(cells, result, allow_merged=True).codes
-    groups, members = common_subtypes(cells, result, subtypes, np.where(np.isin(owners, left_out), -1, owners), arms, 3)
+    groups, members = common_subtypes(result, subtypes, np.where(np.isin(owners, left_out), -1, owners), arms)
     assert sorted(subtype for own in members for subtype in own) == list(range(subtypes.max() + 1))
     return groups, members
 

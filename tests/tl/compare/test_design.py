@@ -5,15 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from cohorts import blobs, fitted
-from scipy import stats
-from scipy.special import logit
 from worlds import World, tripled, visits
 
 import scphemd as ph
-from scphemd._core.stats import abundance
-from scphemd._core.stats.composition import soft_logit, unbiased_logit
-from scphemd._core.stats.model import model_of
-from scphemd._core.stats.permanova import ModelTest, Outcome, any_pvalue
+from scphemd._core.stats.permanova import Outcome, any_pvalue
 
 
 def mapped(specimens):
@@ -47,28 +42,19 @@ def test_repeats_are_no_evidence():
     once = mapped(visits(np.random.default_rng(0), [1] * 8, effect=1))
     thrice = ad.concat([once] * 3, index_unique="-")
     ph.tl.emd(thrice, ground_distance=1 - np.eye(6))
-    for test in (ph.tl.permanova, ph.tl.differential_abundance):
-        np.testing.assert_allclose(test(thrice, "arm")["pvalue"], test(once, "arm")["pvalue"])
+    assert ph.tl.permanova(thrice, "arm")["pvalue"].item() == ph.tl.permanova(once, "arm")["pvalue"].item()
+    # More cells lower the part of the variance that is put down to sampling, and so shift the weights a little.
+    changes = (ph.tl.differential_abundance(own, "arm")["pvalue"] for own in (thrice, once))
+    np.testing.assert_allclose(*changes, rtol=0.05)
     assert ph.tl.permanova(thrice, "arm")[["unit", "n_units"]].to_numpy().tolist() == [["patient", 8]]
     with pytest.raises(ValueError, match="2 values of 'patient'"):
-        ph.tl.permanova(thrice[thrice.obs["patient"] < 2], "arm")
+        ph.tl.permanova(thrice[thrice.obs["patient"] < 2], "arm", unit="patient")
 
 
 def test_a_unit_with_both_conditions_is_a_pair():
     specimens = mapped(visits(np.random.default_rng(0), [2] * 7))
     specimens.obs["arm"] = ["a", "b"] * 7
     np.testing.assert_allclose(pvalues(specimens), pvalues(specimens, strata="patient", unit=None))
-
-
-def test_a_partly_paired_design_holds_its_level():
-    rng, units = np.random.default_rng(0), np.repeat(np.arange(14), [2] * 8 + [1] * 6)
-    term = np.r_[0, 1, 1, 0, [0, 0, 1, 1] * 3, [0, 1] * 3][:, None] / 1.0
-    model = model_of(term, term[:, :0], np.zeros(22, int), units)
-    values = rng.normal(size=(14, 1500))[units] + 0.3 * rng.normal(size=(22, 1500))
-    test, means = ModelTest(model, 199, rng), model.mean(values)
-    permuted = np.array([test.location(np.outer(column, column)).pvalue for column in values.T[:800]])
-    sandwich = abundance.t_test(abundance.estimator(model)(means), means, 0.0, 0.95)["pvalue"]
-    assert model.splits_units and 0.025 < np.mean(permuted <= 0.05) < 0.07 and 0.025 < np.mean(sandwich <= 0.05) < 0.07
 
 
 def test_a_covariate_takes_what_is_its_own():
@@ -152,14 +138,6 @@ def test_the_test_of_all_views_is_exact():
     assert all(np.mean(np.array(found) <= level) <= level for level in np.unique(found)) and min(found) <= 0.03
 
 
-@pytest.mark.parametrize("total", [20, 37, 900])
-def test_log_ratios_have_one_mean_at_any_yield(total):
-    own, shares, depths = np.arange(total + 1.0)[:, None], np.array([0.002, 0.05, 0.7]), np.array([20])
-    mean = unbiased_logit(own, total - own, depths).T @ stats.binom.pmf(own, total, shares)
-    np.testing.assert_allclose(mean[0], soft_logit(shares, depths), rtol=1e-8)
-    np.testing.assert_allclose(soft_logit(shares, np.array([10**5])), logit(shares), atol=0.02)
-
-
 @pytest.mark.parametrize("n_changed", [1, 3])
 def test_one_rise_is_not_nine_falls(n_changed):
     rng = np.random.default_rng(0)
@@ -175,9 +153,8 @@ def test_a_reference_can_be_named_or_dropped():
     specimens = tripled(np.random.default_rng(0), n_cells=10**6)
     table = ph.tl.differential_abundance(specimens, "arm", reference="0").set_index("subtype").sort_index()
     ratios = np.log2(specimens.X[:, 1:] / specimens.X[:, :1])
-    oracle = stats.ttest_ind(ratios[10:], ratios[:10], equal_var=False)
-    np.testing.assert_allclose(table["log2_upper"].iloc[1:], oracle.confidence_interval().high, atol=0.01)
-    assert np.isnan(table.loc["0", "pvalue"])
+    np.testing.assert_allclose(table["log2_change"].iloc[1:], ratios[10:].mean(0) - ratios[:10].mean(0), atol=0.002)
+    assert np.isnan(table.loc["0", "pvalue"]) and table.loc["0", "reason"] == "is the reference"
     plain = ph.tl.differential_abundance(specimens, "arm", reference=None)
     assert plain["pvalue"].equals(plain["share_pvalue"])
     with pytest.raises(KeyError, match="'T'"):

@@ -48,11 +48,24 @@ def test_a_new_specimen_keeps_its_poor_fit(specimens):
     assert table["poor_fit"].tolist() == [True, False] and (table["n_poor_fit"] == 0).all()
 
 
-@pytest.mark.parametrize("name", list(TESTS)[:-1])
-def test_numbered_batches_are_names_and_no_trend(specimens, name):
-    numbered = TESTS[name](specimens, covariates="batch")
-    specimens.obs["batch"] = specimens.obs["batch"].astype(str)
-    pd.testing.assert_frame_equal(numbered, TESTS[name](specimens, covariates="batch"))
+@pytest.mark.parametrize("name", [*list(TESTS)[:-1], "remove"])
+def test_a_dtype_and_no_name_decides_how_a_column_is_read(specimens, name):
+    def result(column):
+        if name == "remove":
+            return ph.get.distances(specimens, remove=column).to_numpy()
+        return TESTS[name](specimens, covariates=column).select_dtypes(float).to_numpy()
+
+    obs = specimens.obs
+    specimens.obs = obs.assign(
+        day=obs["batch"] / 1.0, run=obs["batch"].astype(str), week=obs["batch"].astype("category")
+    )
+    del specimens.obs["batch"]
+    as_trend, as_levels = result("day"), result("run")
+    np.testing.assert_allclose(result("week"), as_levels, atol=1e-9)
+    assert not np.allclose(as_trend, as_levels, equal_nan=True)
+    specimens.obs["batch"] = obs["batch"]
+    with pytest.warns(UserWarning, match="'batch'.*read as a trend"):
+        np.testing.assert_allclose(result("batch"), as_trend, atol=1e-9)
 
 
 def test_a_copy_of_a_computed_column_is_circular_but_a_like_label_is_not(specimens):
@@ -71,7 +84,9 @@ def test_without_a_steady_majority_each_subtype_is_compared_with_all():
     specimens = ad.AnnData(np.random.default_rng(0).poisson(rates))
     specimens.obs["arm"] = list("aaaaaabbbbbb")
     with pytest.warns(UserWarning, match="No majority of the subtypes is steady in 'b vs a'"):
-        assert ph.tl.differential_abundance(specimens, "arm")["in_reference"].all()
+        table = ph.tl.differential_abundance(specimens, "arm")
+    np.testing.assert_allclose(table["log2_change"], table["log2_fold_change"], atol=0.05)
+    assert not table["in_reference"].any()
     assert ph.tl.differential_abundance(specimens, "arm", reference="3")["in_reference"].sum() == 1
 
 

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import scphemd as ph
-from scphemd._core.stats import abundance
+from scphemd._core.stats.composition import share_changes
+from scphemd._core.stats.model import TermColumns
+from scphemd._core.stats.model import model_of
 from scphemd._core.transport import emd
 
 
@@ -78,19 +80,20 @@ def test_abundance_in_bulk_matches_scipy(strata):
     with pytest.warns(UserWarning, match="'12', whose deconvolution failed"):
         table = ph.tl.differential_abundance(specimens, "arm", control="b", strata=strata, unit=None)
     a, b = shares[:6], shares[6:]
-    oracle = stats.ttest_rel(a, b) if strata else stats.ttest_ind(a, b, equal_var=False)
+    oracle = stats.ttest_rel(a, b) if strata else stats.ttest_ind(a, b)  # which is Welch's t in equal groups
     expected = [oracle.pvalue, *oracle.confidence_interval(), np.log2(a.mean(axis=0) / b.mean(axis=0))]
     np.testing.assert_allclose(
         table.sort_values("subtype")[["share_pvalue", "lower", "upper", "log2_fold_change"]].T, expected
     )
 
 
-def test_unequal_groups_get_the_less_sure_test():
+def test_unequal_groups_get_welchs_error():
     shares = np.random.default_rng(0).dirichlet(np.ones(12), 14)
-    tests = [stats.ttest_ind(shares[10:], shares[:10], equal_var=equal) for equal in (False, True)]
     table = ph.tl.differential_abundance(table_of(shares, arm=["a"] * 10 + ["b"] * 4), "arm")
-    expected = np.max([test.confidence_interval().high for test in tests], axis=0)
-    np.testing.assert_allclose(np.sort(table["upper"]), np.sort(expected))
+    table = table.set_index(table["subtype"].astype(int)).sort_index()
+    freedom = (1 / 10 + 1 / 4) ** 2 / (1 / (100 * 9) + 1 / (16 * 3))  # Welch's, were the variances equal
+    t = stats.ttest_ind(shares[10:], shares[:10], equal_var=False).statistic
+    np.testing.assert_allclose(table["share_pvalue"], 2 * stats.t.sf(abs(t), freedom))
 
 
 def test_a_slope_matches_its_definition():
@@ -114,7 +117,8 @@ def test_tenfold_yield_is_not_taken_for_an_effect(sizes, share, cells):
     rng = np.random.default_rng(0)
     n_cells = np.repeat([cells, cells // 10], sizes)
     shares = rng.binomial(n_cells, rng.beta(50 * share, 50 * (1 - share), (2000, 20))).T / n_cells[:, None]
-    result = abundance.infer(abundance.two_groups(shares, n_cells < cells), shares, n_cells, 0.95)
+    model = model_of(TermColumns((n_cells < cells)[:, None] / 1.0, n_cells), np.empty((20, 0)), np.zeros(20), None)
+    result = share_changes(shares, n_cells, model, np.ones((1, 1))).tests(0.95)
     assert np.mean(result["pvalue"] < 0.05) <= 0.075
 
 
@@ -131,7 +135,7 @@ def test_abundance_names_faults_of_the_design():
     specimens = table_of(counts, arm=list("aabbc"), donor=list("xyxyz"), gap=[1, 2, 3, 4, np.nan], one=1)
     for key, options, error, text in [
         ("gap", {}, ValueError, "'4' have no usable value"),
-        ("one", {}, ValueError, "fewer than two"),
+        ("one", {}, ValueError, "same for all"),
         ("arm", {"control": "d"}, KeyError, "Choose from: 'a'"),
         ("arm", {"control": "c"}, ValueError, "Too few"),
         ("arm", {"strata": "arm"}, ValueError, "confounded"),
@@ -139,7 +143,8 @@ def test_abundance_names_faults_of_the_design():
         with pytest.raises(error, match=text):
             ph.tl.differential_abundance(specimens, key, **options)
     with pytest.warns(UserWarning, match="Too few specimens to test 'c vs a'"):
-        assert set(ph.tl.differential_abundance(specimens, "arm")["contrast"]) == {"b vs a"}
+        table = ph.tl.differential_abundance(specimens, "arm", unit=None)
+    assert table["reason"].tolist() == [""] * 3 + ["too few independent specimens"] * 3
     specimens.obs["arm"] = list("aabbb")
     with pytest.warns(UserWarning, match="'4' were left out"):
         assert set(ph.tl.differential_abundance(specimens, "arm", strata="donor")["n_specimens"]) == {4}
@@ -149,7 +154,9 @@ def test_identical_specimens():
     specimens = table_of([[5, 5, 0]] * 4, arm=list("aabb"))
     ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
     ph.tl.specimen_map(specimens)
-    np.testing.assert_allclose(ph.tl.differential_abundance(specimens, "arm")["pvalue"], [1, 1, np.nan])
+    table = ph.tl.differential_abundance(specimens, "arm")
+    np.testing.assert_allclose(table["share_pvalue"], [1, 1, np.nan])
+    assert table["reason"].tolist() == ["does not vary between replicates"] * 2 + ["no cell in any specimen"]
     with pytest.raises(ValueError, match="identical"):
         ph.tl.map_associations(specimens)
     with pytest.raises(ValueError, match="identical"):

@@ -2,13 +2,12 @@
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 from cohorts import blobs, fitted
-from scipy import sparse, stats
+from scipy import sparse
 
 import scphemd as ph
-from scphemd._core.stats import moderated
-from scphemd._core.stats.model import model_of
 
 
 def with_pairs(cells):
@@ -63,6 +62,8 @@ def test_one_wild_value_hides_nothing(panel):
 
 
 def test_depth_is_no_state_and_cells_may_stay_on_disk(genes, tmp_path):
+    genes = genes.copy()
+    del genes.obs["donor"]  # they do not differ
     table = ph.tl.differential_state(genes, "arm")
     assert hits(table) == {("p0", "0")} and table.loc[0, "lower"] < 2 < table.loc[0, "upper"]
     genes.copy().write_h5ad(tmp_path / "cells.h5ad")
@@ -72,30 +73,78 @@ def test_depth_is_no_state_and_cells_may_stay_on_disk(genes, tmp_path):
     on_disk.file.close()
 
 
-def test_a_type_that_the_condition_splits_is_pooled():
-    cells = with_pairs(blobs(np.full((8, 2), 0.5), gap=20))
-    cells.X[:, 4] += 10 * ((cells.obs["arm"] == "drug") & (cells.obs["population"] == "p1"))
-    fitted(cells, n_draw=300)
-    found = ph.tl.differential_state(cells, "arm").query("qvalue < 1e-4")
-    assert found["feature"].tolist() == ["m4"] * 2 and found["subtype"].tolist() == found["pooled_with"].tolist()[::-1]
-    np.testing.assert_allclose(found["effect"], 10, atol=0.4)
-
-
-def test_a_half_is_pooled_with_its_own_type_though_others_lie_nearer():
+def test_the_halves_of_a_split_type_share_one_row():
     cells = with_pairs(blobs(np.full((8, 2), 0.5), gap=10))
     cells.X[:, 4] += 30 * (cells.obs["arm"] == "drug")
     fitted(cells, n_draw=300, n_subtypes=4)
-    table, types = ph.tl.differential_state(cells, "arm"), cells.obs.groupby("phemd_subtype")["population"].first()
+    table = ph.tl.differential_state(cells, "arm", unit="donor")
+    types = cells.obs.groupby("phemd_subtype")["population"].first()
     assert types[table["subtype"]].tolist() == types[table["pooled_with"]].tolist()
-    assert {feature for _, feature in hits(table)} == {"m4"}
-    assert "pooled" in ph.pl.differential_state(table).get_xlabel()
-    assert "4 subtypes pooled" in ph.pl.effect_embedding(cells, table, feature="m4").get_title()
+    assert len(table) == 2 * cells.n_vars and sorted(feature for _, feature in hits(table)) == ["m4", "m4"]
+    np.testing.assert_allclose(table["effect"].iloc[:2], 30, atol=0.4)
+    assert all(" + " in label.get_text() for label in ph.pl.differential_state(table).get_yticklabels())
+    assert ph.pl.effect_embedding(cells, table, feature="m4").collections[0].get_array().count() == cells.n_obs
+
+
+def test_a_type_that_alone_moves_away_is_not_joined_and_says_why():
+    cells = with_pairs(blobs(np.full((8, 2), 0.5), gap=20))
+    cells.X[:, 4] += 10 * ((cells.obs["arm"] == "drug") & (cells.obs["population"] == "p1"))
+    fitted(cells, n_draw=300)
+    table = ph.tl.differential_state(cells, "arm", unit="donor")
+    assert not hits(table) and not table["pooled_with"].any()
+    assert table["reason"].value_counts().to_dict() == {"too few specimens with its cells": 10, "": 5}
+
+
+def test_a_gene_that_is_off_in_one_arm_is_tested_and_a_rare_one_says_why(genes):
+    cells, rng = genes.copy(), np.random.default_rng(1)
+    counts = cells.layers["counts"].toarray()
+    counts[:, 1], counts[:, 2] = rng.poisson(0.3 * (cells.obs["arm"] == "drug")), np.arange(cells.n_obs) < 5
+    cells.layers["changed"] = counts
+    table = ph.tl.differential_state(cells, "arm", layer="changed", unit="donor")
+    assert (table.query("feature == '1'")["qvalue"] < 0.01).all() and (
+        table.query("feature == '1'")["upper"] == np.inf
+    ).all()
+    assert set(table.query("feature == '2'")["reason"]) == {"too few counts"}
+    assert table["pvalue"].isna().equals(table["reason"] != "")
+
+
+def test_an_interaction_of_state(panel):
+    cells = panel.copy()
+    cells.obs["responds"] = cells.obs["donor"].astype(int) < 3
+    cells.layers["more"] = cells.X.copy()
+    cells.layers["more"][:, 2] += 2 * (cells.obs["responds"] & (cells.obs["arm"] == "drug"))
+    table = ph.tl.differential_state(cells, "responds:arm", unit="donor", layer="more")
+    assert hits(table) == {(subtype, "m2") for subtype in ("p0", "p1", "p2")}
+    assert (table["lower"].iloc[:3] < 2).all() and (table["upper"].iloc[:3] > 2).all()
+
+
+def test_interferon_switches_ccl8_on(real_data):
+    cells = ad.read_h5ad(real_data / "studies" / "interferon.h5ad")
+    ph.tl.phemd(cells, "specimen")
+    table = ph.tl.differential_state(cells, "label")
+    assert set(table["unit"]) == {"donor"} and {"CCL8", "ISG15"} <= set(table.query("qvalue <= 0.05")["feature"])
+    assert table["pvalue"].isna().equals(table["reason"] != "")
+    members = [
+        name
+        for row in table.drop_duplicates("subtype").itertuples()
+        for name in (row.subtype, *filter(None, row.pooled_with.split(", ")))
+    ]
+    assert sorted(members) == sorted(cells.obs["phemd_subtype"].cat.categories)
+
+
+def test_a_marker_that_is_raised_in_all_cells_changes_alone(real_data):
+    cells = ad.read_h5ad(real_data / "studies" / "hvtn.h5ad")[::3].copy()
+    cells.obs["raised"] = pd.factorize(cells.obs["specimen"])[0] % 4 < 2
+    cells.X[cells.obs["raised"], 3] += 2 * cells.X[:, 3].std()
+    ph.tl.phemd(cells, "specimen")
+    found = ph.tl.differential_state(cells, "raised").query("qvalue <= 0.05")["feature"]
+    assert len(found) >= 8 and (found == cells.var_names[3]).mean() >= 0.9
 
 
 def test_a_type_that_vanishes_is_no_change_of_state():
     cells = with_pairs(blobs(np.tile([[0.4, 0.4, 0.2], [0.5, 0.5, 0]], (4, 1)), gap=20))
     fitted(cells, n_draw=300, n_subtypes=3)
-    table = ph.tl.differential_state(cells, "arm")
+    table = ph.tl.differential_state(cells, "arm", unit="donor")
     assert not hits(table) and table.dropna(subset="pvalue")["subtype"].nunique() == 2
 
 
@@ -108,43 +157,6 @@ def test_specimens_without_a_label_are_left_out(panel):
     effects = table.set_index(["subtype", "feature"])["effect"].sort_index()
     np.testing.assert_allclose(effects, (means.loc["drug"] - means.loc["control"]).to_numpy().ravel())
     assert (table["n_units"] == 4).all()
-
-
-def test_weights_and_correlation_are_generalised_least_squares():
-    rng, units = np.random.default_rng(0), np.array([0, 0, 1, 1, 2, 3, 4, 5, 6, 7])
-    term, age, variances = np.array([[0, 1] * 5]).T / 1.0, rng.normal(size=(10, 1)), rng.uniform(1, 3, 10)
-    model, values = model_of(term, age, np.zeros(10, int), units), rng.normal(size=(10, 3))
-    fit = moderated.least_squares(values, model, variances, 0.6)
-    precision = np.linalg.inv(
-        (0.6 * (units[:, None] == units) + 0.4 * np.eye(10)) * np.outer(variances, variances) ** 0.5
-    )
-    design = np.hstack([term, age, np.ones((10, 1))])
-    covariance = np.linalg.inv(design.T @ precision @ design)
-    effects = covariance @ design.T @ precision @ values
-    residuals = values - design @ effects
-    expected = [effects[0], [covariance[0, 0]] * 3, np.diag(residuals.T @ precision @ residuals) / 7]
-    np.testing.assert_allclose([fit.effect, fit.unscaled, fit.variance], expected)
-
-
-def test_a_small_group_that_scatters_widely_gets_welchs_error():
-    rng, is_small = np.random.default_rng(0), np.arange(24) < 6
-    values = rng.normal(size=(24, 2000)) * np.where(is_small, 3, 1)[:, None]
-    model = model_of(is_small[:, None] / 1.0, np.empty((24, 0)), np.zeros(24, int))
-    fit = moderated.least_squares(values, model, np.ones(24))
-    welch = stats.ttest_ind(values[is_small], values[~is_small], equal_var=False).statistic
-    np.testing.assert_allclose(fit.effect / np.sqrt(fit.unscaled * fit.variance * fit.excess), welch)
-    measured = moderated.Measured(values, np.ones(24), np.ones(2000), np.ones(2000, bool))
-    plain, tested = moderated.moderated_test(fit, 0.95), moderated.feature_tests(measured, model, 0.95)
-    assert np.mean(tested["pvalue"] <= 0.05) < 0.08 < 0.15 < np.mean(plain["pvalue"] <= 0.05)
-
-
-def test_the_prior_is_recovered_and_keeps_the_level():
-    rng = np.random.default_rng(0)
-    true = 2 * 8 / rng.chisquare(8, 40_000)
-    fit = moderated.Fit(rng.normal(0, np.sqrt(true)), np.ones(len(true)), true * rng.chisquare(4, len(true)) / 4, 4)
-    np.testing.assert_allclose(moderated.prior(fit.variance, 4), [2, 8], rtol=0.08)
-    pvalues = moderated.moderated_test(fit, 0.95)["pvalue"]
-    assert 0.04 < np.mean(pvalues <= 0.05) < 0.053 and stats.kstest(pvalues, "uniform").statistic < 0.03
 
 
 def test_bad_requests(panel):

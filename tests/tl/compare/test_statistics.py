@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 from worlds import World, noise_scores
 
 import scphemd as ph
-from scphemd._core.stats.permanova import arrangements
+from scphemd._core.stats.permutations import permutations as dealt_orders
 from scphemd._core.stats.yields import whole_counts
 
 
@@ -31,7 +31,7 @@ def on_a_line(first, **obs):
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 1)), min_size=1, max_size=6))
 def test_enumeration_lists_each_arrangement_once(rows):
     kinds, strata = np.array(rows).T
-    dealt = arrangements(kinds[:, None], strata, 999, np.random.default_rng(0))
+    dealt = dealt_orders(strata, 999, np.random.default_rng(0), labels=kinds)
     orders = map(list, permutations(range(len(rows))))
     expected = {tuple(kinds[order]) for order in orders if (strata[order] == strata).all()}
     assert dealt.exact and sorted(map(tuple, kinds[dealt.orders])) == sorted(expected)
@@ -78,7 +78,7 @@ def test_dispersion_is_levenes_test_on_a_line():
 
 def test_low_yield_is_not_biology():
     group = np.repeat([0, 1], [15, 5])
-    null, planted = (cohort(size * group, np.where(group, 20, 2000), group=group) for size in (0, 1))
+    null, planted = (cohort(size * group, np.where(group, 20, 2000), group=group) for size in (0, 1.5))
     row = ph.tl.permanova(null, "group").loc["group"]
     assert row["rarefied_to"] == 20 and min(row["pvalue"], row["dispersion_pvalue"]) > 0.05
     assert ph.tl.permanova(null, "group", rarefy=False).loc["group", "dispersion_pvalue"] < 0.01
@@ -95,7 +95,8 @@ def test_a_specimen_that_costs_the_rest_their_cells_is_named():
 
 def test_three_donors_with_one_unpaired():
     specimens = cohort([0, 1, 0, 1, 0], group=list("ababa"), donor=list("xxyyz"))
-    row = ph.tl.permanova(specimens, "group", strata="donor").loc["group"]
+    with pytest.warns(UserWarning, match="cannot reach significance"):
+        row = ph.tl.permanova(specimens, "group", strata="donor").loc["group"]
     assert row[["exact", "n_permutations", "pvalue", "min_pvalue"]].tolist() == [True, 4, 0.5, 0.5]
 
 
@@ -120,7 +121,8 @@ def test_bad_designs(key, options, message):
 def test_identical_specimens():
     with pytest.raises(ValueError, match="same composition"):
         ph.tl.permanova(on_a_line(np.full(4, 0.5), group=list("aabb")), "group")
-    row = ph.tl.permanova(on_a_line(np.repeat([0.2, 0.7], 3), group=list("aaabbb")), "group").loc["group"]
+    with pytest.warns(UserWarning, match="cannot reach significance"):
+        row = ph.tl.permanova(on_a_line(np.repeat([0.2, 0.7], 3), group=list("aaabbb")), "group").loc["group"]
     assert row[["pseudo_f", "pvalue", "dispersion_pvalue"]].tolist() == [np.inf, 0.1, 1]
 
 
@@ -147,6 +149,7 @@ def test_screen_finds_hits_and_not_low_yield():
     np.testing.assert_allclose(ax.collections[0].get_offsets(), np.c_[table["distance"], -np.log10(table["pvalue"])])
 
 
+@pytest.mark.filterwarnings("ignore:The design cannot reach significance")
 def test_screen_with_a_plate_without_controls():
     specimens = cohort(np.zeros(6), drug=list("cccaab"), plate=list("111112"))
     with pytest.warns(UserWarning, match="'2' lack controls"), pytest.warns(UserWarning, match="'b' have too few"):

@@ -9,6 +9,8 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import kruskal
 
 import scphemd as ph
+from scphemd._core.stats.model import TermColumns
+from scphemd._core.stats.model import model_of
 from scphemd._core.stats.permanova import TermTest, gower
 from scphemd._core.stats.ranks import stratified_pvalue
 
@@ -82,7 +84,9 @@ def test_a_specimen_with_nothing_left_can_be_tested():
 
 def test_dispersion_holds_its_size_with_a_covariate():
     rng, group = np.random.default_rng(0), np.arange(12)[:, None] % 2 / 1.0
-    test = TermTest(group, np.eye(3)[np.arange(12) // 4], np.zeros(12), 99, rng)
+    test = TermTest(
+        model_of(TermColumns(group, group[:, 0]), np.eye(3)[np.arange(12) // 4], np.zeros(12), None), 99, rng
+    )
     pvalues = [test.dispersion(gower(squareform(pdist(rng.normal(size=(12, 4)))))).pvalue for _ in range(1000)]
     assert 0.03 < np.mean(np.array(pvalues) <= 0.05) < 0.07
 
@@ -106,6 +110,7 @@ def test_another_distance_is_not_swapped_for_the_emd():
     ph.tl.permanova(specimens, "group", rarefy=False)
 
 
+@pytest.mark.filterwarnings("ignore:The design cannot reach significance")
 def test_stated_cell_numbers_outrank_whole_percentages():
     specimens = ad.AnnData(np.array([[60, 40], [50, 50], [30, 70], [20, 80]]))
     specimens.obs = specimens.obs.assign(n_cells=[500, 500, 50, 50], group=list("aabb"))

@@ -10,7 +10,7 @@ from scipy.stats import hypergeom
 from scores import COHORTS, separation
 
 import scphemd as ph
-from scphemd._core.stats.ranks import orders_of_units, replicate_codes
+from scphemd._core.stats.permutations import replicate_codes, specimen_orders
 from scphemd._core.stats.views import expected_logs, log_ratios, without
 
 
@@ -76,7 +76,8 @@ def paired():
     return specimens
 
 
-def test_numbered_donors_are_removed_from_a_plain_table(paired):
+def test_donors_are_removed_from_a_plain_table(paired):
+    paired.obs["donor"] = paired.obs["donor"].astype("category")
     before, after = (ph.get.distances(paired, "combined", remove=remove) for remove in (None, "donor"))
     assert separation(before.to_numpy(), paired.obs["treated"]) < 0.1
     assert separation(after.to_numpy(), paired.obs["treated"]) == pytest.approx(1)
@@ -84,7 +85,7 @@ def test_numbered_donors_are_removed_from_a_plain_table(paired):
 
 
 def test_what_cannot_be_seen_or_removed_is_named(paired):
-    paired.obs = paired.obs.assign(own=paired.obs_names, batch=list("aaaaaabbbbbc"), age=[*range(11), 0])
+    paired.obs = paired.obs.assign(own=paired.obs_names, batch=list("aaaaaabbbbbc"))
     for arguments, error, message in [
         ({"view": "emd"}, KeyError, "view='abundance'"),
         ({"view": "state"}, KeyError, "subtype_means"),
@@ -94,7 +95,7 @@ def test_what_cannot_be_seen_or_removed_is_named(paired):
     ]:
         with pytest.raises(error, match=message):
             ph.get.distances(paired, **arguments)
-    for remove, message in [("batch", "'11' are alone"), ("age", "linear trend")]:
+    for remove, message in [("batch", "'11' are alone"), ("donor", "read as a trend")]:
         with pytest.warns(UserWarning, match=message):
             ph.get.distances(paired, "abundance", remove=remove)
 
@@ -102,7 +103,7 @@ def test_what_cannot_be_seen_or_removed_is_named(paired):
 def test_permutations_keep_units_and_strata():
     units, strata = np.array([0, 0, 0, 1, 2, 2, 3, 3, 4]), np.array([0, 0, 0, 0, 0, 0, 0, 0, 1])
     labels = np.array([0, 0, 0, 1, 0, 1, 2, 3, 4])
-    orders = orders_of_units(replicate_codes(labels, units), units, strata, 400, np.random.default_rng(0))
+    orders = specimen_orders(replicate_codes(labels, units), units, strata, 400, np.random.default_rng(0))
     dealt = {"".join(map(str, row)) for row in labels[orders]}
     pairs = ("0123", "1023", "0132", "1032", "2301", "2310", "3201", "3210")
     assert dealt == {f"{start}{pair}4" for start in ("0001", "1110") for pair in pairs}
@@ -135,6 +136,7 @@ def test_abundance_separates_real_compositions():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.filterwarnings("ignore:The number of cells alone")  # tnbc's cold tumours have fewer cells
 def test_real_cohorts_are_separated_and_predicted():
     with pytest.warns(UserWarning, match="follows the specimens' numbers of cells"):
         cohorts = {name: real.real_specimens(name) for name in (*COHORTS, *real.STUDIES)}

@@ -96,7 +96,7 @@ def test_scores_match_scikit_bio_and_scipy(labelled):
     from skbio.stats.composition import clr
     from skbio.stats.distance import anosim
 
-    by_arm, by_dose = (ph.tl.compare_methods(labelled, label) for label in ("arm", "dose"))
+    by_arm, by_dose = (ph.tl.compare_methods(labelled, label, unit=None) for label in ("arm", "dose"))
     steps = pdist(rankdata(labelled.obs["dose"], "dense")[:, None])
     for method, pairs in {
         "PhEMD": squareform(labelled.obsp["emd"]),

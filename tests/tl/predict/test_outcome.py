@@ -230,7 +230,8 @@ def test_bad_input_is_named():
         (specimens, "time", {"event_key": "status"}, "holds '2'"),
         (specimens, "arm", {"event_key": "coin"}, "times of follow-up"),
         (specimens, "amount", {"unit": "few"}, "at least 4 patients"),
-        (specimens, "amount", {"covariates": "name"}, "too few beside"),
+        (specimens, "amount", {"covariates": "name"}, "confounded with 'name'"),
+        (specimens[4:10], "amount", {"covariates": "lone", "n_folds": 2, "unit": None}, "too few beside"),
         (known, "amount", {"new": new, "covariates": "lone"}, "`new` has 'c'"),
         (known, "amount", {"new": new[:, 1:]}, "subtypes '0'"),
         (ad.AnnData(np.ones((5001, 2))), "amount", {}, "at most 5,000"),
@@ -240,7 +241,7 @@ def test_bad_input_is_named():
     with pytest.warns(UserWarning, match="trains on '1'"):
         ph.tl.predict_outcome(cohort(12, 2)[::2], "amount", new=cohort(12, 2)[1], unit="donor", **FEW)
     specimens.obs["survival_days"] = specimens.obs["time"]
-    with pytest.warns(UserWarning, match="misreads censored times.*'died'"):
+    with pytest.raises(ValueError, match="event_key='died'"):
         ph.tl.predict_outcome(specimens, "survival_days", **FEW)
     specimens.obs["censored"] = specimens.obs["coin"]
     with pytest.warns(UserWarning, match="read as an event"):

@@ -13,7 +13,7 @@ from scphemd._core.maps.diffusion_map import DiffusionMap, extend
 from scphemd._core.prediction.features import feature_distances
 from scphemd._core.prediction.kriging import NUGGETS, fit_kriging
 from scphemd._core.prediction.predictor import fit_pls
-from scphemd._core.stats.ranks import orders_within
+from scphemd._core.stats.permutations import permutations
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results.maps import read_map
 
@@ -103,7 +103,7 @@ def test_validation_equals_predicting_without_the_specimen(small, n_components, 
         ph.tl.validate_prediction(specimens, features, target=name, n_components=n_components, n_permutations=1)
         for name in TARGETS
     )
-    order = orders_within(np.zeros(8), 1, np.random.default_rng(0))[0]
+    order = permutations(np.zeros(8, int), 1, np.random.default_rng(0)).orders[1]
     shuffled = features.iloc[order].set_axis(features.index)
     for name in features.index[::3]:
         rest = mapped(specimens[specimens.obs_names != name], **arguments)

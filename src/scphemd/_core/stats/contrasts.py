@@ -111,7 +111,7 @@ def pooled_pvalues(contrasts: Sequence[Contrast], outcomes: Sequence[Outcome], d
     for position, (contrast, outcome) in enumerate(zip(contrasts, outcomes, strict=True)):
         if outcome.pvalue > min(contrast.test.min_pvalue, _QUIET):
             continue
-        # Fewer cells spread the noise over more directions, which narrows pseudo-F: such a pool would flatter.
+        # Fewer cells spread the noise over more directions, which narrows the statistic: such a pool would flatter.
         similar = (sizes == sizes[position]) & (4 * np.abs(df - df[position]) <= df[position])
         peers = np.flatnonzero(quiet & similar & (2 * depths >= depths[position]))
         if len(peers):

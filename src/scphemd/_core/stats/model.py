@@ -1,15 +1,27 @@
-"""What a test of one term sees of a design, once the repeats from a patient or animal are allowed for."""
+"""The linear model of one tested term, with the specimens of each patient or animal summarised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import null_space
 
 from scphemd._core.common.grouped import group_means
 
 
 def indicators(codes: np.ndarray) -> np.ndarray:
-    """Return a column of 0 and 1 for each label."""
+    """Return rows × labels: 1 where a row has the label, and else 0."""
     return (codes[:, None] == np.unique(codes)).astype(float)
+
+
+def crossed(*columns: np.ndarray) -> np.ndarray:
+    """Return a code from 0 for each combination of the columns' values."""
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+
+
+def within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return rows × columns less the mean of each row's group. Groups are coded from 0."""
+    return values - group_means(values, groups, int(groups.max()) + 1)[groups]
 
 
 def basis(columns: np.ndarray, *known: np.ndarray) -> np.ndarray:
@@ -20,40 +32,56 @@ def basis(columns: np.ndarray, *known: np.ndarray) -> np.ndarray:
     return vectors[:, lengths > 1e-7]
 
 
+def summaries(groups: np.ndarray, amounts: np.ndarray | None = None) -> tuple[sparse.csr_array, np.ndarray]:
+    """Return the rows × specimens matrix that summarises each group of specimens, and a specimen of each row.
+
+    A group becomes one row, its mean. If the `amounts`, such as times, vary within it, it becomes two rows: its own
+    regression line, at one standard deviation below and above its mean amount. Ten visits then count as one slope.
+    """
+    _, first, codes, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    scores = np.zeros(len(codes)) if amounts is None else within(amounts[:, None], codes)[:, 0]
+    spreads = np.sqrt(np.bincount(codes, scores**2) / sizes)
+    has_slope = spreads > 1e-9
+    scores = scores / np.where(has_slope, spreads, np.inf)[codes]
+    low, high = (
+        sparse.csr_array(((1 + side * scores) / sizes[codes], (codes, np.arange(len(codes))))) for side in (-1, 1)
+    )
+    return sparse.csr_array(sparse.vstack([low, high[has_slope]])), np.r_[first, first[has_slope]]
+
+
 @dataclass(frozen=True)
 class Model:
-    """A term, and what it is adjusted for. A row stands for the specimens that share a unit and a value of the term."""
+    """A term, and what it is adjusted for. Its rows are specimens, or summaries of a unit's specimens."""
 
     term: np.ndarray  # rows × columns
-    others: np.ndarray  # rows × columns
-    strata: np.ndarray
-    units: np.ndarray | None  # None if each has one row
-    rows: np.ndarray  # of each specimen
+    others: np.ndarray  # rows × columns, without a constant
+    strata: np.ndarray  # each row's code, from 0. Every stratum has its own intercept
+    units: np.ndarray | None  # each row's code, from 0; None if each unit has one row
+    summary: sparse.csr_array  # rows × specimens
+    has_slopes: bool = False
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """Average specimens × anything into rows."""
-        return group_means(values, self.rows, len(self.term))
+        """Turn specimens × anything into rows × anything."""
+        return self.summary @ values
 
     def variance_of_mean(self, variances: np.ndarray) -> np.ndarray:
-        """Return the rows' variances, given specimens × anything with independent errors."""
-        return self.mean(variances) / np.bincount(self.rows)[:, None]
+        """Return the rows' variances, given those of specimens with independent errors."""
+        return self.summary.power(2) @ variances
 
-    def nuisance(self) -> np.ndarray:
-        """Return an orthonormal basis of the strata and the other terms."""
-        between = indicators(self.strata)
-        between /= np.sqrt(between.sum(axis=0))
-        return np.hstack([between, basis(self.others, between)])
+    def bases(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return orthonormal bases, within the strata, of what the term adds and of the other terms."""
+        others = basis(within(self.others, self.strata))
+        return basis(within(self.term, self.strata), others), others
 
     def freedom(self) -> int:
-        """Return the degrees of freedom that are left to judge the term by, or 0 if it adds nothing to the rest."""
-        nuisance = self.nuisance()
-        own = basis(self.term / (np.ptp(self.term) or 1.0), nuisance).shape[1]
-        return own and len(self.term) - nuisance.shape[1] - own
+        """Return the residual degrees of freedom, or 0 if the term adds nothing to the rest."""
+        own, others = (part.shape[1] for part in self.bases())
+        return own and len(self.term) - int(self.strata.max() + 1) - others - own
 
-    def is_replicated(self) -> bool:
-        """Say whether a term of one column keeps varying when any one unit is left out."""
-        values, units = self.term[:, 0], np.arange(len(self.term)) if self.units is None else self.units
-        return all(len(np.unique(units[values != end])) > 1 for end in (values.min(), values.max()))
+    def narrowed(self, contrast: np.ndarray) -> "Model":
+        """Return the model that tests one contrast of the term's columns, and adjusts for the rest of the term."""
+        others = np.hstack([self.others, self.term @ null_space(contrast[None])])
+        return replace(self, term=self.term @ contrast[:, None] / np.linalg.norm(contrast), others=others)
 
     @property
     def is_paired(self) -> bool:
@@ -66,17 +94,49 @@ class Model:
         return self.units is not None and not self.is_paired
 
 
-def model_of(term: np.ndarray, others: np.ndarray, strata: np.ndarray, units: np.ndarray | None = None) -> Model:
-    """Average each unit's replicates, and make the units the strata if the term varies mostly within them."""
-    if units is None or len(np.unique(units)) == len(units):
-        return Model(term, others, strata, None, np.arange(len(term)))
-    _, first, rows = np.unique(np.column_stack([units, term]), axis=0, return_index=True, return_inverse=True)
-    if len(np.unique(np.column_stack([units, strata]), axis=0)) > len(np.unique(units)):  # a unit spans strata
+@dataclass(frozen=True)
+class TermColumns:
+    """A term on the specimens: its columns of the design matrix, and the values that these were made from."""
+
+    columns: np.ndarray  # specimens × columns
+    levels: np.ndarray  # a code for each combination of its labels
+    amounts: np.ndarray | None = None  # the product of its numbers, if it has any
+
+    def of(self, rows: np.ndarray | slice) -> "TermColumns":
+        """Return the term on some of the specimens."""
+        return TermColumns(self.columns[rows], self.levels[rows], None if self.amounts is None else self.amounts[rows])
+
+    @property
+    def values(self) -> np.ndarray:
+        """A code for the specimens that the term does not tell apart."""
+        return self.levels if self.amounts is None else crossed(self.levels, self.amounts)
+
+
+def varies_mostly_within(term: np.ndarray, groups: np.ndarray) -> bool:
+    """Say whether all of a term (rows × columns) can be estimated within groups, from at least half its variation."""
+    inside, overall = within(term, groups), term - term.mean(axis=0)
+    is_most = 2 * (inside**2).sum() >= (1 - 1e-9) * (overall**2).sum()
+    return bool(is_most and basis(inside).shape == basis(overall).shape)
+
+
+def model_of(
+    tested: TermColumns, others: np.ndarray, strata: np.ndarray, units: np.ndarray | None, *, paired: bool | None = None
+) -> Model:
+    """Summarise each unit's specimens. All arguments have a row for each specimen.
+
+    The units become the strata if the design is `paired`: by default, if the term varies mostly within them.
+    """
+    strata, n_specimens = crossed(strata), len(strata)
+    if units is None or (len(np.unique(units)) == n_specimens and not paired):
+        return Model(tested.columns, others, strata, None, sparse.eye_array(n_specimens, format="csr"))
+    summary, first = summaries(crossed(units, tested.levels), tested.amounts)
+    if crossed(units, strata).max() > crossed(units).max():  # a unit spans strata
         others, strata = np.hstack([others, indicators(strata)]), np.zeros_like(strata)
-    others = group_means(others, rows, len(first)).round(12)
-    term, strata, units = term[first], strata[first], np.unique(units[first], return_inverse=True)[1]
-    if units.max() + 1 == len(units):
-        return Model(term, others, strata, None, rows)
-    within, overall = term - group_means(term, units, int(units.max()) + 1)[units], term - term.mean(axis=0)
-    is_paired = 2 * (within**2).sum() >= (overall**2).sum() and basis(within).shape == basis(overall).shape
-    return Model(term, others, units if is_paired else strata, units, rows)
+    term, others = (summary @ tested.columns).round(12), (summary @ others).round(12)
+    strata, units = strata[first], crossed(units[first])
+    if units.max() + 1 == len(units) and not paired:
+        return Model(term, others, strata, None, summary)
+    if paired is None:
+        paired = varies_mostly_within(term, units)
+    has_slopes = tested.amounts is not None and len(np.unique(tested.amounts)) > 2
+    return Model(term, others, units if paired else strata, units, summary, has_slopes)

@@ -6,8 +6,6 @@ from math import factorial
 import numpy as np
 
 from scphemd._core.common.blocks import one_thread
-from scphemd._core.common.draw import members
-from scphemd._core.common.grouped import cross_count
 
 
 def with_numbers(coordinate: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
@@ -73,42 +71,6 @@ def separation_test(
         observed = ranks @ weights
         null = np.array([ranks @ squareform(square[order][:, order], checks=False) for order in orders])
     return observed, (1 + (null >= observed - 1e-12).sum(axis=0)) / (1 + len(orders))
-
-
-def orders_within(strata: np.ndarray, n_orders: int, rng: np.random.Generator) -> np.ndarray:
-    """Return rows of random permutations that keep each point in its stratum."""
-    orders = np.empty((n_orders, len(strata)), np.intp)
-    orders[:, np.argsort(strata, kind="stable")] = np.argsort(strata + rng.random(orders.shape), axis=1)
-    return orders
-
-
-def replicate_codes(labels: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    """Return a code for the specimens that share both a unit and a row of `labels`."""
-    if units is None:
-        return np.arange(len(labels))
-    return np.unique(np.column_stack([units, labels]), axis=0, return_inverse=True)[1].ravel()
-
-
-def orders_of_units(
-    replicates: np.ndarray, units: np.ndarray, strata: np.ndarray, n_orders: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Return rows that say whose label each specimen takes. Replicates move as one.
-
-    Units swap with those that have as many sets of replicates in the same strata, and a unit's sets are shuffled
-    within each stratum.
-    """
-    first = np.unique(replicates, return_index=True)[1]
-    spans = cross_count(replicates, strata, (len(first), strata.max() + 1)) > 0
-    places = np.unique(spans, axis=0, return_inverse=True)[1].ravel()
-    alike: dict[tuple[int, ...], list[np.ndarray]] = {}
-    for own in members(units[first], units.max() + 1):
-        own = own[np.argsort(places[own], kind="stable")]
-        alike.setdefault(tuple(places[own]), []).append(own)
-    orders = np.empty((n_orders, len(first)), np.intp)
-    for layout, rows in alike.items():
-        swapped = np.array(rows)[rng.random((n_orders, len(rows))).argsort(axis=1)]
-        orders[:, rows] = np.take_along_axis(swapped, (np.array(layout) + rng.random(swapped.shape)).argsort(), 2)
-    return first[orders][:, replicates]
 
 
 # Both scores are the product of a vector that depends on the distances and one that depends on the labels.

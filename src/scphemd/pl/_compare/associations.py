@@ -17,20 +17,28 @@ _MAX_CONTRASTS = 10
 _CHANGES = {
     "effect": ("lower", "upper", "Change in share"),
     "log2_change": ("log2_lower", "log2_upper", "Change against the reference (log₂)"),
+    "hazard_ratio": ("hazard_lower", "hazard_upper", "Hazard ratio for a doubling"),
 }
 
 
 def differential_abundance(
-    table: pd.DataFrame, *, x: Literal["effect", "log2_change"] | None = None, fdr: float = 0.05, ax: Axes | None = None
+    table: pd.DataFrame,
+    *,
+    x: Literal["effect", "log2_change", "hazard_ratio"] | None = None,
+    fdr: float = 0.05,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw each subtype's change and its interval, with a colour for each contrast.
+    """Draw each subtype's change and its interval, with a colour for each contrast; for survival, a forest plot.
+
+    An arrow marks an interval that goes on beyond the axes.
 
     Parameters
     ----------
     table
         From :func:`~scphemd.tl.differential_abundance`, or some of its rows; at most 10 contrasts.
     x
-        The difference in share, or the change against the reference. By default, the one that the q-values test.
+        The difference in share, the change against the reference, or the hazard ratio. By default, the one that the
+        q-values test.
     fdr
         Points with a q-value up to this are filled.
     {ax}
@@ -48,7 +56,9 @@ def differential_abundance(
     'Change against the reference (log₂)'
     """
     check_table(table, ["pvalue"], "ph.tl.differential_abundance")
-    if x is None:
+    if x is None and "hazard_ratio" in table:
+        x = "hazard_ratio"
+    elif x is None:
         x = "effect" if table["pvalue"].equals(table.get("share_pvalue", table["pvalue"])) else "log2_change"
     check_choice("x", x, _CHANGES)
     lower, upper, label = _CHANGES[x]
@@ -64,15 +74,27 @@ def differential_abundance(
 
     panel = Panel(ax, (3.4, length_for(len(subtypes), 0.14 + 0.09 * len(contrasts))))
     ax = panel.ax
-    ax.axvline(0, color="gray", linewidth=0.8)
+    to_axis = np.log2 if x == "hazard_ratio" else np.asarray
+    with np.errstate(divide="ignore"):
+        table = table.assign(**{name: to_axis(table[name].to_numpy(dtype=float)) for name in (x, lower, upper)})
+    low, high = _limits(table[x].to_numpy(), table[[lower, upper]].to_numpy())
+    from_axis = np.exp2 if x == "hazard_ratio" else np.asarray
+    ax.axvline(float(from_axis(0)), color="gray", linewidth=0.8)
     for position, (contrast, color) in enumerate(zip(contrasts, colors, strict=True)):
         rows = table[table["contrast"] == contrast]
         heights = subtypes.get_indexer(rows["subtype"]) + 0.7 * ((position + 0.5) / len(contrasts) - 0.5)
-        ax.hlines(heights, rows[lower], rows[upper], colors=[color], linewidth=1.2)
+        starts, ends = (from_axis(rows[name].clip(low, high)) for name in (lower, upper))
+        ax.hlines(heights, starts, ends, colors=[color], linewidth=1.2)
+        for marker, end, is_cut in (("<", low, rows[lower] < low), (">", high, rows[upper] > high)):
+            ax.plot(from_axis(np.full(is_cut.sum(), end)), heights[is_cut], marker, color=color, markersize=4)
         faces = np.where((rows["qvalue"] <= fdr).to_numpy()[:, None], color, 1.0)
-        ax.scatter(rows[x], heights, s=22, facecolors=faces, edgecolors=[color], zorder=3)
+        ax.scatter(from_axis(rows[x]), heights, s=22, facecolors=faces, edgecolors=[color], zorder=3)
     ax.set(xlabel=label, ylim=(len(subtypes) - 0.5, -0.5))
-    ax.locator_params(axis="x", nbins=5)
+    if x == "hazard_ratio":
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:.3g}")
+    else:
+        ax.locator_params(axis="x", nbins=5)
     ax.tick_params(labelsize="small")
     ax.spines[["top", "right"]].set_visible(False)
     marks = [
@@ -84,6 +106,14 @@ def differential_abundance(
     panel.fit()
     name_ticks(ax.yaxis, subtypes)
     return panel.fit()
+
+
+def _limits(estimates: np.ndarray, ends: np.ndarray) -> tuple[float, float]:
+    """Return a range that holds 0, the estimates and their intervals, but for ends that would dwarf the rest."""
+    known, reach = np.r_[0, estimates[np.isfinite(estimates)]], np.abs(ends - estimates[:, None])
+    usual = 3 * np.median(reach[np.isfinite(reach)]) if np.isfinite(reach).any() else 1.0
+    ends = np.nan_to_num(ends, nan=0).clip(known.min() - usual, known.max() + usual)
+    return min(known.min(), ends.min()), max(known.max(), ends.max())
 
 
 def map_associations(table: pd.DataFrame, *, n_features: int = 10, fdr: float = 0.05, ax: Axes | None = None) -> Axes:

@@ -10,13 +10,15 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from natsort import natsorted
 
-from scphemd._data.columns import text_array
-from scphemd._data.design import as_list, grouping, read_units
+from scphemd._data.columns import Labels, text_array
+from scphemd._data.design import as_list, grouping
 from scphemd._data.matrix import dense, embedding
 from scphemd._data.mudata import CellData
+from scphemd._data.terms import read_term
 from scphemd._results import Cohort, as_cells, cohort, companion
 from scphemd._utils import check_count, listed
 from scphemd.get._levels import feature_levels
+from scphemd.get._units import Unit, is_auto, units_to_draw
 from scphemd.pl._draw import Coloring, Panel, add_legends, by_column, heatmap, length_for, literal, name_ticks, points
 from scphemd.pl._input import as_specimens, check_table, measured
 
@@ -30,7 +32,8 @@ def by_condition(
     *,
     feature: str | None = None,
     subtypes: str | Sequence[str] | None = None,
-    unit: str | None = "auto",
+    table: pd.DataFrame | None = None,
+    unit: Unit = "auto",
     layer: str | None = None,
     min_cells: int = 3,
     key: str = "phemd",
@@ -42,13 +45,17 @@ def by_condition(
     ----------
     {specimens_or_cells}
     groupby
-        A column of the specimens, with at most 24 values.
+        A column of the specimens, or an interaction such as `"response:time"`, with at most 24 groups.
     feature
         A marker or gene whose mean to draw, in place of the share. It needs the cells.
     subtypes
         Those to show, in this order; by default all.
+    table
+        One contrast of :func:`~scphemd.tl.differential_abundance`, or with a `feature` of
+        :func:`~scphemd.tl.differential_state`. Its q-values are written above the subtypes.
     unit
-        The column whose specimens are joined by lines. `"auto"` takes one called donor, patient or the like.
+        The column, or columns, whose specimens are joined by lines. `"auto"` takes the `unit` of the `table`, or else
+        a column whose specimens evidently belong together.
     layer, min_cells
         Where the `feature` is, if not where :func:`~scphemd.tl.phemd` read it, and the fewest cells to average.
     {key_if_cells, ax}
@@ -76,18 +83,29 @@ def by_condition(
     names = specimens.var_names if subtypes is None else pd.Index(text_array(as_list(subtypes)))
     if len(unknown := names.difference(specimens.var_names)) or names.empty:
         raise KeyError(f"`subtypes` names {listed(unknown)}. Choose from: {listed(specimens.var_names, 20)}.")
-    values, groups = values[:, specimens.var_names.get_indexer(names)], grouping(specimens, groupby, "groupby")
+    values, term = values[:, specimens.var_names.get_indexer(names)], read_term(specimens, groupby)
+    parts = [grouping(specimens, name, "groupby") for name in term]
+    combinations, codes = np.unique([part.codes for part in parts], axis=1, return_inverse=True)
+    levels = zip(*(part.names[own] for part, own in zip(parts, combinations, strict=True)), strict=True)
+    groups = Labels(codes.ravel(), text_array([", ".join(own) for own in levels]))
     if (n_groups := len(groups.names)) > _MAX_GROUPS:
-        raise ValueError(f"`obs[{groupby!r}]` has {n_groups} values, and the plot holds {_MAX_GROUPS}. Bin them first.")
-    units = read_units(specimens, unit, groupby, known=list(specimens.obs.columns))
+        raise ValueError(f"{groupby!r} has {n_groups} values, and the plot holds {_MAX_GROUPS}. Bin them first.")
+    qvalues = None if table is None else _qvalues(table, feature).reindex(names)
+    if table is not None and "unit" in table and is_auto(unit):
+        tested = table["unit"].fillna("").iloc[0]
+        unit = tested if tested in specimens.obs.columns else tested.split(", ") if tested else None
+    units = units_to_draw(specimens, unit, term, groups.codes)
 
-    width = 0.8 / n_groups
-    centres = np.arange(len(names)) + ((np.arange(n_groups) + 0.5) * width - 0.4)[:, None]
+    # In an interaction, the groups that share a level of the first column stand together.
+    slots = np.arange(n_groups) + (0.5 * combinations[0] if len(term) > 1 else 0)
+    width = 0.8 / (slots[-1] + 1)
+    centres = np.arange(len(names)) + ((slots + 0.5) * width - 0.4)[:, None]
     # A unit keeps its place in every group, so that its lines do not cross others by chance.
     places = np.arange(specimens.n_obs) if units is None else units
     x = centres[groups.codes] + 0.4 * width * ((places * 0.618) % 1 - 0.5)[:, None]
-    coloring = by_column(specimens, groupby, "groupby")
-    panel = Panel(ax, (length_for(len(names), 0.1 + 0.22 * n_groups), 2.4))
+    crossed = AnnData(obs=pd.DataFrame({groupby: groups.categorical()}, specimens.obs_names.astype(str)))
+    coloring = by_column(specimens if len(term) == 1 else crossed, groupby, "groupby")
+    panel = Panel(ax, (length_for(len(names), 0.1 + 0.22 * (slots[-1] + 1)), 2.4))
     ax = panel.ax
     if units is not None:
         means = pd.DataFrame(np.hstack([x, values])).groupby([units, groups.codes]).mean().groupby(level=0)
@@ -97,10 +115,34 @@ def by_condition(
     ax.hlines(medians, centres.ravel() - 0.4 * width, centres.ravel() + 0.4 * width, "k", linewidth=1.2, zorder=3)
     points(ax, x.ravel(), values.ravel(), coloring.colors.repeat(len(names), axis=0))
     ax.set(xlim=(-0.5, len(names) - 0.5), ylabel=label)
+    for position, qvalue in enumerate(() if qvalues is None else qvalues):
+        text = "not\ntested" if np.isnan(qvalue) else f"q =\n{qvalue:.1e}" if qvalue < 1e-3 else f"q =\n{qvalue:.2g}"
+        ax.text(position, 1.01, text, transform=ax.get_xaxis_transform(), ha="center", va="bottom", size="x-small")
     add_legends(ax, [coloring], marker="o")
     panel.fit()
     name_ticks(ax.xaxis, names)
     return panel.fit()
+
+
+def _qvalues(table: pd.DataFrame, feature: str | None) -> pd.Series:
+    """Return each subtype's q-value, from the table that tests what is drawn."""
+    if feature is None:
+        check_table(table, ["contrast", "subtype", "qvalue", "share_pvalue"], "ph.tl.differential_abundance")
+    else:
+        check_table(table, ["contrast", "subtype", "qvalue", "feature", "pooled_with"], "ph.tl.differential_state")
+        table = _of_feature(table, feature)
+    _one_contrast(table)
+    return table.set_index(table["subtype"].astype(str))["qvalue"]
+
+
+def _of_feature(table: pd.DataFrame, feature: str | None) -> pd.DataFrame:
+    """Return one feature's rows of a table of states, with the row of a pool repeated for each of its subtypes."""
+    if not (is_shown := table["feature"] == feature).any():
+        raise KeyError(f"Pass one of the table's features as `feature`: {listed(table['feature'].unique())}.")
+    table = table[is_shown]
+    others = table[table["pooled_with"].fillna("") != ""]
+    others = others.assign(subtype=others["pooled_with"].astype(str).str.split(", ")).explode("subtype")
+    return pd.concat([table, others]).drop_duplicates(["contrast", "subtype"])
 
 
 def differential_state(table: pd.DataFrame, *, n_features: int = 30, fdr: float = 0.05, ax: Axes | None = None) -> Axes:
@@ -118,7 +160,7 @@ def differential_state(table: pd.DataFrame, *, n_features: int = 30, fdr: float 
 
     Returns
     -------
-    The axes of the heatmap. A subtype that was pooled with others has a + after its name.
+    The axes of the heatmap. Subtypes that were tested as one share a row.
 
     Examples
     --------
@@ -152,12 +194,12 @@ def differential_state(table: pd.DataFrame, *, n_features: int = 30, fdr: float 
     )
     ax.set_title(literal(contrast), fontsize="medium")
     pooled = _pooled(table)
-    ax.set_xlabel(f"• q ≤ {fdr:g}" + "    + pooled with relatives" * bool(pooled), fontsize="small")
+    ax.set_xlabel(f"• q ≤ {fdr:g}" + "    + tested as one" * bool(pooled), fontsize="small")
     add_legends(ax, [Coloring(str(table["scale"].iloc[0]).capitalize(), np.empty(0), scale=image)])
     panel.fit()
     name_ticks(ax.xaxis, effects.columns)
     panel.fit()
-    name_ticks(ax.yaxis, [f"{name} +" if name in pooled else name for name in subtypes])
+    name_ticks(ax.yaxis, [" + ".join([name, *pooled.get(name, ())]) for name in subtypes])
     return panel.fit()
 
 
@@ -198,19 +240,20 @@ def effect_embedding(
     >>> ph.tl.phemd(adata, "specimen", n_subtypes=3)
     >>> specimens = ph.get.specimens(adata)
     >>> specimens.obs["half"] = ["a", "b"] * (specimens.n_obs // 2)
-    >>> ph.pl.effect_embedding(adata, ph.tl.differential_abundance(specimens, "half")).get_title()
+    >>> table = ph.tl.differential_abundance(specimens, "half", unit=None)
+    >>> ph.pl.effect_embedding(adata, table).get_title()
     'Abundance, b vs a'
     """
     import scanpy as sc
 
     is_state = feature is not None or "feature" in getattr(table, "columns", ())
     effect, made_by = ("effect", "state") if is_state else ("log2_change", "abundance")
+    if is_hazard := "hazard_ratio" in getattr(table, "columns", ()):
+        table = table.assign(log2_change=np.log2(table["hazard_ratio"]))
     needed = ["contrast", "subtype", effect, "qvalue", *(["feature", "scale", "pooled_with"] if is_state else [])]
     check_table(table, needed, f"ph.tl.differential_{made_by}")
     if is_state:
-        if not (is_shown := table["feature"] == feature).any():
-            raise KeyError(f"Pass one of the table's features as `feature`: {listed(table['feature'].unique())}.")
-        table = table[is_shown].drop_duplicates(["contrast", "subtype"])
+        table = _of_feature(table, feature)
     contrast, cells = _one_contrast(table), as_cells(adata, key)
     subtypes = cohort.subtype_labels(cells, cohort.read_step(cells, Cohort, key), allow_merged=True)
     if unknown := set(table["subtype"]) - set(subtypes.names):
@@ -225,16 +268,19 @@ def effect_embedding(
     panel, limit = Panel(ax, (3.2, 3.2)), effects[effect].abs().max() or 1.0
     ax, style = panel.ax, {"cmap": _DIVERGING, "vmin": -limit, "vmax": limit, "colorbar_loc": None, "frameon": False}
     sc.pl.embedding(drawn, "X_drawn", color="effect", ax=ax, show=False, **style)
-    note = f"\n{len(pooled)} subtypes pooled with relatives" if is_state and (pooled := _pooled(table)) else ""
+    note = f"\n{len(pooled)} subtypes are tested in pools" if is_state and (pooled := _pooled(table)) else ""
     ax.set_title(f"{literal(feature or 'Abundance')}, {literal(contrast)}{note}", fontsize="medium")
-    title = str(table["scale"].iloc[0]).capitalize() if is_state else "Log2 change"
+    title = (
+        str(table["scale"].iloc[0]).capitalize() if is_state else "Log2 hazard ratio" if is_hazard else "Log2 change"
+    )
     grey = Line2D([], [], linestyle="", marker="o", color="lightgray", label=f"q > {fdr:g}")
     add_legends(ax, [Coloring(title, np.empty(0), scale=ax.collections[-1])], marks=[grey])
     return panel.fit()
 
 
-def _pooled(table: pd.DataFrame) -> set[str]:
-    return set(table["subtype"][table["pooled_with"].fillna("") != ""])
+def _pooled(table: pd.DataFrame) -> dict[str, list[str]]:
+    rows = table[table["pooled_with"].fillna("") != ""].drop_duplicates("subtype")
+    return {name: others.split(", ") for name, others in zip(rows["subtype"], rows["pooled_with"], strict=True)}
 
 
 def _one_contrast(table: pd.DataFrame) -> str:

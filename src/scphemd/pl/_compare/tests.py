@@ -37,10 +37,11 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
     Examples
     --------
     >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[9, 1], [8, 2], [4, 6], [3, 7]]), obs={"group": list("aabb")})
+    >>> specimens = ad.AnnData(np.array([[n, 10 - n] for n in (9, 8, 8, 7, 4, 3, 3, 2)]))
+    >>> specimens.obs["group"] = list("aaaabbbb")
     >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
-    >>> ph.pl.permanova(ph.tl.permanova(specimens, "group")).texts[0].get_text()
-    'p = 0.33 (lowest possible)'
+    >>> ph.pl.permanova(ph.tl.permanova(specimens, "group")).texts[0].get_text().splitlines()[0]
+    'p = 0.029 (lowest possible)'
     """
     check_table(table, ["r2", "pvalue", "min_pvalue", "dispersion_pvalue"], "ph.tl.permanova")
     panel = Panel(ax, (3.2, max(0.45 * len(table), 0.7)))
@@ -48,10 +49,11 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
     views = table["view"].to_numpy() if "view" in table else np.full(len(table), "emd")
     colors = [_VIEWS[view][1] if p <= alpha else "0.7" for view, p in zip(views, table["pvalue"], strict=True)]
     ax.barh(range(len(table)), table["r2"].fillna(0), 0.6, color=colors)
-    names = [str(term) for term in table.index]
+    terms = table["contrast"].to_numpy() if "contrast" in table else table.index.to_numpy()
+    names = [str(term) for term in terms]
     if set(views) != {"emd"}:
         names = [f"{term}: {_VIEWS[view][0]}" for term, view in zip(names, views, strict=True)]
-        for position in np.flatnonzero(table.index[1:] != table.index[:-1]).tolist():
+        for position in np.flatnonzero(terms[1:] != terms[:-1]).tolist():
             ax.axhline(position + 0.5, color="0.8", linewidth=0.8)
     for position, row in enumerate(table.to_records()):
         text = f"p = {row.pvalue:.2g}" + " (lowest possible)" * bool(row.pvalue <= row.min_pvalue)

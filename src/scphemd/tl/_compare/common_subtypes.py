@@ -1,7 +1,6 @@
 """Groups of cells that are of the same kind in every arm, made from the automatic subtypes."""
 
 import numpy as np
-from anndata import AnnData
 from scipy.sparse.csgraph import connected_components
 
 from scphemd._core.cells.states import assign_states
@@ -12,7 +11,7 @@ from scphemd._results import Cohort
 
 
 def common_subtypes(
-    adata: AnnData, result: Cohort, subtypes: np.ndarray, owners: np.ndarray, arms: np.ndarray, min_cells: int
+    result: Cohort, subtypes: np.ndarray, owners: np.ndarray, arms: np.ndarray
 ) -> tuple[np.ndarray, list[list[int]]]:
     """Group the cells so that a group holds the same kind of cell in every arm.
 
@@ -22,8 +21,6 @@ def common_subtypes(
 
     Parameters
     ----------
-    adata, min_cells
-        Not used: the fit has stored all that is needed, and whether a group has enough cells is left to the test.
     result
         The fit.
     subtypes, owners

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from scphemd._core.common.grouped import cross_count, group_means
 from scphemd._core.stats.agreement import distance_agreement, group_agreement, in_own_unit, shifts
-from scphemd._core.stats.ranks import orders_within
+from scphemd._core.stats.permutations import permutations
 from scphemd._data.columns import as_categorical, column, text_array
 from scphemd._data.design import as_list, is_known, is_number, warn_of_doubts
 from scphemd._data.matrix import dense, expression
@@ -101,7 +101,7 @@ def compare_fits(
             counts = cross_count(own, groups.codes + 1, (len(names), len(groups.categories) + 1))
             result.obs[f"{side}_group"] = pd.Categorical.from_codes(counts.argmax(axis=1) - 1, groups.categories)
 
-    orders = orders_within(np.zeros(len(names)), n_permutations, np.random.default_rng(rng))
+    orders = permutations(np.zeros(len(names), int), n_permutations, np.random.default_rng(rng)).orders[1:]
     one, other = (np.asarray(result.obsp[side]) for side in SIDES)
     scores = {"distances": (*distance_agreement(one, other, orders), len(names))}
     if all(map(Groups.column.is_in, tables)):

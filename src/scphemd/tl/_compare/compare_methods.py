@@ -9,14 +9,16 @@ from anndata import AnnData
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_sums
-from scphemd._core.stats.ranks import orders_of_units, replicate_codes, separation_test
+from scphemd._core.stats.permutations import replicate_codes, specimen_orders
+from scphemd._core.stats.ranks import separation_test
 from scphemd._core.stats.views import combined, shares_of
 from scphemd._core.stats.yields import median_pvalue, rarefied, whole_counts
-from scphemd._data.design import complete_column, is_amount
+from scphemd._data.design import complete_column, is_number
 from scphemd._data.mudata import CellData
 from scphemd._results import Cohort, as_cells, cohort, companion, specimen_table
 from scphemd._utils import check_count, require_room_for_pairs
 from scphemd.get._distances import CELLS_IF_UNKNOWN, parts_of
+from scphemd.get._units import Unit
 from scphemd.tl._phemd.representation import fitted_representation
 
 from .rarefied_views import common_depths, drawn_views, draws_for
@@ -31,7 +33,7 @@ def compare_methods(
     label_key: str,
     *,
     strata: str | None = None,
-    unit: str | None = "auto",
+    unit: Unit = "auto",
     n_permutations: int = 999,
     rarefy: bool = True,
     n_draws: int | None = None,
@@ -58,9 +60,7 @@ def compare_methods(
         A column of `obs` with one value for each specimen. Make it categorical if its numbers are only names.
     strata
         A column, such as the donor, within which labels are permuted.
-    unit
-        The column that names the patient or animal, whose specimens are permuted together. By default, a column that
-        is called so; None if the specimens are independent.
+    {unit}
     n_permutations
         Random permutations of the specimens' labels, the same for all methods.
     rarefy
@@ -73,7 +73,8 @@ def compare_methods(
     Returns
     -------
     A row for each method, with its `separation`, its `pvalue` and `rarefied_to`, the lowest depth, or NaN. The p-value
-    tests a method against chance, not against another method. For bulk, `n_poor_fit` counts the poor deconvolutions.
+    tests a method against chance, not against another method. `unit` and `adjusted_for` name the columns that its
+    permutations respected. For bulk, `n_poor_fit` counts the poor deconvolutions.
 
     Examples
     --------
@@ -94,15 +95,10 @@ def compare_methods(
     n_draws = draws_for(specimens.n_obs, n_draws)
     labels, ordered = _labels(complete_column(specimens, label_key, "label_key"))
     study = read_study(specimens, [label_key], None, strata, unit)
-    if pd.Series(labels).groupby(study.strata).nunique().max() < 2:
-        raise ValueError(
-            f"`obs[{label_key!r}]` is confounded with `obs[{strata!r}]`: no stratum holds two labels, so there is "
-            "nothing to permute. Leave out `strata`."
-        )
 
     generator = np.random.default_rng(rng)
-    units = np.arange(len(labels)) if study.units is None else study.units
-    orders = orders_of_units(replicate_codes(labels, units), units, study.strata, n_permutations, generator)
+    units = None if study.units is None else study.units.codes
+    orders = specimen_orders(replicate_codes(labels, units), units, study.strata, n_permutations, generator)[1:]
     parts, depths = parts_of(specimens), common_depths(specimens, rarefy, study.strata)
     shares = [_subtype_shares(specimens, depths, generator) for _ in range(1 if depths is None else n_draws)]
 
@@ -129,6 +125,7 @@ def compare_methods(
         "separation": np.median(scores, axis=0),
         "pvalue": [median_pvalue(own) for own in pvalues.T],
         "rarefied_to": np.nan if depths is None else float(depths.min()),
+        **study.described(study.keys[0]),
         **doubts(specimens),
     }
     methods = [*views, *["combined view"] * (len(parts) > 1), *profiles]
@@ -137,7 +134,7 @@ def compare_methods(
 
 def _labels(values: pd.Series) -> tuple[np.ndarray, bool]:
     """Return a code for each label, and whether the codes have an order."""
-    ordered = is_amount(values)
+    ordered = is_number(values)
     codes, names = pd.factorize(values, sort=ordered)
     if len(codes) < 3:
         raise ValueError(f"Ranking distances needs at least 3 specimens, not {len(codes)}. Add specimens.")

@@ -1,25 +1,33 @@
 """What the axes of the map follow."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scphemd._core.common.blocks import one_thread
+from scphemd._core.outcomes.kinds import Survival
 from scphemd._core.stats.fdr import qvalues
-from scphemd._core.stats.model import indicators
-from scphemd._core.stats.permanova import ModelTest
-from scphemd._core.stats.ranks import stratified_pvalue, with_groups, with_numbers
+from scphemd._core.stats.model import crossed, indicators
+from scphemd._core.stats.permanova import TermTest
+from scphemd._core.stats.ranks import centred_ranks, stratified_pvalue, with_groups, with_numbers
 from scphemd._data.columns import column, text_array
-from scphemd._data.design import as_list, is_amount, is_known
-from scphemd._results import Map, companion, map_coordinates
-from scphemd._utils import check_count, listed, warn
+from scphemd._data.design import as_list, is_known, is_number
+from scphemd._data.follow_up import read_events
+from scphemd._data.terms import Trend, Variable, read_term, trend_of
+from scphemd._results import Map, companion, derived_columns, map_coordinates
+from scphemd._utils import check_choice, check_count, listed, warn
+from scphemd.get._units import Unit, is_auto
 
-from .study import Names, Study, derived_columns, read_study, refuse_circular
+from .comparisons import CONFOUNDED
+from .study import Names, Study, found_units, read_study, refuse_circular, warn_if_out_of_reach
 from .yields import similar_yields, varies_within
 
 _MIN_SPECIMENS = 4
-_COLUMNS = ["component", "feature", "kind", "correlation", "r2", "pvalue", "n_specimens"]
+_FOLLOWS_YIELD = "confounded with the number of cells"
+_COLUMNS = ["component", "feature", "kind", "correlation", "r2", "pvalue", "reason", "n_specimens"]
 
 
 def map_associations(
@@ -28,7 +36,9 @@ def map_associations(
     key: Names | None = None,
     covariates: Names | None = None,
     strata: str | None = None,
-    unit: str | None = "auto",
+    unit: Unit = "auto",
+    trend: Trend = "auto",
+    event_key: str | None = "auto",
     n_components: int = 3,
     n_permutations: int = 999,
     rng: int | np.random.Generator = 0,
@@ -45,20 +55,25 @@ def map_associations(
     specimens
         Specimens with a map.
     key
-        Columns of `obs`. By default, all but the groups, pseudotimes and others that come from the compositions.
-        Columns that are constant, or give each specimen its own label, are left out.
+        Columns of `obs`, or interactions of them. By default, all columns but the groups, pseudotimes and others that
+        come from the compositions. Those that are constant, or give each specimen its own label, are left out.
     covariates, strata, unit
         The design, as in :func:`permanova`. It changes the p-values only, and includes what the map has had removed.
+    trend
+        `"rank"` takes ordered categoricals as numbers. Only ranks are used, so the scale of a number does not matter.
+    {event_key}
     n_components
         How many of the leading axes to describe, if the map has that many.
     {n_permutations, rng}
 
     Returns
     -------
-    A row for each `component` (counted from 1) and `feature`, strongest first. `kind` is "subtype", "numeric" or
-    "categorical". `correlation` is NaN for labels. `r2` is the share of the variance of the axis's ranks that the
+    A row for each `component` (counted from 1) and `feature`, strongest first. `kind` is "subtype", "numeric",
+    "categorical" or "interaction". `correlation` is NaN for the last two.
+    `r2` is the share of the variance of the axis's ranks that the
     feature explains, adjusted for its number of levels. `qvalue` adjusts `pvalue` over the table, and `n_specimens`
-    counts those with a value. A column that the design explains has no p-value.
+    counts those with a value. `unit` and `adjusted_for` name the columns that a p-value allows for, and `reason` says
+    why a row has none.
 
     Examples
     --------
@@ -71,6 +86,7 @@ def map_associations(
     """
     check_count("n_components", n_components)
     check_count("n_permutations", n_permutations)
+    check_choice("trend", trend, Trend)
     shares = companion.shares(specimens)
     coordinates = map_coordinates(specimens)[:, :n_components]
     if specimens.n_obs < _MIN_SPECIMENS:
@@ -79,74 +95,53 @@ def map_associations(
         raise ValueError("`.obsm['X_phemd']` is NaN or infinite. Run `ph.tl.specimen_map(specimens)` again.")
     # Rounding, so that ranks do not turn the last bits of equal numbers into an order.
     coordinates = (coordinates / (np.abs(coordinates).max() or 1.0)).round(10)
-    features = [(name, "subtype", share) for name, share in zip(specimens.var_names, shares.round(12).T, strict=True)]
     names = _own_columns(specimens) if key is None else list(dict.fromkeys(as_list(key)))
-    refuse_circular(specimens, names)
-    features += [(name, *_numbers(column(specimens, name, "key"))) for name in names]
+    terms = [(name,) if key is None else read_term(specimens, name) for name in names]
+    refuse_circular(specimens, [name for term in terms for name in term])
+    if event_key not in (None, "auto") and [len(term) for term in terms] != [1]:
+        raise ValueError("With `event_key`, `key` must be one column: the times of follow-up.")
 
     # What was taken out of the map has made its specimens dependent, so the test must allow for it too.
     removed = Map.load(specimens).remove if Map.is_in(specimens) else None
     adjusted = [name for given in (covariates, removed) if given is not None for name in as_list(given)]
     adjusted = [name for name in dict.fromkeys(adjusted) if name != strata]
-    study = read_study(specimens, [], adjusted, strata, unit)
-    if key is not None and study.units is None:  # refuses a column that looks like a unit of those asked for
-        read_study(specimens, [name for name in names if name not in adjusted], adjusted, strata, unit)
-    has_design = bool(adjusted) or strata is not None or study.units is not None
+    is_sought = key is not None and is_auto(unit)  # for each term in turn, and with questions
+    study = read_study(specimens, [], adjusted, strata, None if is_sought else unit)
     yields, generator = similar_yields(specimens), np.random.default_rng(rng)
-    rows, confounded = [], []
-    for name, kind, values in features:
-        known = ~np.isnan(values)
-        n_known, n_levels = known.sum(), len(np.unique(values[known]))
-        if n_known < _MIN_SPECIMENS or n_levels < 2 or (kind == "categorical" and n_levels == n_known):
+    rows, lowest = [], {}
+    for name, share in zip(specimens.var_names, shares.round(12).T, strict=True):
+        untested = {"feature": name, "kind": "subtype", "pvalue": np.nan, "reason": "the map was made from it"}
+        untested |= {"unit": "", "adjusted_for": ""}
+        rows += [{**row, **untested} for row in _by_ranks(coordinates, share, "numeric")] if np.ptp(share) else []
+    for name, term in zip(names, terms, strict=True):
+        known = np.all([is_known(column(specimens, part, "key")) for part in term], axis=0)
+        own = specimens if known.all() else specimens[known]
+        variables = [_variable(own, part, trend, None if key is None else event_key) for part in term]
+        if own.n_obs < _MIN_SPECIMENS or not all(map(_can_be_tested, variables)):
             continue
-        measure = with_groups if kind == "categorical" else with_numbers
+        kind = "interaction" if len(term) > 1 else "numeric" if variables[0].levels is None else "categorical"
+        design = study.of(known).testing(variables)
+        if is_sought:
+            design = replace(design, units=found_units(own, design, list(term)))
         # The yield itself is tested as it is, to show which axes follow it.
-        stratified = kind != "subtype" and name != "n_cells" and np.ptp(yields[known]) > 0
-        if follows_yield := stratified and not varies_within(values[known], yields[known]):
-            confounded.append(name)
-        test = None
-        if has_design and kind != "subtype" and not follows_yield:
-            test = _test(study, name, values, kind, yields * stratified, n_permutations, generator)
-        for component, coordinate in enumerate(coordinates[known].T, start=1):
-            if np.ptp(coordinate) > 0:
-                correlation, r2, pvalue = measure(coordinate, values[known])
-                if kind == "subtype" or follows_yield:
-                    pvalue = np.nan
-                elif has_design:
-                    ranks = pd.Series(coordinate).rank().to_numpy() - (n_known + 1) / 2
-                    pvalue = np.nan if test is None else test.location(np.outer(ranks, ranks)).pvalue
-                elif stratified:
-                    pvalue = stratified_pvalue(coordinate, values[known], yields[known], groups=kind == "categorical")
-                rows.append((component, name, kind, correlation, r2, pvalue, n_known))
+        blocks = crossed(yields[known] * (name != companion.N_CELLS.name()))
+        with one_thread():
+            found, lowest[name] = _tested(coordinates[known], design, blocks, kind, n_permutations, generator)
+        rows += [{**row, "feature": name, "kind": kind, **design.described(term)} for row in found]
     if not rows:
         raise ValueError("The specimens are identical or share one place on the map, so its axes follow nothing.")
-    described = {name for _, name, kind, *_ in rows if kind != "subtype"}
-    if key is not None and (skipped := [name for name in names if name not in described]):
-        warn(f"Left out {listed(skipped)}: constant, a label for each specimen, or under {_MIN_SPECIMENS} values.")
-    if confounded:
+    table = pd.DataFrame(rows, columns=[*_COLUMNS, "unit", "adjusted_for"])
+    if key is not None:
+        if skipped := [name for name in names if name not in lowest]:
+            warn(f"Left out {listed(skipped)}: constant, a label for each specimen, or under {_MIN_SPECIMENS} values.")
+        warn_if_out_of_reach(lowest)
+    if len(confounded := table["feature"][table["reason"] == _FOLLOWS_YIELD].unique()):
         warn(
-            f"No p-value for {listed(confounded)}: constant among specimens of similar yield, and so not to be told "
-            "from the number of cells. Use `ph.tl.permanova`, which rarefies."
+            f"No p-value for {listed(confounded)}: constant among specimens of similar yield, and so confounded with "
+            "the number of cells. Use `ph.tl.permanova`, which rarefies."
         )
-    table = pd.DataFrame(rows, columns=_COLUMNS)
     table.insert(_COLUMNS.index("pvalue") + 1, "qvalue", qvalues(table["pvalue"].to_numpy()))
     return table.sort_values(["component", "r2"], ascending=[True, False], ignore_index=True)
-
-
-def _test(
-    study: Study, name: str, values: np.ndarray, kind: str, yields: np.ndarray, limit: int, rng: np.random.Generator
-) -> ModelTest | None:
-    """Return the test of a column within the design and at like yields, or None if those explain it."""
-    if name == study.strata_key:
-        study = replace(study, strata=np.zeros_like(study.strata))
-    if study.strata_key is None and study.units is None:
-        study = replace(study, strata=yields)
-    else:  # crossing them would break up pairs
-        study = replace(study, covariates={**study.covariates, "": indicators(yields)})
-    known = ~np.isnan(values)
-    ranks = pd.Series(values).rank(pct=True).to_numpy()[:, None]
-    model = study.model(indicators(values) if kind == "categorical" else ranks, known, but=name)
-    return ModelTest(model, limit, rng) if model.freedom() else None
 
 
 def _own_columns(specimens: AnnData) -> list[str]:
@@ -154,8 +149,57 @@ def _own_columns(specimens: AnnData) -> list[str]:
     return [name for name in specimens.obs.columns if isinstance(name, str) and name not in derived]
 
 
-def _numbers(values: pd.Series) -> tuple[str, np.ndarray]:
-    """Return a column's kind, and its values or codes with NaN for the missing."""
-    if is_amount(values):
-        return "numeric", np.where(is_known(values), values.to_numpy(dtype=float, na_value=np.nan), np.nan)
-    return "categorical", np.where(is_known(values), pd.factorize(text_array(values))[0], np.nan)
+def _variable(specimens: AnnData, name: str, trend: Trend, event_key: str | None) -> Variable:
+    """Return a column as the ranks of its numbers or of its log-rank scores, or as levels."""
+    values = specimens.obs[name]
+    if (events := read_events(specimens, name, event_key)) is not None:
+        values = pd.Series(Survival(values.to_numpy(dtype=float), events).targets(np.arange(len(events)))[:, 0])
+    elif trend == "rank" and isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+        values = values.cat.codes
+    if is_number(values) and len(values):
+        return trend_of(name, centred_ranks(values.to_numpy(dtype=float)), "rank")
+    codes, levels = pd.factorize(text_array(values))
+    return Variable(name, codes, "levels", levels)
+
+
+def _can_be_tested(variable: Variable) -> bool:
+    n_values = len(np.unique(variable.values))
+    return n_values > 1 and (variable.levels is None or n_values < len(variable.values))
+
+
+def _by_ranks(coordinates: np.ndarray, values: np.ndarray, kind: str) -> list[dict[str, Any]]:
+    """Return a row for each axis that varies, with the plain test of its ranks."""
+    measure = with_numbers if kind == "numeric" else with_groups
+    return [
+        {"component": number, "n_specimens": len(values), "reason": ""}
+        | dict(zip(("correlation", "r2", "pvalue"), measure(axis, values), strict=True))
+        for number, axis in enumerate(coordinates.T, start=1)
+        if np.ptp(axis) > 0
+    ]
+
+
+def _tested(
+    coordinates: np.ndarray, study: Study, yields: np.ndarray, kind: str, limit: int, rng: np.random.Generator
+) -> tuple[list[dict[str, Any]], float]:
+    """Return a row for each axis, tested within the design and at like `yields`; and the lowest possible p-value."""
+    (term,) = study.keys
+    values = study.variables[term[0]].values
+    rows = _by_ranks(coordinates, values, kind)
+    axes = [coordinates[:, row["component"] - 1] for row in rows]
+    if not varies_within(study.tested(term).values, yields):
+        return [{**row, "pvalue": np.nan, "reason": _FOLLOWS_YIELD} for row in rows], 0.0
+    if not study.others(term).size and not study.strata.any() and study.units is None:
+        for row, axis in zip(rows, axes, strict=True) if yields.any() else ():
+            row["pvalue"] = stratified_pvalue(axis, values, yields, groups=kind == "categorical")
+        return rows, 0.0
+    if not study.strata.any() and study.units is None:
+        study = replace(study, strata=yields)
+    else:  # crossing them would break up pairs
+        study = replace(study, columns={**study.columns, frozenset([""]): indicators(yields)})
+    if not (model := study.model(term)).freedom():
+        return [{**row, "pvalue": np.nan, "reason": CONFOUNDED} for row in rows], 0.0
+    test = TermTest(model, limit, rng)
+    for row, axis in zip(rows, axes, strict=True):
+        outcome = test.along(centred_ranks(axis))
+        row |= {"pvalue": outcome.pvalue} | ({"r2": outcome.r2} if kind == "interaction" else {})
+    return rows, test.min_pvalue if test.exact else 0.0

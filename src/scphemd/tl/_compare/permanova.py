@@ -6,20 +6,24 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scphemd._core.common.blocks import one_thread
+from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import Model
-from scphemd._core.stats.permanova import ModelTest, Outcome, any_pvalue, gower
+from scphemd._core.stats.permanova import Outcome, TermTest, any_pvalue, gower
 from scphemd._core.stats.views import combined
 from scphemd._core.stats.yields import median_pvalue
-from scphemd._data import design
-from scphemd._data.design import Trend, as_list
+from scphemd._data.design import as_list
+from scphemd._data.terms import Term, Trend
 from scphemd._results import companion
 from scphemd._utils import check_choice, check_count, listed, require_room_for_pairs
 from scphemd.get._distances import parts_of
+from scphemd.get._units import Unit
 
+from .comparisons import Comparison, Pairs, named_levels, obstacles, read_comparisons, report_obstacles
 from .rarefied_views import common_depths, drawn_views, draws_for
-from .study import Names, Study, check_trend, doubts, read_study
+from .study import Names, Study, doubts, read_study, warn_if_out_of_reach
 
 type TestedView = Literal["emd", "abundance", "state", "combined", "all"]
 
@@ -28,11 +32,14 @@ def permanova(
     specimens: AnnData,
     key: Names,
     *,
+    contrasts: Pairs = None,
     covariates: Names | None = None,
     strata: str | None = None,
-    unit: str | None = "auto",
+    unit: Unit = "auto",
     view: TestedView = "emd",
     trend: Trend = "auto",
+    event_key: str | None = "auto",
+    equal_spread: bool = False,
     n_permutations: int = 999,
     rarefy: bool = True,
     n_draws: int | None = None,
@@ -40,29 +47,26 @@ def permanova(
 ) -> pd.DataFrame:
     """Test whether specimens differ with a column of `obs` (PERMANOVA; Anderson 2001).
 
-    Each term is adjusted for all others and for the strata, so their order does not matter. Its p-value comes from
-    permuting the residuals of the model without it (Freedman and Lane 1983).
+    Each term is adjusted for the strata and for all terms that do not contain it, so their order does not matter. The
+    statistic is in Welch's form (Anderson et al. 2017), which tests a shift and not unequal spread. Its p-value comes
+    from permuting the residuals of the model without the term (Freedman and Lane 1983).
 
     Parameters
     ----------
     specimens
         A companion, or any table of specimens × cell types with counts or shares.
     key
-        The column or columns to test. Numbers are a trend; make them categorical to compare their levels.
-    covariates
-        Columns to adjust for. They get rows of their own.
-    strata
-        A column such as donor or plate. Specimens are compared, and permuted, only within its groups.
-    unit
-        The column of the patient or animal that gave several specimens. Its replicates are averaged, and it is
-        compared with itself where the design allows. `"auto"` takes a column called donor, patient, mouse or the
-        like, and refuses to guess if another looks like one. None says that the specimens are independent.
+        The term or terms to test: columns, or interactions such as `"response:time"`. Numbers are a trend; make them
+        categorical to compare their levels. Covariates get rows of their own.
+    contrasts
+        `"all"` or a list of pairs, to test pairs of the levels of one `key` in place of the whole term.
+    {covariates, strata, unit}
     view
         A view of :func:`~scphemd.get.distances`, or `"all"` for a row for each and one test of them all. A table
         with no ground distance has no EMD, and is tested by abundance.
-    trend
-        The scale of a numeric `key`. `"auto"` is `"log"` for a dilution series and else `"linear"`. On the log scale,
-        0 lies one dilution below the lowest dose.
+    {trend, event_key}
+    equal_spread
+        Assume that all groups scatter alike, and test the usual pseudo-F, as vegan's `adonis2` does.
     {n_permutations}
     rarefy
         Where yields differ, draw from each specimen as many cells as the smallest of its stratum has, since few cells
@@ -75,28 +79,35 @@ def permanova(
     -------
     A row for each term and `view`.
 
-    `df`, `df_residual`, `r2`, `pseudo_f`, `pvalue`
-        The test. The row of the view "all" has only p-values, which allow for having tried every view.
+    `df`, `df_residual`, `r2`, `pseudo_f`
+        The analysis of variance.
+    `statistic`, `pvalue`
+        The test: Welch's form of the pseudo-F, which equals it for groups of one size. The row of the view "all" has
+        only p-values, which allow for having tried every view.
+    `contrast`, `qvalue`
+        With `contrasts`, the pair of levels, and the p-value adjusted over the pairs.
     `min_pvalue`, `n_permutations`, `exact`
         The smallest p-value that the design can give, and whether all arrangements were tried.
     `dispersion_f`, `dispersion_pvalue`
         The test of a difference in spread; NaN with a group of fewer than three.
     `rarefied_to`
         The lowest depth, or NaN.
-    `trend`, `unit`, `n_units`
-        The term's scale or "levels", the column taken as the unit or "", and the number of units.
+    `trend`, `unit`, `adjusted_for`, `n_units`
+        The term's scale or "levels", the columns taken as the unit and those adjusted for, or "", and the number of
+        units.
     `n_poor_fit`
         For bulk, how many specimens were deconvolved poorly.
 
     Examples
     --------
     >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[90, 10], [80, 20], [70, 30], [60, 40], [45, 55], [42, 58]]))
-    >>> specimens.obs["treated"], specimens.obs["donor"] = [False] * 3 + [True] * 3, list("abcabc")
+    >>> first = np.array([90, 80, 70, 60, 50, 40, 81, 68, 62, 47, 41, 30])
+    >>> specimens = ad.AnnData(np.column_stack([first, 100 - first]))
+    >>> specimens.obs["treated"], specimens.obs["donor"] = [False] * 6 + [True] * 6, list("abcdef") * 2
     >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
-    >>> table = ph.tl.permanova(specimens, "treated", strata="donor")
+    >>> table = ph.tl.permanova(specimens, "treated", unit="donor")
     >>> table[["pvalue", "min_pvalue"]].to_numpy().tolist()
-    [[0.25, 0.25]]
+    [[0.03125, 0.03125]]
     """
     check_count("n_permutations", n_permutations)
     check_choice("view", view, TestedView)
@@ -109,27 +120,39 @@ def permanova(
     views = [view] if view != "all" else [*parts, "combined"] if len(parts) > 1 else [*parts]
     if not (keys := as_list(key)):
         raise ValueError("`key` is empty. Name a column of `.obs`.")
-    check_trend(specimens, keys, trend)
-    terms = {name: design.term(specimens, name, "key", trend) for name in keys}
-    study = read_study(specimens, keys, covariates, strata, unit)
-    terms |= {name: design.term(specimens, name, "covariates") for name in study.covariates}
-    models = _models(replace(study, covariates={name: columns for name, (columns, _) in terms.items()}))
-    blocks = np.array([model.strata[model.rows] for model in models.values()])
+    if contrasts is not None and len(keys) > 1:
+        raise ValueError("`contrasts` compares the levels of one `key`. Name the others as `covariates`.")
+    as_levels = named_levels(specimens, keys[0], None, contrasts, trend)
+    study = read_study(specimens, keys, covariates, strata, unit, trend=trend, event_key=event_key, as_levels=as_levels)
+    whole = _models(study)
+    models = {(term, ""): model for term, model in whole.items()}
+    if contrasts is not None:
+        term = study.keys[0]
+        comparisons = read_comparisons(specimens, study, term, None, contrasts)
+        report_obstacles(study, comparisons, reasons := obstacles(whole[term], comparisons))
+        kept = (own for own, reason in zip(comparisons, reasons, strict=True) if not reason)
+        models = {(term, own.name): _of_contrast(study, whole[term], own) for own in kept}
+    blocks = np.array([model.strata[abs(model.summary).argmax(axis=0)] for model in whole.values()])
     generator = np.random.default_rng(rng)
     depths = common_depths(specimens, rarefy, blocks[0] * (blocks == blocks[0]).all())
     draws = drawn_views(specimens, parts, depths, n_draws, generator)
 
     with one_thread():
-        tests = {name: ModelTest(model, n_permutations, generator) for name, model in models.items()}
-        location: dict[tuple[str, str], list[Outcome]] = {(name, each): [] for name in tests for each in views}
-        dispersion: dict[tuple[str, str], list[Outcome]] = {row: [] for row in location}
+        tests = {
+            name: TermTest(model, n_permutations, generator, welch=not equal_spread) for name, model in models.items()
+        }
+        location: dict[tuple[tuple[Term, str], str], list[Outcome]] = {
+            (name, each): [] for name in tests for each in views
+        }
+        dispersion: dict[tuple[tuple[Term, str], str], list[Outcome]] = {row: [] for row in location}
+        has_spread = {name: _has_spread(study, name[0], test.model) for name, test in tests.items()}
         for matrices in draws:
             named = {str(part): matrix for part, matrix in matrices.items()}
             for each in views:
                 products = gower(named[each] if each in named else combined(matrices))
                 for name, test in tests.items():
                     location[name, each].append(test.location(products))
-                    if test.model.term.shape[1] == 1 or test.model.term.sum(axis=0).min() >= 3:
+                    if has_spread[name]:
                         dispersion[name, each].append(test.dispersion(products))
     rows = []
     for name, test in tests.items():
@@ -140,30 +163,52 @@ def permanova(
                 for column, outcomes in (("pvalue", location), ("dispersion_pvalue", dispersion))
             }
             rows.append({**_row(test, [], []), **pvalues, "view": view})
-    table = pd.DataFrame(rows, pd.Index(list(tests), name="term").repeat(len(rows) // len(tests)))
+    terms, pairs = zip(*(name for name in tests for _ in range(len(rows) // len(tests))), strict=True)
+    table = pd.DataFrame(rows, pd.Index([":".join(term) for term in terms], name="term"))
     table.insert(len(table.columns) - 1, "rarefied_to", np.nan if depths is None else float(depths.min()))
-    return table.assign(
-        trend=[terms[name][1] for name in table.index],
-        unit=study.unit_key or "",
-        n_units=study.n_units(),
-        **doubts(specimens),
+    if contrasts is not None:
+        table.insert(0, "contrast", pairs)
+        adjusted = table.groupby("view")["pvalue"].transform(lambda own: qvalues(own.to_numpy()))
+        table.insert(list(table.columns).index("pvalue") + 1, "qvalue", adjusted.to_numpy())
+    warn_if_out_of_reach(
+        {pair or ":".join(term): test.min_pvalue for (term, pair), test in tests.items() if term in study.keys}
     )
+    table["trend"] = [":".join(_scale(study, name) for name in term) for term in terms]
+    table[["unit", "adjusted_for"]] = [list(study.described(term).values()) for term in terms]
+    return table.assign(n_units=study.n_units(), **doubts(specimens))
 
 
-def _models(study: Study) -> dict[str, Model]:
-    """Return the model of each of the study's terms, adjusted for the others."""
-    for name, columns in study.covariates.items():
-        replace(study, covariates={}).require_apart(name, columns)
-    for name, columns in study.covariates.items():
-        study.require_apart(name, columns)
-    models = {name: study.model(columns, but=name) for name, columns in study.covariates.items()}
-    if untestable := [name for name, model in models.items() if not model.freedom()]:
-        sources = "specimens" if study.unit_key is None else f"values of {study.unit_key!r} (`unit`)"
+def _models(study: Study) -> dict[Term, Model]:
+    """Return the model of each key, and of each covariate that can be tested."""
+    models = {term: study.model(term) for term in (*study.keys, *study.covariates)}
+    if untestable := [":".join(term) for term in study.keys if not models[term].freedom()]:
+        sources = "specimens" if study.units is None else f"values of {study.units.name!r} (`unit`)"
         raise ValueError(
             f"{study.n_units()} {sources} are too few to test {listed(untestable)}: no replicates are left to measure "
             "the variation. Add some, or use fewer terms, levels or strata."
         )
-    return models
+    return {term: model for term, model in models.items() if model.freedom()}
+
+
+def _of_contrast(study: Study, whole: Model, comparison: Comparison) -> Model:
+    """Return the model of two levels alone, whose permutations are exact; or of all, if only others link the two."""
+    if comparison.sides is not None:
+        model = study.model(study.keys[0], rows := np.flatnonzero(comparison.sides))
+        if model.freedom():
+            selected = sparse.eye_array(len(comparison.sides), format="csr")[rows]
+            return replace(model, summary=model.summary @ selected)
+    return whole.narrowed(comparison.weights)
+
+
+def _has_spread(study: Study, term: Term, model: Model) -> bool:
+    """Say whether every group has the three rows that a spread needs."""
+    sizes = np.unique(model.mean(study.tested(term).levels).round(), return_counts=True)[1]
+    return bool(sizes.min() >= 3)
+
+
+def _scale(study: Study, name: str) -> str:
+    variable = study.variables[name]
+    return variable.scale if len(np.unique(variable.values)) > 2 else "levels"
 
 
 def _of_all(outcomes: list[list[Outcome]]) -> float:
@@ -171,12 +216,13 @@ def _of_all(outcomes: list[list[Outcome]]) -> float:
     return median_pvalue(pvalues) if pvalues else np.nan
 
 
-def _row(test: ModelTest, location: list[Outcome], dispersion: list[Outcome]) -> dict[str, object]:
+def _row(test: TermTest, location: list[Outcome], dispersion: list[Outcome]) -> dict[str, object]:
     return {
         "df": test.df,
         "df_residual": test.df_residual,
         "r2": np.median([outcome.r2 for outcome in location] or np.nan),
-        "pseudo_f": np.median([outcome.statistics[0] for outcome in location] or np.nan),
+        "pseudo_f": np.median([outcome.pseudo_f for outcome in location] or np.nan),
+        "statistic": np.median([outcome.statistics[0] for outcome in location] or np.nan),
         "pvalue": median_pvalue([outcome.pvalue for outcome in location] or [np.nan]),
         "min_pvalue": test.min_pvalue,
         "n_permutations": test.n_arrangements - (not test.exact),

@@ -18,16 +18,18 @@ from scphemd._core.stats.contrasts import (
     stragglers,
 )
 from scphemd._core.stats.fdr import qvalues
-from scphemd._core.stats.model import Model
-from scphemd._core.stats.permanova import ModelTest
+from scphemd._core.stats.model import Model, TermColumns, crossed, indicators, model_of
+from scphemd._core.stats.permanova import TermTest
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._data import design
 from scphemd._data.columns import column
-from scphemd._data.design import Trend, as_list, is_known, is_number, matches
+from scphemd._data.design import as_list, is_known, is_number, matches
+from scphemd._data.terms import Trend, on_scale
 from scphemd._results import Distances, companion, read_distances
 from scphemd._utils import check_choice, check_count, listed, warn
+from scphemd.get._units import Unit, UnitSearch, is_auto
 
-from .study import Names, Study, doubts, read_study, refuse_circular
+from .study import Names, Study, doubts, read_study, refuse_circular, warn_if_out_of_reach
 from .yields import cells_to_rarefy
 
 
@@ -39,9 +41,10 @@ def perturbation_test(
     plate_key: str | None = None,
     covariates: Names | None = None,
     strata: str | None = None,
-    unit: str | None = "auto",
+    unit: Unit = "auto",
     dose_key: str | None = None,
     trend: Trend = "auto",
+    equal_spread: bool = True,
     pool: bool = True,
     n_permutations: int = 999,
     rarefy: bool = True,
@@ -60,8 +63,7 @@ def perturbation_test(
         The label or labels of the controls.
     plate_key
         A column of plates or batches. Specimens are then compared, and permuted, only with their own plate's controls.
-    covariates
-        Columns to adjust for.
+    {covariates}
     strata
         A further column, beside the plate, within whose groups specimens are compared.
     unit
@@ -70,6 +72,9 @@ def perturbation_test(
     dose_key, trend
         A column of doses, and their scale as in :func:`permanova`. Each perturbation is then tested for a trend that
         starts from the controls at 0.
+    equal_spread
+        Test the usual pseudo-F, which is exact where wells were treated at random. False tests Welch's form, which
+        ignores a change of spread but has less power with triplicates.
     pool
         Triplicates have too few permutations to survive a correction for many tests. So where a p-value is as low as
         its design allows, resolve it further with the permutations of similar perturbations that show no effect.
@@ -83,9 +88,10 @@ def perturbation_test(
     Returns
     -------
     A row for each perturbation, the most significant first: `n_replicates`, `n_controls`, `distance` (the mean stored
-    EMD to controls on the same plate), `r2`, `pseudo_f`, `pvalue`, `qvalue` (Benjamini and Hochberg), `min_pvalue`
-    (the smallest without pooling) and `rarefied_to`; the `trend`'s scale or "levels", and the column taken as the
-    `unit` or "". A perturbation that cannot be tested has NaN, with a warning. For bulk, `n_poor_fit` counts the
+    EMD to controls on the same plate), `r2` and `pseudo_f`; the tested `statistic` with its `pvalue` and `qvalue`
+    (Benjamini and Hochberg), `min_pvalue` (the smallest without pooling) and `rarefied_to`; the `trend`'s scale or
+    "levels", and the columns taken as the `unit` and `adjusted_for`, or "".
+    A perturbation that cannot be tested has NaN, with a warning. For bulk, `n_poor_fit` counts the
     replicates and controls that were deconvolved poorly.
 
     Examples
@@ -111,14 +117,23 @@ def perturbation_test(
     plates = design.grouping(specimens, plate_key, "plate_key")
     is_control = _controls(specimens.obs[perturbation_key], control)
     refuse_circular(specimens, [perturbation_key])
-    # A screen is full of columns that subdivide its perturbations, so only one that is called a unit is taken as one.
-    unit = design.unit_column(specimens, unit, perturbation_key, known=list(specimens.obs.columns))
-    study = read_study(specimens, [perturbation_key], covariates, strata, unit)
-    study = replace(study, strata=_crossed(plates.codes, study.strata))
     doses = _doses(specimens, dose_key, trend, is_control)
+    placed = [name for name in (perturbation_key, dose_key, plate_key) if name is not None]
+    study = read_study(specimens, [], covariates, strata, None if is_auto(unit) else unit, placed=placed)
+    study = replace(study, strata=crossed(plates.codes, study.strata))
+    if is_auto(unit):
+        # A screen is full of columns that subdivide its perturbations. Only those that divide the controls count.
+        conditions = np.where(is_control, -1, crossed(groups.codes, doses))
+        placed += [str(name) for name, values in specimens.obs.items() if values[is_control].astype(str).nunique() < 2]
+        tested = TermColumns(indicators(conditions), crossed(conditions))
+        search = UnitSearch(specimens, [*placed, str(study.batch_key)])
+        declared = [*study.variables, str(strata)]
+        study = replace(
+            study, units=search.find([perturbation_key], tested, study.others(), study.strata, declared=declared)
+        )
     cells, used = cells_to_rarefy(specimens, rarefy), np.ones(specimens.n_obs, bool)
     if cells is not None:
-        replicates = np.where(is_control, -1 - plates.codes, _crossed(groups.codes, doses))
+        replicates = np.where(is_control, -1 - plates.codes, crossed(groups.codes, doses))
         if not (used := ~stragglers(cells.totals, replicates, is_control)).all():
             warn(
                 f"Left out {listed(specimens.obs_names[~used])}: with under a fifth of their replicates' cells, they "
@@ -134,7 +149,9 @@ def perturbation_test(
             treated = np.flatnonzero((groups.codes == code) & controlled & used)
             controls = np.flatnonzero(is_control & used & np.isin(study.strata, study.strata[treated]))
             if (found := _model(study, np.r_[treated, controls], doses, trend)) is not None:
-                named[name] = Contrast(treated, controls, ModelTest(found[0], n_permutations, generator))
+                named[name] = Contrast(
+                    treated, controls, TermTest(found[0], n_permutations, generator, welch=not equal_spread)
+                )
                 scales.append(found[1])
         _report(perturbations, list(named), plates.names[np.unique(plates.codes[~controlled])])
         contrasts = list(named.values())
@@ -158,16 +175,20 @@ def perturbation_test(
             "n_controls": [len(contrast.controls) for contrast in contrasts],
             "distance": [distance(contrast) for contrast in contrasts],
             "r2": np.median([[outcome.r2 for outcome in draw] for draw in draws], axis=0),
-            "pseudo_f": np.median([[outcome.statistics[0] for outcome in draw] for draw in draws], axis=0),
+            "pseudo_f": np.median([[outcome.pseudo_f for outcome in draw] for draw in draws], axis=0),
+            "statistic": np.median([[outcome.statistics[0] for outcome in draw] for draw in draws], axis=0),
             "pvalue": combined,
             "qvalue": qvalues(combined),
             "min_pvalue": [contrast.test.min_pvalue for contrast in contrasts],
             "rarefied_to": np.nan if cells is None else depths.astype(float),
             "trend": scales,
-            "unit": study.unit_key or "",
+            **replace(study, strata_key=", ".join(filter(None, [plate_key, strata])) or None).described(),
         },
         index=list(named),
     ).reindex(pd.Index(perturbations, name="perturbation"))
+    warn_if_out_of_reach(
+        {name: min(own.test.min_pvalue, p) for (name, own), p in zip(named.items(), combined, strict=True)}
+    )
     table = table.join(pd.DataFrame([doubts(specimens, np.r_[c.treated, c.controls]) for c in contrasts], list(named)))
     counts = table.columns[table.columns.str.startswith("n_")]
     table[counts] = table[counts].fillna(0).astype(int)
@@ -185,10 +206,6 @@ def _controls(values: pd.Series, control: object) -> np.ndarray:
     if is_control.all() or not is_control.any():
         raise ValueError(f"`control` must name some of the labels in `obs[{values.name!r}]`, but not all.")
     return is_control
-
-
-def _crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.unique(np.column_stack([first, second]), axis=0, return_inverse=True)[1]
 
 
 def _doses(specimens: AnnData, dose_key: str | None, trend: Trend, is_control: np.ndarray) -> np.ndarray:
@@ -209,13 +226,14 @@ def _model(study: Study, rows: np.ndarray, doses: np.ndarray, trend: Trend) -> t
     """Return the model of one perturbation with its controls and the doses' scale, unless it cannot be tested."""
     if (n_levels := len(np.unique(doses[rows]))) < 2:
         return None
-    values, scale = design.on_scale(pd.Series(doses[rows]), trend)
-    term = np.zeros((len(doses), 1))
-    term[rows, 0] = (values - values.min()) / np.ptp(values)
-    model = study.model(term, rows)
-    if study.units is not None and model.is_paired:
+    values, scale = on_scale(pd.Series(doses[rows]), trend)
+    values = (values - values.min()) / np.ptp(values)
+    tested, others = TermColumns(values[:, None], crossed(values)), study.others()[rows]
+    units = None if study.units is None else study.units.codes[rows]
+    model = model_of(tested, others, study.strata[rows], units)
+    if units is not None and model.is_paired:
         # Treatments are dealt to a unit's wells, so each well is a replicate.
-        model = replace(study, strata=_crossed(study.strata, study.units), units=None).model(term, rows)
+        model = model_of(tested, others, crossed(study.strata[rows], units), None)
     return (model, scale if n_levels > 2 else "levels") if model.freedom() else None
 
 

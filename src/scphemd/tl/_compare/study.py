@@ -1,33 +1,247 @@
-"""The design that all tests share: covariates, strata, units and contrasts."""
+"""The design that all tests share: terms, covariates, strata, units and the fit's batch."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.stats.model import Model, basis, indicators, model_of
+from scphemd._core.outcomes.kinds import Survival
+from scphemd._core.stats.model import Model, TermColumns, basis, crossed, model_of, varies_mostly_within, within
 from scphemd._data import design
-from scphemd._data.columns import as_categorical, text_array
-from scphemd._data.design import Trend, as_list, complete_column, is_amount, matches
-from scphemd._results import DISTANCES, Entropy, Groups, Noise, columns_from, computed_from
+from scphemd._data.design import as_list
+from scphemd._data.follow_up import read_events
+from scphemd._data.terms import (
+    Term,
+    Trend,
+    Variable,
+    design_columns,
+    read_covariates,
+    read_term,
+    read_variable,
+    trend_of,
+)
+from scphemd._results import Reference, derived_columns
 from scphemd._utils import check_choice, listed, warn
+from scphemd.get._units import Unit, Units, UnitSearch, is_auto, named_units
 
 type Names = str | Sequence[str]
 
-_STEPS = {"linear": "per unit of {}", "log": "per tenfold {}", "rank": "per rank of {}"}
+LOG_RANK = "log-rank score"
+USUAL_LEVEL = 0.05
 
 
-def derived_columns(specimens: AnnData) -> list[str]:
-    """Name the columns that were computed from the specimens' compositions or distances, and their copies."""
-    kinds = [kind for kind in computed_from(DISTANCES) if kind is not Noise]
-    kinds.append(Entropy)
-    derived = [name for name in (*columns_from(specimens, kinds), Groups.column.name()) if name in specimens.obs]
-    # True labels may well divide the specimens as the computed groups do, so only the very same values are a copy.
-    values = {name: tuple(text_array(own)) for name, own in specimens.obs.items() if derived and own.dtype != bool}
-    computed = {values[name] for name in derived if name in values}
-    return list(dict.fromkeys([*derived, *(str(name) for name, own in values.items() if own in computed)]))
+@dataclass(frozen=True)
+class Study:
+    """A design, read from the specimens' `obs`. The `keys` are tested, and all other terms are adjusted for."""
+
+    keys: list[Term]
+    covariates: list[Term]
+    variables: Mapping[str, Variable]
+    columns: Mapping[frozenset[str], np.ndarray]  # specimens × columns, of every term and of those that it implies
+    strata: np.ndarray
+    strata_key: str | None = None
+    units: Units | None = None
+    batch_key: str | None = None  # of the fit, if it is adjusted for without being named
+    survival: Survival | None = None
+
+    def of(self, rows: np.ndarray) -> "Study":
+        """Return the design of some specimens."""
+        return replace(
+            self,
+            variables={name: replace(own, values=own.values[rows]) for name, own in self.variables.items()},
+            columns={names: columns[rows] for names, columns in self.columns.items()},
+            strata=crossed(self.strata[rows]),
+            units=self.units and replace(self.units, codes=crossed(self.units.codes[rows])),
+        )
+
+    def testing(self, variables: Sequence[Variable]) -> "Study":
+        """Return the design with the term of these variables as its key, even if it was to be adjusted for."""
+        own = {variable.name: variable for variable in variables}
+        columns = {**self.columns, **design_columns([term := tuple(own)], own)}
+        study = replace(self, keys=[term], variables={**self.variables, **own}, columns=columns)
+        if term == (self.strata_key or self.batch_key,):
+            study = replace(study, strata=np.zeros_like(self.strata), strata_key=None, batch_key=None)
+        return study
+
+    def tested(self, term: Term) -> TermColumns:
+        """Return a term's columns, and the values that they were made from."""
+        own = [self.variables[name] for name in term]
+        levels = crossed(np.zeros(len(self.strata)), *(each.values for each in own if each.levels is not None))
+        numbers = [each.standardised for each in own if each.levels is None]
+        columns = self.columns[frozenset(term)] if term else np.empty((len(levels), 0))
+        return TermColumns(columns, levels, np.prod(numbers, axis=0) if numbers else None)
+
+    def others(self, term: Term = ()) -> np.ndarray:
+        """Return the columns that a term is adjusted for: those of all terms that do not contain it."""
+        kept = (columns for names, columns in self.columns.items() if not (term and names >= set(term)))
+        return np.hstack([np.empty((len(self.strata), 0)), *kept])
+
+    def model(self, term: Term, rows: np.ndarray | slice = slice(None), *, paired: bool | None = None) -> Model:
+        """Return the model of a term on some specimens."""
+        # The units themselves can only be told apart by their specimens.
+        units = None if self.units is None or term == self.units.columns else self.units.codes[rows]
+        return model_of(self.tested(term).of(rows), self.others(term)[rows], self.strata[rows], units, paired=paired)
+
+    def comparable(
+        self, term: Term, rows: np.ndarray, *, paired: bool | None = None
+    ) -> tuple[np.ndarray, Model | None]:
+        """Return those of the specimens in `rows` that have a partner in their stratum or pair, and their model."""
+        if not len(rows):
+            return rows, None
+        model = self.model(term, rows, paired=paired)
+        is_alone = np.bincount(model.strata)[model.strata] == 1
+        if not is_alone.any():
+            return rows, model
+        return self.comparable(term, rows[abs(model.summary).T @ is_alone == 0], paired=model.is_paired)
+
+    def n_units(self, rows: np.ndarray | slice = slice(None)) -> int:
+        """Count the independent sources of some specimens."""
+        return len(self.strata[rows] if self.units is None else np.unique(self.units.codes[rows]))
+
+    def described(self, term: Term = ()) -> dict[str, str]:
+        """Return the columns of a table that say what its test allowed for."""
+        terms = (names for names in self.columns if not (term and names >= set(term)))
+        adjusted = [":".join(name for name in self.variables if name in names) for names in terms]
+        adjusted += [str(name) for name in (self.strata_key, self.batch_key) if name not in (None, *term)]
+        return {"unit": self.units.name if self.units else "", "adjusted_for": ", ".join(dict.fromkeys(adjusted))}
+
+    def is_explained(self, term: Term, by: np.ndarray) -> bool:
+        """Say whether the strata and some columns leave nothing of a term."""
+        return not basis(within(self.tested(term).columns, self.strata), basis(within(by, self.strata))).shape[1]
+
+    def require_apart(self, term: Term) -> None:
+        """Refuse a term that the strata or the other terms explain."""
+        name = ":".join(term)
+        if self.is_explained(term, np.empty((len(self.strata), 0))):
+            raise ValueError(
+                f"{name!r} is confounded with `strata={self.strata_key!r}`: it never varies within a stratum. To test "
+                f"it, drop `strata`, and pass `unit={self.strata_key!r}` if those are patients or animals."
+            )
+        if self.is_explained(term, self.others(term)):
+            others = {names: columns for names, columns in self.columns.items() if not names >= set(term)}
+            culprits = [names for names, columns in others.items() if self.is_explained(term, columns)] or others
+            remedy = "Each combination of its levels needs specimens." if len(term) > 1 else "Leave one of them out."
+            raise ValueError(
+                f"{name!r} is confounded with {listed(':'.join(sorted(names)) for names in culprits)}, so their "
+                f"effects cannot be told apart. {remedy}"
+            )
+
+
+def read_study(
+    specimens: AnnData,
+    keys: Sequence[str],
+    covariates: Names | None,
+    strata: str | None,
+    unit: Unit,
+    *,
+    trend: Trend = "auto",
+    event_key: str | None = None,
+    as_levels: Collection[str] = (),
+    placed: Collection[str] = (),
+) -> Study:
+    """Read and check the design of a test of some terms. Numbers that are named in `as_levels` are no trend.
+
+    Censored times are tested as their log-rank scores. The caller itself deals with the `placed` columns.
+    """
+    tested = [read_term(specimens, key) for key in keys]
+    adjusted = [read_term(specimens, name) for name in ([] if covariates is None else as_list(covariates))]
+    _check_terms(tested, adjusted)
+    names = list(dict.fromkeys(name for term in tested for name in term))
+    refuse_circular(specimens, [name for term in (*tested, *adjusted) for name in term])
+    check_choice("trend", trend, Trend)
+    variables = {name: read_variable(specimens, name, "key", trend, as_levels=name in as_levels) for name in names}
+    if trend != "auto" and all(own.levels is not None for own in variables.values()):
+        raise ValueError(
+            f"`trend={trend!r}` needs numbers, but {listed(names)} holds labels. Convert it to numbers, or for "
+            "`trend='rank'` to an ordered categorical."
+        )
+    if (survival := _survival(specimens, names, event_key)) is not None:
+        variables[names[0]] = trend_of(names[0], survival.targets(np.arange(specimens.n_obs))[:, 0], LOG_RANK)
+    further = [tuple(name for name in term if name not in variables) for term in adjusted]
+    variables |= read_covariates(specimens, further, "covariates")
+    design.warn_of_doubts(specimens)
+    columns, blocks = design_columns([*tested, *adjusted], variables), design.grouping(specimens, strata, "strata")
+    study = Study(tested, adjusted, variables, columns, blocks.codes, strata, survival=survival)
+    for term in tested:
+        study.require_apart(term)
+
+    batch = _fitted_batch(specimens, [*variables, strata, *placed])
+    if is_auto(unit):
+        skipped = [*names, *([] if survival is None else [str(event_key)])]
+        units = found_units(specimens, study, skipped, batch)
+    else:
+        units = named_units(specimens, unit)
+    study = replace(study, units=units)
+    return study if batch is None else _with_batch(study, read_variable(specimens, batch, "batch_key", as_levels=True))
+
+
+def _check_terms(tested: list[Term], adjusted: list[Term]) -> None:
+    terms = [frozenset(term) for term in (*tested, *adjusted)]
+    if twice := [term for term in (*tested, *adjusted) if terms.count(frozenset(term)) > 1]:
+        raise ValueError(f"{':'.join(twice[0])!r} is named twice in `key` and `covariates`. Name it once.")
+    for key, covariate in ((key, term) for key in tested for term in adjusted if set(term) > set(key)):
+        raise ValueError(
+            f"With the covariate {':'.join(covariate)!r}, {':'.join(key)!r} has no single effect. Test the interaction "
+            "as `key`, or test each of its groups alone."
+        )
+
+
+def _survival(specimens: AnnData, names: list[str], event_key: str | None) -> Survival | None:
+    if event_key not in (None, "auto") and len(names) != 1:
+        raise ValueError("With `event_key`, `key` must be one column: the times of follow-up.")
+    for name in names:
+        if (events := read_events(specimens, name, event_key)) is not None:
+            return Survival(specimens.obs[name].to_numpy(dtype=float), events)
+    return None
+
+
+def found_units(specimens: AnnData, study: Study, skipped: list[str], batch: str | None = None) -> Units | None:
+    """Search for the units of each tested term in turn."""
+    if batch is not None:
+        codes = design.grouping(specimens, batch, "batch_key").codes
+        # Batches that the tested terms cross are adjusted for. Others may be the patients.
+        skipped = [*skipped, batch] if all(_crosses(study, term, codes) for term in study.keys) else skipped
+    search, declared = UnitSearch(specimens, skipped), [*study.variables, str(study.strata_key), str(study.batch_key)]
+    for term in study.keys or [()]:
+        rest = study.others(term), study.strata
+        if (units := search.find(term, study.tested(term), *rest, declared=declared, ask=bool(term))) is not None:
+            return units
+    return None
+
+
+def _crosses(study: Study, term: Term, batches: np.ndarray) -> bool:
+    return varies_mostly_within(study.tested(term).columns, batches)
+
+
+def _fitted_batch(specimens: AnnData, known: list[str | None]) -> str | None:
+    """Name the column of batches that the fit was told of, if the specimens share them and the design lacks it."""
+    name = specimens.uns.get(Reference.slot.name(), {}).get("params", {}).get("batch_key")
+    if name is None or name in known or name not in specimens.obs.columns:
+        return None
+    return str(name) if 1 < specimens.obs[name].nunique() < specimens.n_obs else None
+
+
+def _with_batch(study: Study, batch: Variable) -> Study:
+    """Compare within the batches: as strata, or as a covariate if there are strata already."""
+    if study.units is not None and crossed(study.units.codes, batch.values).max() == batch.values.max():
+        return replace(study, batch_key=batch.name)  # no batch joins two units
+    if study.strata_key is None:
+        adjusted = replace(study, strata=batch.values, batch_key=batch.name)
+    else:
+        columns = {**study.columns, **design_columns([(batch.name,)], {batch.name: batch})}
+        adjusted = replace(
+            study, variables={**study.variables, batch.name: batch}, columns=columns, batch_key=batch.name
+        )
+    if lost := [
+        ":".join(term) for term in study.keys if not adjusted.model(term).freedom() and study.model(term).freedom()
+    ]:
+        warn(
+            f"{listed(lost)} is confounded with the fit's batches, `obs[{batch.name!r}]`, so the test cannot adjust "
+            "for them. What it finds may be the batches' doing."
+        )
+        return study
+    return adjusted
 
 
 def refuse_circular(specimens: AnnData, names: Sequence[str]) -> None:
@@ -40,142 +254,16 @@ def refuse_circular(specimens: AnnData, names: Sequence[str]) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Contrast:
-    """A level against the control, or a trend. `values` are NaN for the specimens that take no part."""
-
-    name: str
-    values: np.ndarray
-    control: str | None = None
-
-
-@dataclass(frozen=True)
-class Study:
-    """What a test is adjusted for, and the names of the columns that say so."""
-
-    covariates: dict[str, np.ndarray]
-    strata: np.ndarray
-    units: np.ndarray | None
-    strata_key: str | None
-    unit_key: str | None
-
-    def model(self, term: np.ndarray, rows: np.ndarray | slice = slice(None), *, but: str | None = None) -> Model:
-        """Return the model of some specimens, for a `term` of all of them, with all covariates `but` one."""
-        others = np.hstack([term[:, :0], *(columns for name, columns in self.covariates.items() if name != but)])
-
-        units = None if self.units is None or but == self.unit_key else self.units[rows]
-        return model_of(term[rows], others[rows], self.strata[rows], units)
-
-    def compared(self, values: np.ndarray) -> tuple[np.ndarray, Model | None]:
-        """Return the specimens that have a value and a partner in their stratum, and their model."""
-        rows = np.flatnonzero(~np.isnan(values))
-        while len(rows):
-            model = self.model(values[:, None], rows)
-            varies = pd.Series(model.term[:, 0]).groupby(model.strata).transform("nunique").to_numpy() > 1
-            if varies.all():
-                return rows, model
-            rows = rows[varies[model.rows]]
-        return rows, None
-
-    def within_units(self) -> "Study":
-        """Return the study with its units as strata, and its strata as covariates."""
-        covariates = {**self.covariates, "": indicators(self.strata)}
-        return self if self.units is None else replace(self, covariates=covariates, strata=self.units)
-
-    def n_units(self, rows: np.ndarray | slice = slice(None)) -> int:
-        """Count the independent sources of some specimens."""
-        return len(self.strata[rows] if self.units is None else np.unique(self.units[rows]))
-
-    def require_apart(self, name: str, term: np.ndarray, rows: np.ndarray | slice = slice(None)) -> None:
-        """Refuse a term that the strata or the other covariates explain."""
-        between, term = basis(indicators(self.strata[rows])), term[rows] / np.ptp(term[rows])
-        others = {other: columns[rows] for other, columns in self.covariates.items() if other != name}
-
-        def is_explained(*by: np.ndarray) -> bool:
-            return not basis(term, between, basis(np.hstack([term[:, :0], *by]), between)).shape[1]
-
-        if is_explained():
-            raise ValueError(
-                f"{name!r} is confounded with `strata={self.strata_key!r}`: it never varies within a stratum. As a "
-                f"covariate it can be left out. To test it, drop `strata`, and pass `unit={self.strata_key!r}` if "
-                "those are patients or animals."
-            )
-        if is_explained(*others.values()):
-            culprits = [other for other, columns in others.items() if is_explained(columns)] or others
-            raise ValueError(
-                f"{name!r} is confounded with {listed(culprits)}, so their effects cannot be told apart. "
-                "Leave one of them out."
-            )
-
-    def report_untested(self, contrasts: list[str], *, is_all: bool) -> None:
-        """Refuse or warn of contrasts without replication."""
-        within = "" if self.strata_key is None else f", within values of {self.strata_key!r}"
-        problem = (
-            f"Too few specimens to test {listed(contrasts)}: each level needs at least two"
-            f"{'' if self.unit_key is None else f' values of {self.unit_key!r}'}{within}, and a trend three values. "
-            "Add replicates, merge levels, or use fewer covariates."
+def warn_if_out_of_reach(lowest: Mapping[str, float]) -> None:
+    """Warn of the tests whose `lowest` possible p-value is not significant."""
+    if hopeless := {name: pvalue for name, pvalue in lowest.items() if pvalue > USUAL_LEVEL}:
+        warn(
+            f"The design cannot reach significance for {listed(hopeless)}: its permutations allow no p-value below "
+            f"{min(hopeless.values()):.2g}, however large the effect. Add specimens, or use "
+            "`ph.tl.differential_abundance`, which needs no permutations."
         )
-        if is_all:
-            raise ValueError(problem)
-        if contrasts:
-            warn(f"{problem} The other contrasts are reported.")
-
-    def report_unpaired(self, names: pd.Index) -> None:
-        """Warn of specimens that had nothing to be compared with."""
-        if len(names):
-            blocks = dict.fromkeys(key for key in (self.strata_key, self.unit_key) if key is not None)
-            warn(f"{listed(names)} were left out where they lack a partner in {listed(blocks)}.")
-
-
-def read_study(
-    specimens: AnnData, tested: Sequence[str], covariates: Names | None, strata: str | None, unit: str | None
-) -> Study:
-    """Read and check the design of a test of some columns."""
-    names = [] if covariates is None else as_list(covariates)
-    if twice := [name for name in names if [*tested, *names].count(name) > 1]:
-        raise ValueError(f"{twice[0]!r} is named twice in `key` and `covariates`. Name it once.")
-    refuse_circular(specimens, [*tested, *names])
-    design.warn_of_doubts(specimens)
-    known = [*names, *derived_columns(specimens), *([] if strata is None else [strata])]
-    units = design.read_units(specimens, unit, tested, known=known)
-    return Study(
-        {name: design.term(specimens, name, "covariates")[0] for name in names},
-        design.grouping(specimens, strata, "strata").codes,
-        units,
-        strata,
-        None if units is None else design.unit_column(specimens, unit, tested, known=known),
-    )
 
 
 def doubts(specimens: AnnData, rows: np.ndarray | slice = slice(None)) -> dict[str, int]:
     """Return a table's column that counts the poorly deconvolved among some specimens; none unless they are bulk."""
     return {} if (poor := design.poor_fits(specimens)) is None else {"n_poor_fit": int(poor[rows].sum())}
-
-
-def read_contrasts(specimens: AnnData, key: str, control: Hashable | None, trend: Trend) -> Iterator[Contrast]:
-    """Yield each level against the control, or the trend of a number for which no control is named."""
-    check_trend(specimens, [key], trend)
-    condition = complete_column(specimens, key, "key")
-    if condition.nunique() < 2:
-        raise ValueError(f"`obs[{key!r}]` has fewer than two values, so there is nothing to compare. Choose another.")
-    if is_amount(condition) and control is None:
-        values, scale = design.on_scale(condition, trend)
-        yield Contrast(_STEPS[scale].format(key), values)
-        return
-    if trend != "auto":
-        raise ValueError("`control` compares levels, and `trend` fits one line through them. Pass only one of the two.")
-    groups = as_categorical(condition).remove_unused_categories()
-    base = groups.codes == 0 if control is None else matches(condition, control)
-    if not base.any():
-        raise KeyError(f"`control={control!r}` is not in `obs[{key!r}]`. Choose from: {listed(groups.categories)}.")
-    baseline = str(groups[base.argmax()])
-    for code, level in enumerate(groups.categories):
-        if (rows := (groups.codes == code) & ~base).any():
-            yield Contrast(f"{level} vs {baseline}", np.select([base, rows], [0.0, 1.0], np.nan), baseline)
-
-
-def check_trend(specimens: AnnData, keys: Sequence[str], trend: Trend) -> None:
-    """Refuse a scale for columns that hold no numbers."""
-    check_choice("trend", trend, Trend)
-    if trend != "auto" and not any(is_amount(complete_column(specimens, key, "key")) for key in keys):
-        raise ValueError(f"`trend={trend!r}` needs numbers, but {listed(keys)} holds labels. Convert it to numbers.")

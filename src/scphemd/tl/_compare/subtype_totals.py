@@ -9,11 +9,13 @@ from scipy import sparse
 from scphemd._core.cells.wild import tamed
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.common.grouped import group_sums
-from scphemd._core.stats import moderated
+from scphemd._core.stats import measures
 from scphemd._data.matrix import Matrix, as_block
 from scphemd._data.scale import Block, scale_of
 
 type Scale = Literal["values", "counts", "log-normalised"]
+
+MIN_TOTAL_COUNT = 15  # of a gene in all specimens together, as in edgeR's `filterByExpr`
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,20 @@ class Totals:
     sums: np.ndarray
     squares: np.ndarray | None
 
-    def measured(self, pool: list[int], rows: np.ndarray) -> moderated.Measured:
-        """Return the values of some specimens, in some subtypes taken as one."""
-        sums, depths = self.sums[pool].sum(axis=0)[rows], self.depths[pool].sum(axis=0)[rows]
+    def testable(self, group: int, rows: np.ndarray) -> np.ndarray:
+        """Mark the features that are counted often enough in a subtype of some specimens, or whose means vary."""
+        sums = self.sums[group, rows]
         if self.squares is None:
-            return moderated.from_counts(sums, depths)
-        return moderated.from_means(sums, self.squares[pool].sum(axis=0)[rows], depths)
+            return (sums.sum(axis=0) >= MIN_TOTAL_COUNT) & ((sums > 0).sum(axis=0) > 1)
+        means = sums / self.depths[group, rows, None]
+        return np.ptp(means, axis=0) > 1e-7 * np.abs(means).max(axis=0)
+
+    def measured(self, group: int, rows: np.ndarray, features: np.ndarray) -> measures.LogCounts | measures.Means:
+        """Return the values of a subtype, in some specimens and features."""
+        places, depths = np.ix_(rows, features), self.depths[group, rows]
+        if self.squares is None:
+            return measures.log_ratios(self.sums[group][places], depths)
+        return measures.mean_cells(self.sums[group][places], self.squares[group][places], depths)
 
 
 def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...], usual: np.ndarray | None) -> Totals:
@@ -68,7 +78,7 @@ def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...], usual: np
 
 def _scale(matrix: Matrix, rows: np.ndarray) -> Scale:
     """Say what a matrix holds, judging by some of its rows."""
-    if len(matrix.features) < moderated.MIN_GENES:
+    if len(matrix.features) < measures.MIN_GENES:
         return "values"
     block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
     if (scale := scale_of(block)) != "log":

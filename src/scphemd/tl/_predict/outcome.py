@@ -13,15 +13,16 @@ from scphemd._core.common.draw import seed_from
 from scphemd._core.outcomes.kernels import linear_kernel, view_kernels
 from scphemd._core.outcomes.kinds import Classes, Survival
 from scphemd._core.outcomes.validation import Kernels, Problem, Split, score_interval
-from scphemd._core.stats.ranks import orders_of_units, replicate_codes
+from scphemd._core.stats.permutations import replicate_codes, specimen_orders
 from scphemd._core.stats.views import Makeup, shares_of, standardised
-from scphemd._data.design import as_list, poor_fits, warn_of_doubts
+from scphemd._data.design import poor_fits, warn_of_doubts
 from scphemd._results import companion
 from scphemd._utils import check_count, check_level, listed, warn
-from scphemd.tl._compare.study import doubts, read_study
+from scphemd.get._units import Unit
+from scphemd.tl._compare.study import doubts, read_study, refuse_circular
 
 from .outcome_carriers import carriers
-from .outcome_input import aligned, read_covariates, read_outcome, read_specimens, warn_if_seen
+from .outcome_input import aligned, covariate_columns, read_outcome, read_specimens, warn_if_seen
 
 MIN_UNITS, MAX_SPECIMENS = 4, 5000
 CARRIER_LEVEL = 0.05
@@ -31,9 +32,9 @@ def predict_outcome(
     specimens: AnnData,
     key: str,
     *,
-    unit: str | None = "auto",
+    unit: Unit = "auto",
     covariates: str | Sequence[str] | None = None,
-    event_key: str | None = None,
+    event_key: str | None = "auto",
     new: AnnData | None = None,
     n_folds: int = 10,
     n_permutations: int = 999,
@@ -52,13 +53,11 @@ def predict_outcome(
     key
         The column of `obs` to predict: labels, numbers, or with `event_key` the time of follow-up. A column with only
         two numbers holds classes; make any other categorical if its numbers are only names.
-    unit
-        The column that names the patient or animal, whose specimens are held out and permuted together. By default,
-        a column that is called so; None if the specimens are independent.
+    {unit}
     covariates
-        Columns, such as age and sex, that the model uses beside the cells. The test is then of what the cells add.
-    event_key
-        For survival, a column that is true or 1 if the event was seen, and false or 0 if follow-up was censored.
+        Columns or interactions, such as age and sex, that the model uses beside the cells. The test is then of what
+        the cells add.
+    {event_key}
     new
         Specimens to predict from all of `specimens`: others of the same companion, or the result of :func:`project`.
         None of them affects another's prediction.
@@ -81,7 +80,8 @@ def predict_outcome(
     chance and 1 at best, in the named `measure`, between `score_lower` and `score_upper`. Where they apply,
     `covariates_score`, `pseudobulk_score` and `yield_score` (the number of cells) are those of simpler models, with
     their intervals. `pvalue` tests the cells against chance. If it is at most 0.05, `states` and `markers` list what
-    goes most closely with the prediction. For bulk, `n_poor_fit` counts the poor deconvolutions in training.
+    goes most closely with the prediction. `unit` and `adjusted_for` name the columns that the test allowed for.
+    For bulk, `n_poor_fit` counts the poor deconvolutions in training.
 
     Examples
     --------
@@ -104,31 +104,31 @@ def predict_outcome(
             f"Training takes at most {MAX_SPECIMENS:,} specimens, not {specimens.n_obs:,}. Train on a sample of them, "
             "and pass the rest as `new`."
         )
-    study = read_study(specimens, [key, *([] if event_key is None else [event_key])], covariates, None, unit)
+    refuse_circular(specimens, [key])
     outcome, levels = read_outcome(specimens, key, event_key)
-    units = np.arange(specimens.n_obs) if study.units is None else study.units
+    event_key = event_key if isinstance(outcome, Survival) else None
+    study = read_study(specimens, [key], covariates, None, unit, event_key=event_key)
+    units = np.arange(specimens.n_obs) if study.units is None else study.units.codes
     if new is not None:
         new = aligned(new, specimens)
-        warn_if_seen(new, specimens, key, unit)
+        warn_if_seen(new, specimens, unit, study)
         warn_of_doubts(new, "new")
     elif isinstance(outcome, Classes) and (lone := pd.Series(units).groupby(outcome.values).nunique() < 2).any():
         raise ValueError(
             f"The classes {listed(levels[lone])} of `obs[{key!r}]` come from one patient or specimen each, so they "
             "cannot be predicted out of fold. Merge or remove them."
         )
-    names = [] if covariates is None else as_list(covariates)
     labels = np.column_stack([outcome.values, *([outcome.events] if isinstance(outcome, Survival) else [])])
-    problem = Problem(outcome, read_covariates(specimens, new, names), replicate_codes(labels, study.units))
+    problem = Problem(outcome, covariate_columns(study, specimens, new), replicate_codes(labels, units))
     generator = np.random.default_rng(rng)
     splits = _splits(problem, units, n_folds, generator)
-    orders = orders_of_units(problem.replicates, units, np.zeros_like(units), n_permutations, generator)
-    orders = np.vstack([np.arange(specimens.n_obs), orders])
+    orders = specimen_orders(problem.replicates, units, study.strata, n_permutations, generator)
     makeup, emd = read_specimens(specimens, new)
     known, kernels = makeup.of(slice(specimens.n_obs)), partial(view_kernels, makeup, emd)
 
     with one_thread():
         held_out, pvalue = problem.test(kernels, splits, orders)
-        rivals = _rivals(specimens, known, has_covariates=bool(names))
+        rivals = _rivals(specimens, known, has_covariates=bool(study.covariates))
         scored = {"": held_out} | {name: problem.predict(own, splits) for name, own in rivals.items()}
         predictions = held_out.predictions
         if new is not None:
@@ -145,7 +145,8 @@ def predict_outcome(
     table["pvalue"] = pvalue
     _warn_if_yield_suffices(table.iloc[0], key)
     found = carriers(specimens, known, problem, held_out.of_cells[:, 0], levels) if pvalue <= CARRIER_LEVEL else {}
-    return table.assign(states=found.get("states", ""), markers=found.get("markers", ""), **doubts(specimens))
+    table = table.assign(states=found.get("states", ""), markers=found.get("markers", ""))
+    return table.assign(**study.described(study.keys[0]), **doubts(specimens))
 
 
 def _splits(problem: Problem, units: np.ndarray, n_folds: int, rng: np.random.Generator) -> list[Split]:

@@ -1,6 +1,6 @@
 """Read an outcome, its covariates, and the known and new specimens on one footing."""
 
-import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,17 @@ from scphemd._core.outcomes.kinds import Classes, Numbers, Outcome, Survival
 from scphemd._core.stats.views import Makeup
 from scphemd._core.transport.emd import cross_emd
 from scphemd._data.columns import as_categorical, column, text_array
-from scphemd._data.design import complete_column, is_amount, is_known, is_number, matches, unit_column
+from scphemd._data.design import as_list, is_known, is_number
+from scphemd._data.follow_up import read_events
+from scphemd._data.terms import design_columns, read_like
 from scphemd._results import Distances, companion
 from scphemd._utils import listed, warn
 from scphemd.get._distances import parts_of, read_makeup, stacked_makeup, view_distances
+from scphemd.get._units import Unit, is_auto
+from scphemd.tl._compare.study import Study
 from scphemd.tl._maps.emd import require_emd
 
-MAX_CLASSES, MIN_EVENTS = 50, 3
-_EVENT = re.compile("censor|event|dead|death|died|vital|status", re.IGNORECASE)
-_FOLLOW_UP = re.compile("surviv|follow|time.?to|^(os|pfs|dfs|rfs|efs)([^a-z]|$)", re.IGNORECASE)
+MAX_CLASSES = 50
 
 
 def read_outcome(specimens: AnnData, key: str, event_key: str | None) -> tuple[Outcome, pd.Index]:
@@ -30,12 +32,9 @@ def read_outcome(specimens: AnnData, key: str, event_key: str | None) -> tuple[O
         )
     if values.nunique() < 2:
         raise ValueError(f"`obs[{key!r}]` is the same for all specimens, so there is nothing to learn.")
-    if event_key is not None:
-        if not is_number(values) or (values < 0).any():
-            raise ValueError(f"With `event_key`, `obs[{key!r}]` must hold times of follow-up: numbers of 0 or more.")
-        return Survival(values.to_numpy(dtype=float), _events(specimens, event_key)), pd.Index([])
-    if is_amount(values) and values.nunique() > 2:
-        _warn_if_censored(specimens, key)
+    if (events := read_events(specimens, key, event_key)) is not None:
+        return Survival(values.to_numpy(dtype=float), events), pd.Index([])
+    if is_number(values) and values.nunique() > 2:
         return Numbers(values.to_numpy(dtype=float)), pd.Index([])
     classes = as_categorical(values).remove_unused_categories() if not is_number(values) else pd.Categorical(values)
     if (n_classes := len(classes.categories)) > MAX_CLASSES or n_classes == len(values):
@@ -46,52 +45,16 @@ def read_outcome(specimens: AnnData, key: str, event_key: str | None) -> tuple[O
     return Classes(classes.codes.astype(np.intp), n_classes), classes.categories
 
 
-def _warn_if_censored(specimens: AnnData, key: str) -> None:
-    """Warn of what look like times of follow-up beside a column of events."""
-    events = [name for name in specimens.obs if _EVENT.search(str(name)) and specimens.obs[name].nunique() == 2]
-    if events and _FOLLOW_UP.search(key):
-        warn(
-            f"`obs[{key!r}]` is predicted as a plain number, which misreads censored times. If {listed(events)} says "
-            "whose follow-up ended in the event, pass it as `event_key`, with 1 for an event."
-        )
-
-
-def _events(specimens: AnnData, name: str) -> np.ndarray:
-    values = complete_column(specimens, name, "event_key").astype(object)
-    if len(other := values[~values.isin([0, 1])].unique()):
-        raise ValueError(
-            f"`obs[{name!r}]` (`event_key`) holds {listed(other)}. Make it true or 1 where the event was seen, and "
-            "false or 0 where follow-up was censored."
-        )
-    if "censor" in name.lower():
-        warn(f"1 in `obs[{name!r}]` is read as an event. If it means censored, invert it; if not, rename the column.")
-    if (events := values.to_numpy(dtype=bool)).sum() < MIN_EVENTS:
-        raise ValueError(f"Survival needs at least {MIN_EVENTS} events, and `obs[{name!r}]` has {events.sum()}.")
-    return events
-
-
-def read_covariates(specimens: AnnData, new: AnnData | None, names: list[str]) -> np.ndarray:
+def covariate_columns(study: Study, specimens: AnnData, new: AnnData | None) -> np.ndarray:
     """Return the covariates of the specimens, and then of the `new` ones, as columns of numbers."""
-    tables = [specimens] if new is None else [specimens, new]
-    columns = [np.empty((sum(table.n_obs for table in tables), 0))]
-    for name in names:
-        if new is not None and name not in new.obs.columns:
-            raise KeyError(f"`new` lacks the covariate `obs[{name!r}]`. Add it, or leave it out of `covariates`.")
-        known, *own = (complete_column(table, name, "covariates") for table in tables)
-        if is_amount(known):
-            if not all(map(is_number, own)):
-                raise ValueError(f"`obs[{name!r}]` holds numbers in `specimens`, but not in `new`. Convert it.")
-            numbers = np.concatenate([values.to_numpy(dtype=float) for values in (known, *own)])
-            columns.append((numbers[:, None] - known.mean()) / known.std())
-            continue
-        values = pd.concat([part.astype(object) for part in (known, *own)])
-        columns.append(np.column_stack([matches(values, level) for level in known.unique()]))
-        if len(unseen := values[~columns[-1].any(axis=1)].unique()):
-            raise ValueError(
-                f"`new` has {listed(unseen)} in `obs[{name!r}]`, whose effect `specimens` cannot show. Remove those "
-                "specimens, or leave the column out of `covariates`."
-            )
-    return np.hstack(columns)
+    variables = {name: study.variables[name] for term in study.covariates for name in term}
+    if new is not None:
+        variables = {
+            name: replace(own, values=np.r_[own.values, read_like(own, specimens, new).values])
+            for name, own in variables.items()
+        }
+    n_rows = specimens.n_obs + (0 if new is None else new.n_obs)
+    return np.hstack([np.empty((n_rows, 0)), *design_columns(study.covariates, variables).values()])
 
 
 def aligned(new: AnnData, specimens: AnnData) -> AnnData:
@@ -117,14 +80,26 @@ def aligned(new: AnnData, specimens: AnnData) -> AnnData:
     return new
 
 
-def warn_if_seen(new: AnnData, specimens: AnnData, key: str, unit: str | None) -> None:
+def warn_if_seen(new: AnnData, specimens: AnnData, unit: Unit, study: Study) -> None:
     """Warn of new specimens that the model trains on, or whose patients it does."""
     positions = specimens.obs_names.get_indexer_for(new.obs_names) if specimens.obs_names.is_unique else None
     seen = np.zeros(new.n_obs, bool)
     if positions is not None:
         seen = (positions >= 0) & (companion.shares(specimens)[positions] == companion.shares(new)).all(axis=1)
-    if (name := unit_column(specimens, unit, key, known=list(specimens.obs.columns))) in new.obs.columns:
-        seen |= is_known(new.obs[name]) & np.isin(text_array(new.obs[name]), text_array(specimens.obs[name]))
+    if study.units is not None or not is_auto(unit):
+        identifiers = [list(study.units.columns) if study.units else [] if unit is None else as_list(unit)]
+    else:  # any text that tells all training specimens apart may name their patients
+        texts = [
+            name
+            for name, values in specimens.obs.items()
+            if not is_number(values) and (text_array(values) != specimens.obs_names).any()
+        ]
+        identifiers = [[name] for name in texts if len(set(text_array(specimens.obs[name]))) == specimens.n_obs]
+    for names in (names for names in identifiers if names and set(names) <= set(new.obs.columns)):
+        own, known = (
+            pd.MultiIndex.from_arrays([text_array(table.obs[name]) for name in names]) for table in (new, specimens)
+        )
+        seen |= own.isin(known) & np.all([is_known(new.obs[name]) for name in names], axis=0)
     if seen.any():
         warn(
             f"The model trains on {listed(new.obs_names[seen])} of `new`, or on other specimens of their patients, so "

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.maps.diffusion_map import choose_n_neighbors
 from scphemd._core.prediction.leave_one_out import by_kriging, by_map, composition_errors, feature_errors, gain
-from scphemd._core.stats.ranks import orders_within
+from scphemd._core.stats.permutations import permutations
 from scphemd._data.side_features import SideFeatures, read_features
 from scphemd._results import companion, read_distances, whole_map
 from scphemd._utils import check_choice, check_count, warn
@@ -90,7 +90,7 @@ def validate_prediction(
     values = side.measured.to_numpy()
     strata = similar_yields(specimens)[side.described]
     generator, among_described = np.random.default_rng(rng), emd[side.described][:, side.described]
-    orders = np.vstack([np.arange(len(values)), orders_within(strata, n_permutations, generator)])
+    orders = permutations(strata, n_permutations, generator).orders
     if target == "composition":
         bins = companion.bins(specimens)
         if n_components is None:

@@ -1,0 +1,41 @@
+"""Cox's proportional hazards model of each feature in turn, fitted by statsmodels."""
+
+import warnings
+
+import numpy as np
+
+from .model import basis, within
+from .moderated import Estimates
+
+
+def log_hazard_ratios(
+    values: np.ndarray,
+    times: np.ndarray,
+    events: np.ndarray,
+    covariates: np.ndarray,
+    strata: np.ndarray,
+    units: np.ndarray | None,
+) -> Estimates:
+    """Return 1 × features: the log hazard ratio per unit of each column of `values`, or NaN where it has no maximum.
+
+    All arguments have a row for each observation. Each stratum has its own baseline hazard. If `units` gave several
+    observations, the variance is the sandwich of Lin and Wei (1989), with their number less one as degrees of freedom.
+    """
+    from statsmodels.duration.hazard_regression import PHReg
+    from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+    covariates = basis(within(covariates, strata))
+    effect, error = np.full((2, 1, values.shape[1]), np.nan)
+    for position, column in enumerate(values.T):
+        if not basis(within(column[:, None], strata), covariates).shape[1]:
+            continue
+        predictors = np.column_stack([(column - column.mean()) / column.std(), covariates * np.sqrt(len(column))])
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", ConvergenceWarning)
+            warnings.simplefilter("error", RuntimeWarning)
+            try:
+                fit = PHReg(times, predictors, events, strata=strata, ties="efron").fit(groups=units)
+                effect[0, position], error[0, position] = fit.params[0] / column.std(), fit.bse[0] / column.std()
+            except (ConvergenceWarning, RuntimeWarning, np.linalg.LinAlgError):
+                continue
+    return Estimates(effect, error, np.full(effect.shape, np.inf if units is None else len(np.unique(units)) - 1.0))

@@ -1,0 +1,74 @@
+"""Whether groups of specimens are more alike than chance, as repeats from one patient are.
+
+This is an analysis of variance of a model's residuals, summed over the features. The degrees of freedom are
+multiplied by the number of independent features (Huynh and Feldt 1976, as corrected by Lecoutre 1991).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import fdtrc
+
+from .model import basis, summaries, within
+
+LEVEL = 0.005
+MIN_RATIO = 1.5  # of mean squares: about the factor by which ignoring the groups would misjudge a variance
+
+
+@dataclass(frozen=True)
+class Squares:
+    """A sum of squares in each view, and their degrees of freedom."""
+
+    totals: np.ndarray
+    freedom: float
+
+    def __sub__(self, other: "Squares") -> "Squares":
+        return Squares(self.totals - other.totals, self.freedom - other.freedom)
+
+    def outweighs(self, other: "Squares") -> bool:
+        """Say whether the mean square is much larger than the other's, in most views."""
+        return bool(np.median(self.totals * other.freedom - MIN_RATIO * other.totals * self.freedom) > 0)
+
+
+def without_outliers(view: np.ndarray) -> np.ndarray:
+    """Return specimens × features, centred, with no specimen over twice as far out as the median one."""
+    lengths = np.linalg.norm(view := view - np.median(view, axis=0), axis=1, keepdims=True)
+    return view / np.maximum(lengths / (2 * np.median(lengths) or np.inf), 1)
+
+
+class Residuals:
+    """What a design's `columns` and `strata` leave of several `views`, each of them specimens × features."""
+
+    def __init__(self, views: Sequence[np.ndarray], columns: np.ndarray, strata: np.ndarray) -> None:
+        self._fitted, self._strata = basis(within(columns, strata)), strata
+        self._left = [own - self._fitted @ (self._fitted.T @ own) for own in (within(view, strata) for view in views)]
+        freedom = len(strata) - int(strata.max() + 1) - self._fitted.shape[1]
+        self.all = Squares(np.array([(own**2).sum() for own in self._left]), freedom)
+        products = (own @ own.T if len(own) < own.shape[1] else own.T @ own for own in self._left)
+        first, second = self.all.totals**2, np.array([(own**2).sum() for own in products])
+        n_independent = ((freedom + 1) * first - 2 * second) / np.maximum(freedom * second - first, 1e-100)
+        self._n_independent = n_independent.clip(1, [view.shape[1] for view in views])
+
+    def between(self, groups: np.ndarray, amounts: np.ndarray | None = None) -> Squares:
+        """Return what the groups' means explain; with `amounts`, also each group's own slope along them."""
+        summary = summaries(groups, amounts)[0]
+        rows = sparse.diags_array(summary.power(2).sum(axis=1) ** -0.5) @ summary
+        sizes, places = np.bincount(self._strata)[self._strata], np.arange(len(groups))
+        intercepts = sparse.csr_array((sizes**-0.5, (places, self._strata)))
+        overlap = ((rows @ self._fitted) ** 2).sum() + (rows @ intercepts).power(2).sum()
+        return Squares(np.array([((rows @ own) ** 2).sum() for own in self._left]), rows.shape[0] - overlap)
+
+    def evidence(self, effect: Squares, error: Squares | None = None, *, n_tried: int = 1) -> float:
+        """Return a normal score of the mean square of `effect` over that of `error`, by default of all the rest.
+
+        It is that of the clearest view, and 0 unless the excess is plain in one, even as the best of `n_tried`.
+        """
+        error = self.all - effect if error is None else error
+        if min(effect.freedom, error.freedom) < 0.5:
+            return 0.0
+        ratios = effect.totals / effect.freedom / np.maximum(error.totals / error.freedom, 1e-12)
+        above, below = np.outer([effect.freedom, error.freedom], self._n_independent)
+        is_plain = (ratios >= MIN_RATIO) & (fdtrc(above, below, ratios) <= LEVEL / n_tried)
+        return float((np.log(ratios.clip(1)) / np.sqrt(2 / above + 2 / below) * is_plain).max())

@@ -1,0 +1,72 @@
+"""One value for each specimen and feature, with the variance that sampling gives it: log counts, or mean cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import digamma, exp1
+
+MIN_GENES = 100  # fewer features are a panel, whose total is no measure of depth
+TRIMMED = 0.3  # of the log-ratios at each end, as in edgeR's TMM
+TYPICAL_LOG_VARIANCE = 0.1  # between specimens. It only keeps the commonest feature from ruling a trimmed mean
+
+
+@dataclass(frozen=True)
+class Means:
+    """Each specimen's mean cell."""
+
+    values: np.ndarray  # specimens × features
+    n_cells: np.ndarray  # of each specimen
+    cell_variance: np.ndarray  # of each feature, within specimens
+
+
+def mean_cells(sums: np.ndarray, squares: np.ndarray, n_cells: np.ndarray) -> Means:
+    """Return the means, given specimens × features sums of the cells' values and of their squares."""
+    means = sums / n_cells[:, None]
+    return Means(means, n_cells, (squares - sums * means).sum(axis=0).clip(0) / max((n_cells - 1).sum(), 1))
+
+
+@dataclass(frozen=True)
+class LogCounts:
+    """Natural logs of counts over the specimens' sizes. If nothing differed, a count would be its size times a rate."""
+
+    values: np.ndarray  # specimens × features
+    counts: np.ndarray  # specimens × features
+    sizes: np.ndarray  # of each specimen
+    rates: np.ndarray  # of each feature
+
+    @property
+    def expected(self) -> np.ndarray:
+        """Specimens × features."""
+        return np.outer(self.sizes, self.rates)
+
+
+def log_counts(counts: np.ndarray, sizes: np.ndarray) -> LogCounts:
+    """Return logs of specimens × features whose mean does not depend on the `sizes`. Every feature must be seen.
+
+    The log is digamma(count + 1), which is nearly log(count + 1/2). For a Poisson count of mean m it averages
+    log(m) + E1(m), where E1 is the exponential integral. That excess is taken off, since it would otherwise make
+    every rare feature seem commoner in small specimens.
+    """
+    rates = counts.sum(axis=0) / sizes.sum()
+    values = digamma(counts + 1) - np.log(sizes)[:, None] - exp1(np.outer(sizes, rates))
+    return LogCounts(values, counts, sizes, rates)
+
+
+def log_ratios(counts: np.ndarray, totals: np.ndarray) -> LogCounts:
+    """Return `log_counts` at sizes for which the typical feature does not differ between specimens.
+
+    The specimens' `totals` are corrected by a trimmed mean of log-ratios (TMM; Robinson and Oshlack 2010).
+    """
+    plain = log_counts(counts, totals)
+    ratios, weights = plain.values - plain.values.mean(axis=0), 1 / (TYPICAL_LOG_VARIANCE + 1 / plain.expected)
+    order = np.argsort(ratios, axis=1)
+    ends = np.cumsum(np.take_along_axis(weights, order, 1), axis=1) / weights.sum(axis=1, keepdims=True)
+    kept = np.diff(ends.clip(TRIMMED, 1 - TRIMMED), axis=1, prepend=TRIMMED)
+    return log_counts(counts, totals * np.exp(np.average(np.take_along_axis(ratios, order, 1), 1, kept)))
+
+
+def hidden_fall(levels: np.ndarray) -> np.ndarray:
+    """Return how far the log of a mean count lies below these means of digamma(count + 1); infinity if it may be 0."""
+    logs = np.linspace(-12, 4, 321)
+    excess = exp1(np.exp(logs))
+    return np.interp(levels, logs + excess, excess, left=np.inf, right=0)
