@@ -33,7 +33,7 @@ def swaps(obs):
         yield np.where(labels ^ np.r_[0, flips][donors], "x", "y")
 
 
-def units(n_runs=400):
+def units(n_runs=200):
     """Give each donor its label by a coin. The rates are of p ≤ 0.05, and for abundance also of any q ≤ 0.05."""
     rng, rows = np.random.default_rng(0), {}
     for name in ("damond", "gong"):
@@ -56,7 +56,7 @@ def units(n_runs=400):
             }
             return {test: np.mean(values <= 0.05) for test, values in pvalues.items()}
 
-        for unit, n_tosses in (("auto", n_runs), (None, 20)):
+        for unit, n_tosses in (("donor", n_runs), (None, 20)):
             runs = []
             while len(runs) < n_tosses:
                 if np.bincount(coins := rng.integers(2, size=donors.max() + 1), minlength=2).min() > 1:
@@ -67,12 +67,74 @@ def units(n_runs=400):
     return pd.DataFrame(rows).T
 
 
+def abundance(n_runs=100):
+    """Three common types are thinned fourfold in one arm of donors who are drawn at random. Calls are q ≤ 0.05."""
+    rows = {}
+    for name in ("gong", "damond", "smillie", "adams", "kim", "pelka", "stephenson"):
+        cohort, rng = ad.read_h5ad(DATA / "compositions" / f"{name}.h5ad"), np.random.default_rng(0)
+        counts = cohort.to_df()[~cohort.obs.get("donor", cohort.obs_names).duplicated()].to_numpy(int)
+        common, runs = np.flatnonzero(counts.sum(axis=0) > 0.003 * counts.sum()), []
+        for _ in range(n_runs):
+            is_changed, arm = np.isin(range(cohort.n_vars), rng.choice(common, 3, replace=False)), np.arange(12) >= 6
+            drawn = rng.binomial(rng.permutation(counts)[:12], np.where(np.outer(arm, is_changed), 0.25, 1))
+            table = ph.tl.differential_abundance(ad.AnnData(drawn, obs={"arm": arm}), "arm")
+            called = np.isin(range(cohort.n_vars), table.query("qvalue <= 0.05")["subtype"].astype(int))
+            runs.append([called[is_changed].mean(), called[~is_changed].sum() / max(called.sum(), 1)])
+        rows[name] = np.mean(runs, axis=0)
+    return pd.DataFrame(rows, ["found", "false calls"])
+
+
+def found_units(n_runs=60):
+    """What `unit="auto"` does with six of gong's donors, in two arms, and a column called "x"."""
+    cohort, rng, rows = ad.read_h5ad(DATA / "compositions" / "gong.h5ad"), np.random.default_rng(0), {}
+    visits = [own for own in cohort.obs.groupby("donor", observed=True).indices.values() if len(own) >= 4]
+    owners = np.arange(24) // 4
+    layouts = {  # each specimen's donor, arm and x
+        "Four visits of each; x is the donor": (owners, owners < 3, owners),
+        "The same; x restarts in each arm": (owners, owners < 3, owners % 3),
+        "One visit in each arm; x is the donor": (np.arange(12) % 6, np.arange(12) < 6, np.arange(12) % 6),
+        "Twelve donors; x restarts in each arm": (np.arange(12), np.arange(12) < 6, np.arange(12) % 6),
+        "24 donors; x is one of six cages": (np.arange(24), np.arange(24) < 12, np.arange(24) % 6),
+    }
+    for name, (donors, arm, column) in layouts.items():
+        answers = []
+        for _ in range(n_runs):
+            own = [iter(rng.permutation(visits[donor])) for donor in rng.permutation(len(visits))]
+            specimens = ad.AnnData(cohort.X[[next(own[donor]) for donor in donors]], obs={"arm": arm, "x": column})
+            try:
+                answers.append(ph.tl.differential_abundance(specimens, "arm")["unit"].iloc[0])
+            except ValueError:
+                answers.append("?")
+        rows[name] = [answers.count(answer) / n_runs for answer in ("x", "?", "")]
+    return pd.DataFrame(rows, ["x is the unit", "asks", "independent"]).T
+
+
+def survival(n_runs=40):
+    """Sixty of gong's donors, whose hazard doubles with each SD of their monocytes' log share, or follows nothing."""
+    cohort, rng, rates = ad.read_h5ad(DATA / "compositions" / "gong.h5ad"), np.random.default_rng(0), {}
+    cohort, name = cohort[~cohort.obs["donor"].duplicated()], "Core_CD14_monocyte"
+    for row, slope in (("monocytes, p ≤ 0.05", np.log(2)), ("no effect, any q ≤ 0.05", 0)):
+        found = []
+        for _ in range(n_runs):
+            specimens = cohort[rng.permutation(cohort.n_obs)[:60]].copy()
+            logs = np.log(specimens.to_df()[name] / specimens.to_df().sum(axis=1)).to_numpy()
+            death, end = rng.exponential(np.exp(-slope * (logs - logs.mean()) / logs.std())), rng.exponential(1.5, 60)
+            specimens.obs = specimens.obs[[]].assign(days=np.minimum(death, end), died=death < end)
+            table = ph.tl.differential_abundance(specimens, "days", event_key="died").set_index("subtype")
+            found.append((table.loc[name, "pvalue"] if slope else table["qvalue"].min()) <= 0.05)
+        rates[row] = np.mean(found)
+    return pd.Series(rates).to_frame("Cox models")
+
+
 def views(n_runs=200):
     """Labels are shuffled, or given to five specimens at random that are then cut to a tenth of their cells."""
     rng, rows = np.random.default_rng(0), {}
 
     def pvalues(specimens, key):
-        return ph.tl.permanova(specimens, key, view="all", n_draws=1, n_permutations=199).set_index("view")["pvalue"]
+        unit = "donor" if "donor" in specimens.obs else None
+        return ph.tl.permanova(specimens, key, view="all", n_draws=1, n_permutations=199, unit=unit).set_index("view")[
+            "pvalue"
+        ]
 
     for name in ("cohorts/covid", "studies/hvtn", "studies/response"):
         specimens, runs = ph.get.specimens(fitted(name)), []
@@ -100,7 +162,7 @@ def states():
         cells, hits, sizes = fitted(name), [], []
         for labels in swaps(cells.obs):
             cells.obs["swapped"] = labels
-            table = ph.tl.differential_state(cells, "swapped").dropna(subset="pvalue")
+            table = ph.tl.differential_state(cells, "swapped", unit="donor").dropna(subset="pvalue")
             hits.append(table.query("qvalue <= 0.05")["feature"].unique())
             sizes.append((table["pvalue"] <= 0.05).mean())
         found = np.mean([len(each) > 0 for each in hits])
@@ -114,9 +176,10 @@ def unpaired_states(n_runs=60):
     for name in ("cohorts/covid", "cohorts/tcell", "studies/hvtn", "studies/response", "studies/tnbc"):
         cells, rng, runs = fitted(name), np.random.default_rng(1000), []
         donors = pd.factorize(cells.obs.get("donor", cells.obs["specimen"]))[0]
+        unit = "donor" if "donor" in cells.obs else None
         for run in range(n_runs):
             cells.obs["coin"] = rng.permutation(donors.max() + 1)[donors] % (2 + run % 2) == 0
-            table = ph.tl.differential_state(cells, "coin").dropna(subset="pvalue")
+            table = ph.tl.differential_state(cells, "coin", unit=unit).dropna(subset="pvalue")
             runs.append([(table["qvalue"] <= 0.05).any(), (table["pvalue"] <= 0.05).mean()])
         rows[name] = np.mean(runs, axis=0)
     return pd.DataFrame(rows, ["with any hit", "tests with p ≤ 0.05"])
@@ -167,6 +230,6 @@ def memory():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for section in (units, views, states, unpaired_states, speed, memory):
+    for section in (units, abundance, found_units, survival, views, states, unpaired_states, speed, memory):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(markdown(section(), 3), end="\n\n", flush=True)
