@@ -21,9 +21,10 @@ LAYERS = {
     "_utils": [],
     "_data": ["_utils"],
     "_results": ["_utils", "_data"],
-    **dict.fromkeys(["io", "pp", "get", "datasets"], ["_core", "_utils", "_data", "_results"]),
-    "tl": ["_core", "_utils", "_data", "_results", "get"],
-    "pl": ["_utils", "_data", "_results", "get"],
+    "_specimens": ["_core", "_utils", "_data", "_results"],
+    **dict.fromkeys(["io", "pp", "get", "datasets"], ["_core", "_utils", "_data", "_results", "_specimens"]),
+    "tl": ["_core", "_utils", "_data", "_results", "_specimens", "get"],
+    "pl": ["_utils", "_data", "_results", "_specimens", "get"],
 }
 PUBLIC = [getattr(getattr(ph, module), name) for module in ph.__all__ for name in getattr(ph, module).__all__]
 

@@ -101,16 +101,20 @@ def test_a_newer_format_is_refused(stored):
         ph.get.specimens(cohort)
 
 
-def test_stale_results_are_still_noticed(stored):
+def test_stored_results_are_read_after_a_change_but_not_extended(stored):
     cohort, line, specimens = stored("cohort"), stored("cell_line"), stored("specimens")
+    markers, signature = ph.get.markers(line), ph.get.signature(line)
+    cohort.X, line.obsm["X_premnas"] = 2 * cohort.X, 2 * line.obsm["X_premnas"]
+    np.testing.assert_array_equal(ph.get.specimens(cohort).obsp["emd"], specimens.obsp["emd"])
+    assert ph.get.markers(line[::-1]).equals(markers) and ph.get.signature(line[::-1]).equals(signature)
+    for step, adata in [(ph.tl.histograms, cohort), (ph.tl.subpopulations, line)]:
+        with pytest.raises(ValueError, match="changed after"):
+            step(adata)
+    for plot in (ph.pl.sampling_noise, ph.pl.intrinsic_dimension, ph.pl.landmarks):
+        assert plot(specimens[1:]).has_data()
     cohort.obs["specimen"] = np.roll(cohort.obs["specimen"], 1)
-    line.obsm["X_premnas"] = 2 * line.obsm["X_premnas"]
-    for read, adata in [(ph.get.specimens, cohort), (ph.get.markers, line), (ph.get.signature, line[::-1])]:
-        with pytest.raises(ValueError, match="stale"):
-            read(adata)
-    for plot in (ph.pl.emd_heatmap, ph.pl.sampling_noise, ph.pl.pseudotime, ph.pl.intrinsic_dimension, ph.pl.landmarks):
-        with pytest.raises(ValueError, match="stale"):
-            plot(specimens[1:])
+    with nullcontext() if "phemd_number" in cohort.obsm else pytest.raises(ValueError, match="subtype_key="):
+        assert ph.get.specimens(cohort).n_vars == specimens.n_vars
 
 
 def test_stored_results_can_be_replaced(stored, tmp_path):

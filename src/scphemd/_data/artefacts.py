@@ -8,14 +8,25 @@ from anndata import AnnData
 
 from .columns import Labels
 
-ARTEFACT = "artefact"  # a column of categories in `obs`, missing for good cells
+ARTEFACT = "artefact"  # a column of labels in `obs`, missing for good cells
+REASONS = ("bead", "unstable", "debris", "dead", "doublet")  # an event gets the first that applies
+CLEANING_MEASURES = "cleaning_measures"  # in `obsm`, which `anndata.concat` keeps
 
 
 def unmarked(adata: AnnData) -> np.ndarray:
-    """Say which cells are to be analysed. A column that labels every cell is not a column of marks."""
+    """Say which cells are to be analysed.
+
+    A column that labels every cell is the user's own and marks nothing, unless the cells were cleaned or it holds only
+    reasons that cleaning gives.
+    """
     marks = adata.obs.get(ARTEFACT)
-    is_marks = marks is not None and isinstance(marks.dtype, pd.CategoricalDtype) and marks.hasnans
-    return adata.obs[ARTEFACT].isna().to_numpy() if is_marks else np.ones(adata.n_obs, bool)
+    if marks is None or pd.api.types.is_numeric_dtype(marks):
+        return np.ones(adata.n_obs, bool)
+    codes, names = pd.factorize(marks)
+    is_blank = np.array([str(name).strip() in ("", "nan") for name in names] + [True])  # as `astype(str)` may leave it
+    good = is_blank[codes]
+    is_marks = good.any() or CLEANING_MEASURES in adata.obsm or set(names) <= set(REASONS)
+    return good if is_marks else ~good
 
 
 def only(groups: Labels, cells: np.ndarray) -> Labels:

@@ -7,10 +7,22 @@ from .matrix import Matrix, embedding
 from .scale import stored_values
 
 
-def analysed_channels(adata: AnnData) -> np.ndarray | None:
-    """Return the mask with which the readers set instrument channels aside, if there is one."""
+def analysed_channels(adata: AnnData, *, required: bool = False) -> np.ndarray | None:
+    """Return the mask with which the readers set instrument channels aside, if there is one.
+
+    If it is `required`, refuse cells that have plainly lost it.
+    """
     marks = adata.var.get("analysed")
-    return marks.to_numpy() if marks is not None and marks.dtype == bool else None
+    if marks is not None and marks.dtype == bool:
+        return marks.to_numpy()
+    # Scatter may be a feature by choice, but not in what a reader made.
+    pattern = "time|event.?length" + "|[fs]sc.*" * ("file" in adata.obs.columns)
+    if required and len(found := adata.var_names[adata.var_names.astype(str).str.fullmatch(pattern, case=False)]):
+        raise ValueError(
+            f"`.X` has the channel {found[0]!r}, but no `var['analysed']` to set it aside. Join files with "
+            "`anndata.concat(..., merge='same')`, or mark the markers as True in that column."
+        )
+    return None
 
 
 def has_usable_pca(adata: AnnData) -> bool:
@@ -25,12 +37,7 @@ def analysed_embedding(adata: AnnData, use_rep: str) -> Matrix:
     matrix = embedding(adata, use_rep)
     if use_rep != "X":
         return matrix
-    if (analysed := analysed_channels(adata)) is None:
-        if len(clocks := adata.var_names[adata.var_names.str.fullmatch("(?i)time|event.?length")]):
-            raise ValueError(
-                f"`.X` has the channel {clocks[0]!r}, but no `var['analysed']` to set it aside. Join files with "
-                "`anndata.concat(..., merge='same')`, or mark the markers as True in that column."
-            )
+    if (analysed := analysed_channels(adata, required=True)) is None:
         return matrix
     if not analysed.any():
         raise ValueError("`var['analysed']` selects nothing. Set at least one value to True.")

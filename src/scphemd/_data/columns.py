@@ -28,6 +28,31 @@ class Labels:
         """Count the rows of each name."""
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
 
+    def only(self, kept: np.ndarray) -> "Labels":
+        """Keep the names of a mask, and give the rows of all others code -1."""
+        return Labels(recoded(self.codes, np.where(kept, np.cumsum(kept) - 1, -1)), self.names[kept])
+
+
+def relabelling(before: np.ndarray, after: np.ndarray, n_before: int) -> np.ndarray | None:
+    """Return the code that each of `n_before` codes has become, or -1 if it is gone; None if any was split.
+
+    Rows with -1 on either side are ignored.
+    """
+    known, into = (before >= 0) & (after >= 0), np.full(n_before, -1)
+    before, after = before[known], after[known]
+    if before.max(initial=-1) >= n_before:
+        return None
+    into[before] = after
+    return into if np.array_equal(into[before], after) else None
+
+
+def codes_like(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return rows × 1 numbers: the position in `rows` of the row that has the same code, or -1."""
+    into = np.full(codes.max() + 2, -1, np.float32)
+    into[codes[rows]] = np.arange(len(rows))
+    into[-1] = -1
+    return into[codes, None]
+
 
 def recoded(codes: np.ndarray, into: np.ndarray) -> np.ndarray:
     """Replace each code by its entry of `into`, and leave -1 as it is."""

@@ -1,9 +1,9 @@
 """Stored results: a typed class for each, what it depends on, and how it is written and read."""
 
-from .cohort import add_metadata, composition_table, specimen_table, usable_cells
+from .cohort import FittedCells, read_fit, usable_cells
 from .cohort_results import *
 from .deconvolution_results import *
-from .dependencies import DISTANCES, computed_from, read, read_distances
+from .dependencies import DISTANCES, computed_from, read, read_distances, require_unchanged, stored_distances
 from .derived import derived_columns
 from .effects import Effects, read_effects, require_one_line, statuses
 from .groups import NamedGroups, named_groups, read_groups, recipes, top_genes, with_archetypes

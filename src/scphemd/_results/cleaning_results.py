@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.artefacts import ARTEFACT
+from scphemd._data.artefacts import ARTEFACT, CLEANING_MEASURES, REASONS, unmarked
 from scphemd._data.columns import as_categorical, labels
 
 from .record import Param, Result, Slot
 
-REASONS = ("bead", "unstable", "debris", "dead", "doublet")  # an event gets the first that applies
 MEASURES = ("time", "size", "side", "pulse", "bead", "viability")
 
 
@@ -18,7 +17,7 @@ class Cleaning(Result):
 
     kind, made_by, fixed_key = "cleaning", "ph.pp.clean", "cleaning"
     marks = Slot("obs", ARTEFACT)
-    measures = Slot("obsm", "cleaning_measures")  # events × MEASURES, untransformed
+    measures = Slot("obsm", CLEANING_MEASURES)  # events × MEASURES, untransformed
     left_over = marks, "|".join(REASONS)
     specimen_key = Param[str]()
     file_key = Param[str]()
@@ -33,7 +32,7 @@ class Cleaning(Result):
         """Return the marks, with any that the user has changed."""
         if not self.marks.is_in(adata):
             raise KeyError(f"`obs[{ARTEFACT!r}]` is missing. Run `{self.made_by}` again.")
-        return as_categorical(self.marks.read(adata))
+        return as_categorical(self.marks.read(adata).mask(unmarked(adata)))
 
     def file_codes(self, adata: AnnData) -> np.ndarray:
         """Return each event's position in `files`."""

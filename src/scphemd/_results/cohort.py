@@ -1,180 +1,225 @@
-"""Reading a PhEMD result from its cells, and building the companion from it."""
+"""A PhEMD result as the present cells have it, after they were selected, reordered, marked or relabelled."""
 
-from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data import columns
-from scphemd._data.artefacts import ARTEFACT, only, unmarked
-from scphemd._data.columns import Labels, as_categorical, first_rows, labels, ordered_labels, recoded, text_array
+from scphemd._data.artefacts import unmarked
+from scphemd._data.columns import Labels, first_rows, labels, ordered_labels, recoded, relabelling, text_array
+from scphemd._data.matrix import dense, embedding
 
-from . import companion
-from .cohort_results import Cohort, Counted, Embedded, Grounded, Reference, Subtyped
-from .companion import LeftOut, States
-from .dependencies import read
-from .map_results import Distances, Groups, Map
-from .store import columns_from, write
+from .cohort_results import Cohort, Counted, Embedded, Grounded, Space, Subtyped
+from .dependencies import CELLS, MARKS, label_input, require_unchanged
+from .record import fingerprint
+from .store import columns_from
+
+_ROWS_PER_FIT = 2**32  # a cell's number is its fit's times this, plus its row. It stays exact as a float
 
 
-def read_step[Step: Embedded](adata: AnnData, step: type[Step], key: str) -> Step:
-    """Fetch what the steps up to `step` added, or name the first that has not run."""
+@dataclass(frozen=True)
+class FittedCells[Step: Embedded]:
+    """Cells with a result. Its arrays are in the order of the fit, in which the present cells were the `rows`."""
+
+    adata: AnnData
+    result: Step
+    rows: np.ndarray
+
+    @property
+    def is_whole(self) -> bool:
+        """Say whether the cells are still those of the fit, in its order."""
+        return np.array_equal(self.rows, np.arange(len(self.result.cell_specimens)))
+
+    @cached_property
+    def fitted_specimens(self) -> np.ndarray:
+        """Each cell's specimen as it was fitted. Codes beyond `result.specimens` were left out."""
+        return self.result.cell_specimens[self.rows].astype(np.int32)
+
+    @cached_property
+    def specimens(self) -> Labels:
+        """Each cell's specimen as it is labelled now, in the order of the fit."""
+        if self.result.specimen_key not in self.adata.obs.columns:
+            left_out = [f"left out {code + 1}" for code in range(len(self.result.specimens), self._n_specimens)]
+            return Labels(self.fitted_specimens, text_array([*self.result.specimens, *left_out]))
+        now = labels(self.adata, self.result.specimen_key, "specimen_key")
+        order = np.argsort(self.fitted_specimens[first_rows(now.codes)], kind="stable")
+        return Labels(recoded(now.codes, np.argsort(order)), now.names[order])
+
+    @property
+    def _n_specimens(self) -> int:
+        return int(self.result.cell_specimens.max()) + 1
+
+    @cached_property
+    def specimen_codes(self) -> np.ndarray | None:
+        """Each fitted specimen's code in `specimens`, or -1 if it is gone. None if specimens were split or merged."""
+        into = relabelling(self.fitted_specimens, self.specimens.codes, self._n_specimens)
+        return into if into is not None and pd.Index(into[into >= 0]).is_unique else None
+
+    @cached_property
+    def fitted_subtypes(self) -> np.ndarray:
+        """Each cell's subtype as it was fitted, or -1."""
+        return self._subtyped.cell_subtypes[self.rows].astype(np.int32)
+
+    @property
+    def _subtyped(self) -> Subtyped:
+        if not isinstance(self.result, Subtyped):
+            raise TypeError("The result has no subtypes yet.")
+        return self.result
+
+    @cached_property
+    def subtype_column(self) -> str | None:
+        """The column with the subtypes' present names: the one that they were adopted from, unless ours is edited."""
+        result, obs = self._subtyped, self.adata.obs
+        own, adopted = result.labels.name(result.key), result.subtype_key
+        if own not in obs.columns or adopted not in obs.columns:
+            return next((name for name in (own, adopted) if name in obs.columns), None)
+        codes, names = pd.factorize(obs[own])
+        stored = recoded(codes, pd.Index(result.subtypes).get_indexer(pd.Index(text_array(names))))
+        return adopted if np.array_equal(stored, self.fitted_subtypes) else own
+
+    @cached_property
+    def labelled(self) -> Labels:
+        """Each cell's subtype as it is labelled now. A cell that is marked, or that the fit left out, has none."""
+        counted = (self.fitted_subtypes >= 0) & unmarked(self.adata)
+        if (name := self.subtype_column) is None:
+            return Labels(np.where(counted, self.fitted_subtypes, -1), self._subtyped.subtypes)
+        return labels(self.adata, name, "key", where=counted & self.adata.obs[name].notna().to_numpy())
+
+    @cached_property
+    def renaming(self) -> Labels | None:
+        """The present label of each fitted subtype. Subtypes may have been merged; None if any was split."""
+        stored, now = self._subtyped.subtypes, self.labelled
+        if (into := relabelling(self.fitted_subtypes, now.codes, len(stored))) is None:
+            return None
+        codes, names = pd.factorize(np.where(into >= 0, np.append(now.names, "")[into], stored))
+        return Labels(codes, text_array(names))
+
+    def subtypes(self) -> Labels:
+        """Return the cells' present subtypes in the fitted order, with those that no longer have cells."""
+        if self.renaming is None:
+            raise ValueError(
+                f"Cells were moved between the labels of `obs[{self.subtype_column!r}]`, so the fit's states no longer "
+                f"describe them. {own_labels_advice(self.result, self.subtype_column)}"
+            )
+        fitted = np.where(self.labelled.codes >= 0, self.fitted_subtypes, -1)
+        return Labels(recoded(fitted, self.renaming.codes), self.renaming.names)
+
+    def require_whole(self) -> None:
+        """Refuse a step that extends the fit, unless it would see the cells and specimens that were fitted."""
+        if not self.is_whole or self.specimen_codes is None:
+            raise ValueError(
+                f"This step extends `.uns[{self.result.key!r}]`, but cells were selected, reordered or given to other "
+                "specimens since. Run `ph.tl.phemd` on the present cells; `subtype_key` keeps their subtypes."
+            )
+        require_unchanged(self.adata, self.result, MARKS.name)
+
+    def unmerged_subtypes(self) -> Labels:
+        """Return `subtypes` for a step that extends the fit, which needs them as they were fitted, but for names."""
+        self.require_whole()
+        subtypes = self.subtypes()
+        if not np.array_equal(subtypes.codes, self.fitted_subtypes):
+            raise ValueError(
+                f"Labels of `obs[{self.subtype_column!r}]` were merged or removed since the fit. Run "
+                "`ph.tl.revise(adata)`, which adopts them."
+            )
+        return subtypes
+
+    def space(self) -> np.ndarray | None:
+        """Return the cells' coordinates in the space of the fit, unless they were not stored or were deleted."""
+        name = Counted.space.name(self.result.key)
+        return dense(embedding(self.adata, name).read(slice(None)), np.float32) if name in self.adata.obsm else None
+
+
+def read_fit[Step: Embedded](adata: AnnData, step: type[Step], key: str) -> FittedCells[Step]:
+    """Fetch what the steps up to `step` added, or name the first that has not run. No values of cells are read."""
+    if key not in adata.uns and Embedded.labels.is_in(adata, key):
+        raise KeyError(
+            f"`.uns[{key!r}]` is missing, as after `anndata.concat`, though the cells have subtypes. Run `ph.tl.phemd` "
+            f"again, or pass `specimen_key` and `subtype_key={Embedded.labels.name(key)!r}` to use the labels alone."
+        )
     for earlier in (Embedded, Subtyped, Counted, Grounded) if Embedded.is_in(adata, key) else ():
         if issubclass(step, earlier):
             earlier.load(adata, key)
-    return read(adata, step, key)
+    result = step.load(adata, key)
+    if Embedded.numbers.is_in(adata, key) and len(result.cell_specimens):
+        rows = np.asarray(Embedded.numbers.read(adata, key))[:, 0] - _first_number(result)
+        is_known = bool(((rows >= 0) & (rows < len(result.cell_specimens))).all())
+    else:
+        rows, is_known = np.arange(adata.n_obs), result.inputs.get(CELLS.name) == fingerprint(adata.obs_names)
+    if not is_known:
+        raise ValueError(
+            f"Not all of these cells can be found in the fit `.uns[{key!r}]`: they were joined with others, or were "
+            f"selected from a fit that does not number its cells. {own_labels_advice(result)}"
+        )
+    result = result if len(result.cell_specimens) else _with_labels_of_cells(adata, result)
+    return FittedCells(adata, _with_present_features(adata, result), rows.astype(np.intp))
 
 
-def specimen_labels(adata: AnnData, result: Subtyped, subtypes: Labels | None = None) -> tuple[Labels, Labels]:
-    """Return the specimens that are in the result and those left out.
+def own_labels_advice(result: Embedded, subtype_key: str | None = None) -> str:
+    """Give the two calls that work on the present labels."""
+    subtype_key = subtype_key or result.labels.name(result.key)
+    return (
+        f"Run `ph.tl.phemd` again, or use the labels alone by passing `specimen_key={result.specimen_key!r}, "
+        f"subtype_key={subtype_key!r}` to `ph.get.specimens` or `ph.tl.differential_state`."
+    )
 
-    Each has code -1 for the other's cells, and for cells with none of the `subtypes`, by default the stored ones.
-    """
-    counted = (subtypes or _fitted_subtypes(adata, result)).codes >= 0
-    kept, left_out = ordered_labels(adata, result.specimen_key, result.specimen_rows)
-    return only(kept, counted), only(left_out, counted)
+
+def cell_numbers(result: Embedded) -> np.ndarray:
+    """Return cells × 1 numbers, by which each cell finds its place in the fit wherever it is moved."""
+    return (_first_number(result) + np.arange(len(result.cell_specimens), dtype=np.float64))[:, None]
+
+
+def _first_number(result: Embedded) -> int:
+    return int(fingerprint(result.manifold.points.ravel())[:5], 16) * _ROWS_PER_FIT
+
+
+def _with_labels_of_cells[Step: Embedded](adata: AnnData, result: Step) -> Step:
+    """Complete a result of formats 1 and 2, which kept one cell of each label and a digest of the rest."""
+    columns = {"specimens": result.specimen_key, "subtypes": result.labels.name(result.key)}
+    for name, column in list(columns.items())[: 1 + isinstance(result, Subtyped)]:
+        if result.inputs.get(name) != label_input(name, column).digest(adata, result):
+            raise ValueError(
+                f"`obs[{column!r}]` was removed, or cells changed label, since the fit. {own_labels_advice(result)}"
+            )
+    record = adata.uns[result.key]
+    kept, left_out = ordered_labels(adata, result.specimen_key, record["specimen_rows"])
+    fields = {"cell_specimens": np.where(kept.codes >= 0, kept.codes, len(kept.names) + left_out.codes)}
+    if isinstance(result, Subtyped):
+        fields["cell_subtypes"] = ordered_labels(adata, columns["subtypes"], record["subtype_rows"])[0].codes
+    return replace(result, **fields)  # type: ignore[arg-type]
+
+
+def _with_present_features[Step: Embedded](adata: AnnData, result: Step) -> Step:
+    """Give the result the names that its features have now."""
+    if not Embedded.feature_numbers.is_in(adata, result.key) or result.var_names is None:
+        return result
+    numbers = np.asarray(Embedded.feature_numbers.read(adata, result.key))[:, 0]
+    known = (numbers >= 0) & (numbers < len(result.var_names))
+    present = result.var_names.copy()
+    present[numbers[known].astype(int)] = text_array(adata.var_names)[known]
+    if np.array_equal(present, result.var_names):
+        return result
+    renamed = dict(zip(result.var_names, present, strict=True))
+
+    def names(features: np.ndarray) -> np.ndarray:
+        return text_array([renamed.get(name, name) for name in features])
+
+    def space(own: Space) -> Space:
+        return own if own.use_rep else replace(own, features=names(own.features))
+
+    manifold, inputs = result.manifold, dict(result.inputs)
+    loadings = manifold.loadings and space(manifold.loadings)
+    manifold = replace(manifold, representation=space(manifold.representation), loadings=loadings)
+    if inputs.get("values") is not None:
+        inputs["values"] = {**inputs["values"], "features": names(inputs["values"]["features"])}
+    result = replace(result, manifold=manifold, inputs=inputs, var_names=present)
+    return replace(result, features=names(result.features)) if isinstance(result, Counted) else result
 
 
 def usable_cells(adata: AnnData, names: list[str]) -> np.ndarray:
     """Say which cells count when grouped by these columns: not artefacts, nor those that a fit left without a label."""
     fitted = [name for name in columns_from(adata, [Cohort]) if name in names]
+    fitted += [name for name in names if f"X_{name.removesuffix('_subtype')}_phate" in adata.obsm]  # after a concat
     return unmarked(adata) & adata.obs[fitted].notna().all(axis=1).to_numpy()
-
-
-def _fitted_subtypes(adata: AnnData, result: Subtyped) -> Labels:
-    return ordered_labels(adata, result.labels.name(result.key), result.subtype_rows)[0]
-
-
-def subtype_column(adata: AnnData, result: Subtyped) -> str:
-    """Name the column with the subtypes' present names: the one that they were adopted from, unless ours is edited."""
-    own = result.labels.name(result.key)
-    unedited = np.array_equal(text_array(adata.obs[own].iloc[result.subtype_rows]), result.subtypes)
-    return (
-        result.subtype_key if result.subtype_key is not None and unedited and result.subtype_key in adata.obs else own
-    )
-
-
-def subtype_labels(adata: AnnData, result: Subtyped, *, allow_merged: bool = False) -> Labels:
-    """Return the subtypes in their stored order, under the names they have now."""
-    name = subtype_column(adata, result)
-    fitted = _fitted_subtypes(adata, result).codes
-    now = labels(adata, name, "key", where=fitted >= 0)
-    into, order = pd.factorize(now.codes[result.subtype_rows])
-    if not np.array_equal(recoded(fitted, order[into]), now.codes) or (len(order) < len(into) and not allow_merged):
-        raise ValueError(
-            f"`.uns[{result.key!r}]` is stale: cells changed label in `obs[{name!r}]` after it was computed. "
-            f"Undo that, or run `ph.tl.phemd` again."
-        )
-    return Labels(recoded(fitted, into), now.names[order])
-
-
-def specimen_table(adata: AnnData, key: str) -> AnnData:
-    """Return the whole companion of the result under `key`."""
-    result = read_step(adata, Cohort, key)
-    kept, left_out = specimen_labels(adata, result)
-    # Distances between states do not depend on which subtype a state is in, so they survive a merge.
-    subtypes = subtype_labels(adata, result, allow_merged=result.state_distance is not None)
-    if len(subtypes.names) < len(result.subtypes):
-        sizes = _fitted_subtypes(adata, result).sizes()
-        result = _merged(result, subtypes.codes[result.subtype_rows], sizes)
-    table = composition_table(result, kept.names, subtypes.names)
-    own = (companion.N_CELLS.name(), Groups.column.name())
-    add_metadata(table, adata, kept, own=own)
-    companion.N_CELLS.write(table, table.obs.pop(companion.N_CELLS.name()))  # after the user's columns
-    for name in (result.labels.name(key), subtype_column(adata, result)):
-        shown = text_array(adata.obs[name].iloc[first_rows(subtypes.codes)])
-        if (colors := columns.label_colors(adata, name, shown)) is not None:
-            companion.COLOR.write(table, colors)
-            break
-    if result.populations is not None:
-        names = [f"Pop-{number + 1}" for number in range(result.populations.max() + 1)]
-        companion.POPULATION.write(table, Labels(result.populations, text_array(names)).categorical())
-    if len(result.features):
-        companion.MEAN_EXPRESSION.write(table, result.mean_expression.copy())
-        companion.FEATURES.write(table, text_array(result.features))
-    LeftOut.slot.write(
-        table, LeftOut(specimens=left_out.names, n_cells=left_out.sizes(), min_cells=int(result.min_cells)).as_dict()
-    )
-    Reference.slot.write(table, deepcopy(_reference(result, subtypes.names).as_dict()))
-    if result.emd is not None and result.map is not None and result.groups is not None:
-        fitted, groups = deepcopy(result.map), deepcopy(result.groups)
-        write(table, Distances(), {Distances.matrix: result.emd.copy()})
-        write(table, replace(fitted, specimens=kept.names, coordinates=None), {Map.places: fitted.coordinates})
-        write(
-            table, replace(groups, labels=None), {Groups.column: as_categorical(pd.Series(text_array(groups.labels)))}
-        )
-    return table
-
-
-def _merged(result: Cohort, into: np.ndarray, sizes: np.ndarray) -> Cohort:
-    """Return the result with each subtype, of `sizes` cells, put `into` a larger one."""
-    members = np.eye(into.max() + 1)[into]
-    weights = (members * sizes[:, None] / (sizes @ members)).T
-    centres = weights @ result.states.subtype_centres[result.ground]
-    if result.subtype_means is not None:
-        sums = np.einsum("skd,sk,km->smd", result.subtype_means, result.histograms, members, optimize=True)
-        result = replace(result, subtype_means=sums / np.maximum(result.histograms @ members, 1e-300)[..., None])
-    if result.populations is not None:
-        spanned = pd.Series(result.populations).groupby(into)
-        result = replace(result, populations=np.where(spanned.nunique() == 1, spanned.first(), -1))
-    return replace(
-        result,
-        histograms=result.histograms @ members,
-        mean_expression=(weights @ result.mean_expression).astype(np.float32),
-        ground_distance=np.linalg.norm(centres[:, None] - centres, axis=2),
-        drawn_subtypes=recoded(result.drawn_subtypes, into),
-        states=replace(result.states, subtype=into[result.states.subtype]),
-    )
-
-
-def composition_table(result: Grounded, specimen_names: np.ndarray, subtype_names: np.ndarray) -> AnnData:
-    """Return the least companion on which distances can be computed."""
-    obs, ground = pd.DataFrame(index=specimen_names), result.ground_distance
-    table = companion.new_companion(result.histograms.copy(), obs, subtype_names, ground.copy())
-    companion.N_CELLS.write(table, result.n_cells.copy())
-    if result.subtype_means is not None:
-        companion.write_subtype_means(table, result.subtype_means, subtype_names)
-    if result.state_distance is not None:
-        subtypes = subtype_names[result.states.subtype]
-        states = States(subtype=subtypes, ground_distance=result.state_distance.copy(), subtype_distance=ground.copy())
-        companion.STATE_COUNTS.write(table, result.states.counts.copy())
-        States.slot.write(table, states.as_dict())
-    return table
-
-
-def add_metadata(table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str, ...]) -> None:
-    """Copy the columns that are constant within each specimen, renaming any that the table will have of its `own`."""
-    varying, rows = columns.varying_columns(adata, kept.codes), first_rows(kept.codes)
-    examples = {"specimen": kept.names[list(varying.values())]}
-    fitted = columns_from(adata, [Cohort])
-    nearly = [
-        str(name) not in fitted and columns.is_nearly_constant(values, kept.codes)
-        for name, values in adata.obs.items()
-        if str(name) in varying
-    ]
-    record = pd.DataFrame(examples, index=pd.Index(list(varying), dtype=str), dtype=str)
-    table.uns[columns.VARYING_COLUMNS] = record.assign(nearly_constant=np.array(nearly, bool))
-    skipped = {*varying, *fitted}
-    if not unmarked(adata).all():  # a MuData has the marks under their modality's prefix too
-        skipped |= {name for name in adata.obs.columns if str(name).rpartition(":")[2] == ARTEFACT}
-    for name in (name for name in adata.obs.columns if str(name) not in skipped):
-        values = adata.obs[name]
-        new_name = f"{name}_of_cells" if name in own else name
-        # All the cells' categories stay, so that a label has the same colour on cells and on specimens.
-        table.obs[new_name] = (as_categorical(values) if pd.api.types.is_string_dtype(values.dtype) else values.array)[
-            rows
-        ]
-        if f"{name}_colors" in adata.uns:
-            table.uns[f"{new_name}_colors"] = deepcopy(adata.uns[f"{name}_colors"])
-
-
-def _reference(result: Cohort, subtypes: np.ndarray) -> Reference:
-    states = result.states
-    fields = {
-        "state_centres": states.centres["expression"],
-        "state_subtypes": states.subtype,
-        "scaling": states.scaling,
-    }
-    return Reference.from_dict({**vars(result.manifold), **vars(result), **fields, "subtypes": subtypes})

@@ -1,6 +1,7 @@
 """PhEMD's results on cells. Each step's class extends that of the step before, under one key."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,10 @@ from scphemd._data.matrix import Matrix, embedding, expression
 
 from .map_results import Groups, Map
 from .record import Param, Record, Result, Slot
+
+
+def _none() -> np.ndarray:
+    return np.zeros(0, np.int32)
 
 
 class Harmony(Result):
@@ -27,6 +32,7 @@ class Normalized(Result):
     """Markers with their `batches` normalised through the reference samples `controls`."""
 
     kind, made_by = "normalized", "ph.pp.normalize_batches"
+    sources = Slot("obsm", "{}_source")  # cells × 2: a digest of each cell's values, and its batch
     values, cofactors = Slot("layers", "{}"), Slot("var", "arcsinh_cofactor_{}")
     batch_key, control_key, layer = Param[str](), Param[str](), Param[str | None]()
 
@@ -66,6 +72,7 @@ class DrawnCells(Record):
     batches: np.ndarray
     drawn_batches: np.ndarray
     coordinates: np.ndarray
+    has_marks: bool = False  # whether any cell was marked as an artefact
 
     def aligned(self) -> np.ndarray:
         """Return the points with their batches aligned."""
@@ -92,16 +99,19 @@ class FittedStates(Record):
 
 
 class Embedded(Result):
-    """Cells on a manifold. `specimen_rows` has a cell of each specimen, through which its present name is read."""
+    """Cells on a manifold. Arrays with an entry for each cell are in the order of the fit."""
 
     kind, made_by = "phemd", "ph.tl.embed_cells"
     phate = Slot("obsm", "X_{}_phate")
+    # These follow the cells and features through selections, and tell each its place in the fit.
+    numbers, feature_numbers = Slot("obsm", "{}_number"), Slot("varm", "{}_number")
     labels = Slot("obs", "{}_subtype")
     left_over = labels, r"C-\d+"
     specimen_key, layer, min_cells = Param[str](), Param[str | None](), Param[int]()
 
     specimens: np.ndarray
-    specimen_rows: np.ndarray
+    cell_specimens: np.ndarray = field(default_factory=_none)  # codes beyond `specimens` were left out
+    var_names: np.ndarray | None = None
     manifold: Manifold
 
 
@@ -113,7 +123,9 @@ class Subtyped(Embedded):
     subtype_key = Param[str | None]()
 
     subtypes: np.ndarray
-    subtype_rows: np.ndarray
+    cell_subtypes: np.ndarray = field(default_factory=_none)
+    dropped: np.ndarray | None = None  # the names of subtypes that were left out
+    is_merged: bool = False  # by the user
     drawn_subtypes: np.ndarray
     populations: np.ndarray | None = None  # of each subtype; -1 if it cannot be told
 
@@ -123,7 +135,9 @@ class Counted(Subtyped):
 
     made_by = "ph.tl.histograms"
     n_states = Param[int | None]()
+    space = Slot("obsm", "X_{}_space")
 
+    cell_states: np.ndarray | None = None
     histograms: np.ndarray
     n_cells: np.ndarray
     states: FittedStates
@@ -162,6 +176,7 @@ class Reference(DrawnCells):
     mudata: Mapping[str, str | None] | None = None
     subtypes: np.ndarray
     drawn_subtypes: np.ndarray
+    dropped: np.ndarray | None = None
     state_centres: np.ndarray
     state_subtypes: np.ndarray
     scaling: np.ndarray

@@ -25,6 +25,8 @@ MEAN_EXPRESSION, FEATURES = Slot("varm", "mean_expression"), Slot("uns", "featur
 SUBTYPE_MEANS, SUBTYPES_OF_MEANS = Slot("obsm", "subtype_means"), Slot("uns", "subtypes_of_means")
 FITTED_NAME, COLOR, N_CELLS = Slot("var", "fitted_name"), Slot("var", "color"), Slot("obs", "n_cells")
 POPULATION = Slot("var", "population")
+FIT_NUMBER = Slot("obsm", "fit_number")  # in `obsm`, which `anndata.concat` keeps
+_ONE_FIT = "Fit all cells together, or place one set on the other's map with `ph.tl.project`."
 
 
 class States(Record):
@@ -62,6 +64,11 @@ def new_companion(shares: np.ndarray, obs: pd.DataFrame, names: np.ndarray, grou
     return AnnData(shares, obs=obs, var=var, varp=varp, uns={"format_version": FORMAT_VERSION})
 
 
+def joins_fits(specimens: AnnData) -> bool:
+    """Say whether the specimens were counted in the subtypes or states of several fits."""
+    return FIT_NUMBER.is_in(specimens) and pd.Series(np.asarray(FIT_NUMBER.read(specimens))[:, 0]).nunique() > 1
+
+
 def holds_cells(adata: AnnData) -> bool:
     """Say whether `adata` holds cells with a PhEMD result, under any key, rather than specimens."""
     return bool(Embedded.keys_in(adata))
@@ -77,6 +84,8 @@ def shares(specimens: AnnData, *, allow_failed: bool = False) -> np.ndarray:
         raise ValueError("This AnnData holds cells, not specimens. Pass `ph.get.specimens(adata)`.")
     if len(repeated := specimens.var_names[specimens.var_names.duplicated()]):
         raise ValueError(f"The subtypes {listed(repeated)} are repeated. Add them up, or give each its own name.")
+    if joins_fits(specimens) and specimens.var_names.str.fullmatch(r"C-\d+").any():
+        raise ValueError(f"These specimens come from several fits, in which one name means different cells. {_ONE_FIT}")
     masses = dense(expression(specimens).read(slice(None)))
     failed = np.isnan(masses).all(axis=1) & allow_failed
     if (invalid := ~(np.isfinite(masses) & (masses >= 0)).all(axis=1) & ~failed).any():
@@ -149,7 +158,7 @@ def copy_states(source: AnnData, target: AnnData, slot: Slot, masses: np.ndarray
 
 def subtype_means(specimens: AnnData) -> np.ndarray | None:
     """Return specimens × subtypes × dimensions: the mean cell after batch correction, or 0 where there is no cell."""
-    if not SUBTYPE_MEANS.is_in(specimens) or not SUBTYPES_OF_MEANS.is_in(specimens):
+    if not SUBTYPE_MEANS.is_in(specimens) or not SUBTYPES_OF_MEANS.is_in(specimens) or joins_fits(specimens):
         return None
     positions = pd.Index(text_array(SUBTYPES_OF_MEANS.read(specimens))).get_indexer(fitted_names(specimens))
     return None if (positions < 0).any() else np.asarray(SUBTYPE_MEANS.read(specimens), dtype=np.float64)[:, positions]
@@ -179,6 +188,8 @@ def bins(specimens: AnnData) -> Bins:
     )
     if not slot.is_in(specimens) or stored is None:
         raise ValueError(f"Only one of `.obsm[{slot.name()!r}]` and `.uns['states']` is present. {remedy}")
+    if joins_fits(specimens):
+        raise ValueError(f"These specimens were counted in the states of several fits. {_ONE_FIT}")
     state_subtypes = pd.Index(text_array(stored.subtype))
     names = fitted_names(specimens)
     subtypes = names.get_indexer(state_subtypes)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from anndata import AnnData
 
+from scphemd._data.columns import codes_like
 from scphemd._data.matrix import Matrix, expression
 
 from .record import Param, Result, Slot
@@ -14,11 +15,12 @@ type Statistic = Literal["mean", "variance", "error", "log", "wilcoxon"]
 
 
 class Signature(Result):
-    """The expression of groups of cells. `rows` has a cell of each, through which its present name is read."""
+    """The expression of groups of cells. Their `codes` follow the cells, and `rows` has a cell of each."""
 
     kind, made_by = "signature", "ph.tl.signature"
     mean, variance, error = Slot("varm", "{}"), Slot("varm", "{}_variance"), Slot("varm", "{}_error")
     log, wilcoxon = Slot("varm", "{}_log"), Slot("varm", "{}_wilcoxon")
+    codes = Slot("obsm", "{}_code")
     groupby, layer, scale = Param[str](), Param[str | None](), Param[str | None]()
 
     names: np.ndarray
@@ -31,6 +33,11 @@ class Signature(Result):
     def used_cells(self, adata: AnnData) -> np.ndarray:
         """Return the mask of the cells that were used."""
         return np.unpackbits(self.used, count=adata.n_obs).astype(bool)
+
+    def following(self, adata: AnnData, values: Mapping[Slot, object]) -> dict[Slot, object]:
+        """Return each used cell's position in `names`."""
+        found = np.where(self.used_cells(adata), adata.obs[self.groupby].factorize()[0], -1)
+        return {self.codes: codes_like(found, self.rows)}
 
     @staticmethod
     def source(adata: AnnData, layer: str | None, scale: str | None) -> Matrix:

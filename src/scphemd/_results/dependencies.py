@@ -1,4 +1,4 @@
-"""What each result is computed from. A result is stale once any of that has changed."""
+"""What each result is computed from. Only a step that combines a result with present values checks these."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from scphemd._data.artefacts import ARTEFACT, unmarked
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 
 from . import companion
-from .cohort_results import Counted, Embedded, Harmony, Normalized, Subtyped
+from .cohort_results import Embedded, Harmony, Normalized
 from .deconvolution_results import Signature
 from .map_results import Dimension, Distances, Groups, Landmarks, Map, Noise, Pseudotime
 from .record import Result, Slot, fingerprint
@@ -32,13 +32,13 @@ class Input:
     slot: Slot | None = None  # holds the digest in place of the record, so that it follows a selection of rows
 
 
-def _labels(name: str, column: str, where: Callable[[AnnData, Any], Any] = lambda *_: True) -> Input:
+def label_input(name: str, column: str) -> Input:
     """Depend on which cells share a label, so that renaming the labels changes nothing."""
 
     def digest(adata: AnnData, result: Result) -> str:
-        if (values := adata.obs.get(column.format(result))) is None:
+        if (values := adata.obs.get(column.replace("{0.key}", result.key))) is None:
             return "removed"
-        return fingerprint(pd.factorize(np.where(where(adata, result), pd.factorize(values)[0], -1))[0])
+        return fingerprint(pd.factorize(pd.factorize(values)[0])[0])
 
     change = f"`obs['{column}']` was removed, or cells changed label,"
     return Input(name, change, digest, is_output=column.startswith("{0.key}"))
@@ -62,8 +62,10 @@ def _values(
 
     def same(then: Mapping[str, np.ndarray], now: Mapping[str, np.ndarray]) -> bool:
         known = pd.Index(now["features"]).isin(list(then["features"]))
-        all_renamed = not known.any() and len(known) == len(then["features"])
-        return bool(np.isin(now["checksums"][known | all_renamed], then["checksums"]).all())
+        if not known.any() and len(known) == len(then["features"]):  # all were renamed
+            return bool(np.isin(now["checksums"], then["checksums"]).all())
+        pairs = zip(now["features"][known], now["checksums"][known].tolist(), strict=True)
+        return set(pairs) <= set(zip(then["features"], np.asarray(then["checksums"]).tolist(), strict=True))
 
     return Input(name, "the cells' values were changed", digest, same)
 
@@ -84,12 +86,6 @@ def _unnormalized(adata: AnnData, result: Normalized) -> Matrix | None:
 
 def _marks_if_whole(adata: AnnData, result: Normalized) -> str | None:
     return MARKS.digest(adata, result) if result.cells == fingerprint(adata.obs_names) else None
-
-
-def _unless_embedded(adata: AnnData, result: Counted) -> Matrix | None:
-    space = result.manifold.representation
-    is_checked = space.use_rep is None and np.array_equal(space.features, result.features)
-    return None if is_checked else expression(adata, result.layer)
 
 
 def _times(specimens: AnnData, result: Pseudotime) -> str:
@@ -161,15 +157,12 @@ DEPENDS_ON: dict[type[Result], list[Input]] = {
     ],
     Embedded: [
         CELLS,
-        _labels("specimens", "{0.specimen_key}"),
         MARKS,
         _values(
             "values", lambda a, r: r.manifold.representation.source(a), lambda r: r.manifold.representation.features
         ),
     ],
-    Subtyped: [_labels("subtypes", Subtyped.labels.name("{0.key}"))],
-    Counted: [_values("expression", _unless_embedded, lambda result: result.features)],
-    CellGroups: [CELLS, _labels("labels", CellGroups.labels.name("{0.key}"))],
+    CellGroups: [CELLS, label_input("labels", CellGroups.labels.name("{0.key}"))],
     Archetypes: [
         Input("embedding", "{0.use_rep!r} has changed", _embedding),
         _values("expression", lambda adata, result: expression(adata, result.profile_layer)),
@@ -178,14 +171,10 @@ DEPENDS_ON: dict[type[Result], list[Input]] = {
         Input(
             "archetypes",
             "the archetypes changed",
-            lambda a, r: fingerprint(read(a, Archetypes, r.archetype_key).vertices),
+            lambda a, r: fingerprint(Archetypes.load(a, r.archetype_key).vertices),
         )
     ],
-    Signature: [
-        CELLS,
-        _labels("labels", "{0.groupby}", lambda adata, result: result.used_cells(adata)),
-        _values("values", lambda adata, result: Signature.source(adata, result.layer, result.scale)),
-    ],
+    Signature: [CELLS],
     Distances: [
         Input("n_bins", "subtypes were selected or states removed", lambda s, _: companion.bins(s).shares.shape[1]),
         Input(
@@ -229,20 +218,22 @@ def computed_from(source: Input) -> list[type[Result]]:
     return [kind for kind, inputs in DEPENDS_ON.items() if source.name in (each.name for each in inputs)]
 
 
-def read[Kind: Result](adata: AnnData, kind: type[Kind], key: str = "") -> Kind:
-    """Fetch a result, unless it is stale."""
-    result, inputs = kind.load(adata, key), inputs_of(kind)
-    for source in inputs:
+def require_unchanged(adata: AnnData, result: Result, *names: str) -> None:
+    """Refuse to combine a result with inputs that have changed: those of these `names`, or else all."""
+    for source in (source for source in inputs_of(type(result)) if source.name in names or not names):
         then = result.inputs.get(source.name) if source.slot is None else source.slot.read(adata)
         if then is not None and (now := source.digest(adata, result)) is not None and not source.same(then, now):
-            tool = "ph.tl.phemd" if isinstance(result, Embedded) else kind.made_by
+            tool = "ph.tl.phemd" if isinstance(result, Embedded) else result.made_by
             raise ValueError(
                 f"`.uns[{result.key!r}]` is stale: {source.change.format(result)} after it was computed. "
                 f"Undo that, or run `{tool}` again."
             )
-    return replace(
-        result, inputs={each.name: result.inputs[each.name] for each in inputs if each.name in result.inputs}
-    )
+
+
+def read[Kind: Result](adata: AnnData, kind: type[Kind], key: str = "") -> Kind:
+    """Fetch a result in order to extend it, unless any of its inputs has changed."""
+    require_unchanged(adata, result := kind.load(adata, key))
+    return result
 
 
 def require_current_embedding(adata: AnnData, use_rep: str) -> None:
@@ -252,16 +243,17 @@ def require_current_embedding(adata: AnnData, use_rep: str) -> None:
             read(adata, Harmony, key)
 
 
-def read_normalization(adata: AnnData, layer: str | None) -> Normalized | None:
-    """Return the record of a layer that `pp.normalize_batches` made, unless it is stale."""
-    return read(adata, Normalized, layer) if layer and Normalized.is_in(adata, layer) else None
-
-
-def read_distances(specimens: AnnData) -> np.ndarray:
-    """Return the distances between specimens, which users may have put there themselves, unless they are stale."""
+def stored_distances(specimens: AnnData) -> np.ndarray:
+    """Return the distances between specimens, which users may have put there themselves."""
     companion.require_two(specimens)
     if not Distances.matrix.is_in(specimens):
         raise KeyError("`.obsp['emd']` is missing. Run `ph.tl.emd(specimens)` first.")
-    if Distances.is_in(specimens) and Distances.histograms.is_in(specimens):
-        read(specimens, Distances)
     return companion.checked_distances(specimens)
+
+
+def read_distances(specimens: AnnData) -> np.ndarray:
+    """Return the distances for a step that uses them with the present histograms, unless those have changed."""
+    if Distances.matrix.is_in(specimens) and Distances.is_in(specimens) and Distances.histograms.is_in(specimens):
+        companion.require_two(specimens)
+        read(specimens, Distances)
+    return stored_distances(specimens)

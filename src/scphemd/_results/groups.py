@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.columns import ordered_labels
+from scphemd._data.columns import Labels, codes_like, recoded, relabelling, text_array
 from scphemd._data.mudata import CellData
 from scphemd._utils import check_count
 
-from .dependencies import read
+from .deconvolution_results import Signature
+from .dependencies import CELLS, read, require_unchanged
 from .handler import as_cells
-from .record import Slot
+from .record import Slot, fingerprint
 from .subpopulation_results import Archetypes, CellGroups, Recipe, Subpopulations
 
 
@@ -40,25 +41,47 @@ class NamedGroups[Kind: CellGroups]:
         return np.asarray(slot.read(self.adata, self.key))
 
 
-def named_groups[Kind: CellGroups](data: CellData, kind: type[Kind], key: str) -> NamedGroups[Kind]:
-    """Fetch archetypes or subpopulations, unless they are stale."""
-    result = read(adata := as_cells(data, key), kind, key)
-    current = ordered_labels(adata, key, result.rows)[0]
+def present_groups(adata: AnnData, result: CellGroups | Signature, column: str) -> Labels:
+    """Return the cells' groups as they were stored, under their present names if those still tell them apart."""
+    labelled, names = pd.factorize(adata.obs[column]) if column in adata.obs.columns else (np.full(adata.n_obs, -1), [])
+    if result.codes.is_in(adata, result.key):
+        codes = np.nan_to_num(np.asarray(result.codes.read(adata, result.key))[:, 0], nan=-1).astype(np.int32)
+    elif result.inputs.get(CELLS.name) == fingerprint(adata.obs_names):  # formats 1 and 2 have no codes
+        codes = codes_like(labelled, result.rows)[:, 0].astype(np.int32)
+    else:
+        codes = recoded(labelled, pd.Index(result.names).get_indexer(pd.Index(text_array(names))))
+    if (into := relabelling(codes, labelled, len(result.names))) is not None:
+        renamed = np.where(into >= 0, np.append(text_array(names), "")[into], result.names)
+        if pd.Index(renamed).is_unique:
+            return Labels(codes, renamed)
+    return Labels(codes, result.names)
+
+
+def named_groups[Kind: CellGroups](
+    data: CellData, kind: type[Kind], key: str, *, to_extend: bool = True
+) -> NamedGroups[Kind]:
+    """Fetch archetypes or subpopulations. If they are `to_extend`, the cells and their values must be unchanged."""
+    adata = as_cells(data, key)
+    result = read(adata, kind, key) if to_extend else kind.load(adata, key)
+    current = present_groups(adata, result, key)
     return NamedGroups(adata, result, current.names, current.codes)
 
 
 def read_groups(data: CellData, key: str) -> NamedGroups[CellGroups]:
-    """Fetch whichever of the two is under `key`."""
+    """Fetch whichever of the two is under `key`, as it was stored."""
     adata = as_cells(data, key)
     is_archetypes = Archetypes.is_in(adata, key) or (key == "archetype" and key not in adata.uns)
     kind: type[CellGroups] = Archetypes if is_archetypes else Subpopulations
-    return named_groups(adata, kind, key)
+    return named_groups(adata, kind, key, to_extend=False)
 
 
-def with_archetypes(data: CellData, key: str) -> tuple[NamedGroups[Subpopulations], NamedGroups[Archetypes]]:
-    """Return subpopulations, and the archetypes that they were found from."""
-    subpopulations = named_groups(data, Subpopulations, key)
-    return subpopulations, named_groups(subpopulations.adata, Archetypes, subpopulations.result.archetype_key)
+def with_archetypes(
+    data: CellData, key: str, *, to_extend: bool = True
+) -> tuple[NamedGroups[Subpopulations], NamedGroups[Archetypes]]:
+    """Return subpopulations, and the archetypes that they were found from, which must not have been replaced."""
+    found = named_groups(data, Subpopulations, key, to_extend=to_extend)
+    require_unchanged(found.adata, found.result, "archetypes")
+    return found, named_groups(found.adata, Archetypes, found.result.archetype_key, to_extend=to_extend)
 
 
 def top_genes(groups: NamedGroups, n_genes: int | None, names: pd.Index | None = None) -> list[np.ndarray]:

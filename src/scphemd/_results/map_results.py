@@ -51,6 +51,7 @@ class Groups(Result):
     left_over = column, r"G-\d+"
 
     linkage: np.ndarray
+    specimens: np.ndarray | None = None  # its leaves
     support: np.ndarray | None = None
     pvalue: float | None = None  # that all specimens are samples of one composition
     labels: np.ndarray | None = None  # on cells, which have no slot for them
@@ -76,6 +77,7 @@ class Pseudotime(Result):
     length: float
     grid: np.ndarray
     trends: np.ndarray
+    subtypes: np.ndarray | None = None  # of the trends, as they were fitted
 
 
 class Dimension(Result):

@@ -5,16 +5,14 @@ from anndata import AnnData
 
 from .dependencies import read
 from .map_results import Distances, Map
+from .migrations import require_known_format
 
 
 def map_coordinates(specimens: AnnData) -> np.ndarray:
     """Return the specimens' places, on their own map or on one that they were placed on."""
     if not Map.places.is_in(specimens):
         raise KeyError("`.obsm['X_phemd']` is missing. Run `ph.tl.specimen_map(specimens)` first.")
-    if Distances.is_in(specimens) and Distances.histograms.is_in(specimens):
-        read(specimens, Distances)
-    if Map.is_in(specimens):
-        read(specimens, Map)
+    require_known_format(specimens.uns, "This companion")
     return np.asarray(Map.places.read(specimens))
 
 
@@ -27,6 +25,10 @@ def whole_map(specimens: AnnData) -> Map | None:
 def read_map(reference: AnnData) -> tuple[dict[str, np.ndarray], int]:
     """Return the fields of the diffusion map and its number of neighbours. All its specimens must be there."""
     coordinates = map_coordinates(reference)
+    if Distances.is_in(reference) and Distances.histograms.is_in(reference):
+        read(reference, Distances)
+    if Map.is_in(reference):
+        read(reference, Map)
     if (fitted := whole_map(reference)) is None:
         raise ValueError(
             "The reference's map was not fitted on exactly its present specimens. Run `ph.tl.specimen_map` on it again."

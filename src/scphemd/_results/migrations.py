@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Format 1 kept each digest under a name of its own: by kind, those names and their names in `inputs`.
 _DIGESTS_OF_FORMAT_1 = {
@@ -33,7 +33,10 @@ def require_known_format(stored: Mapping[str, Any], source: str) -> None:
 
 
 def upgraded(key: str, record: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return `uns[key]` in the present format. An input that its format had no digest of cannot be checked."""
+    """Return `uns[key]` in the present format. An input that its format had no digest of cannot be checked.
+
+    Format 3 only adds to format 2. What it keeps of each cell is read from the labels, by `cohort.read_fit`.
+    """
     if "scphemd" not in record and key in _UNMARKED_IN_FORMAT_1 and _UNMARKED_IN_FORMAT_1[key][1] in record:
         kind, _, slots = _UNMARKED_IN_FORMAT_1[key]
         record = {"format_version": 1, **record, "scphemd": kind, "slots": slots}

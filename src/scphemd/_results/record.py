@@ -109,7 +109,7 @@ class Result(Record):
 
     @classmethod
     def load(cls, adata: AnnData, key: str = "") -> Self:
-        """Fetch the result, stale or not, or say which function makes it."""
+        """Fetch the result as it was stored, or say which function makes it."""
         stored = stored_record(adata, key := key or cls.fixed_key)
         if not cls.is_in(adata, key):
             hint = "" if cls.fixed_key else ", or pass the `key_added` you gave it"
@@ -120,6 +120,10 @@ class Result(Record):
             return cls.from_dict({**stored, "key": key})
         except TypeError:
             raise KeyError(f"`.uns[{key!r}]` is incomplete. Run `{cls.made_by}` first.") from None
+
+    def following(self, adata: AnnData, values: Mapping[Slot, object]) -> dict[Slot, object]:
+        """Return further slots to store beside these `values`, by which the result follows a selection of cells."""
+        return {}
 
     def carried(self, **params: object) -> dict[str, Any]:
         """Return the fields with more `params`, for the result of a later step."""

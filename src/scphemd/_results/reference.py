@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.columns import labels, numeric_table, text_array
+from scphemd._data.columns import numeric_table, text_array
 from scphemd._data.mudata import CellData, is_mudata
 from scphemd._data.scale import looks_logged
 from scphemd._utils import choices, listed, warn
 
 from .deconvolution_results import Signature, Statistic
-from .dependencies import read
+from .groups import present_groups
 from .handler import as_cells
 
 MAX_TYPES = 200
@@ -38,10 +38,9 @@ def read_signature(reference: CellData | pd.DataFrame, key: str) -> TypeProfiles
         return _from_table(reference)
     if not isinstance(reference, AnnData) and not is_mudata(reference):
         raise TypeError(f"`reference` must be cells or a DataFrame of genes × types, not a {type(reference).__name__}.")
-    result = read(cells := as_cells(reference, key), Signature, key)
-    groups = labels(cells, result.groupby, "groupby", where=result.used_cells(cells))
+    result = Signature.load(cells := as_cells(reference, key), key)
     statistics = {name: np.asarray(getattr(Signature, name).read(cells, key)) for name in choices(Statistic)}
-    names = groups.names[groups.codes[result.rows]]
+    names = present_groups(cells, result, result.groupby).names
     return TypeProfiles(cells.var, names, statistics, result.n_cells, result.rna_content, result.follows)
 
 

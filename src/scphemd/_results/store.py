@@ -93,6 +93,7 @@ def write(adata: AnnData, result: Result, values: Mapping[Slot, object] = {}, *,
             digests[source.name] = source.digest(adata, result)
         else:
             values[source.slot] = source.digest(adata, result)
+    values |= result.following(adata, values)
     places = [(slot.attribute, slot.name(key)) for slot in values]
     earlier, owned = stored_record(adata, key) if keep else {}, owned_places(adata, kind, key)
     staying = [(slot.attribute, slot.name(key)) for slot in kind.slots()] if keep else []

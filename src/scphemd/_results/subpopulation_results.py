@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
+
+from scphemd._data.columns import codes_like
 
 from .record import Param, Result, Slot
 
@@ -25,13 +28,17 @@ class Recipe(Result):
 
 
 class CellGroups(Result):
-    """Groups of cells. `rows` has a cell of each, through which its present name is read."""
+    """Groups of cells. Their `codes` follow the cells, whatever becomes of the `labels`."""
 
-    labels = Slot("obs", "{}")
+    labels, codes = Slot("obs", "{}"), Slot("obsm", "{}_code")
     profiles, specificity = Slot("varm", "{}s"), Slot("varm", "{}_specificity")
 
     names: np.ndarray
-    rows: np.ndarray
+    rows: np.ndarray  # a cell of each
+
+    def following(self, adata: AnnData, values: Mapping[Slot, object]) -> dict[Slot, object]:
+        """Return each cell's position in `names`."""
+        return {self.codes: codes_like(pd.Series(values[self.labels]).factorize()[0], self.rows)}
 
 
 class Archetypes(CellGroups):

@@ -2,10 +2,11 @@
 
 import pandas as pd
 
+from scphemd._data.artefacts import REASONS
 from scphemd._data.columns import labels
 from scphemd._data.mudata import CellData
 from scphemd._results import as_cells
-from scphemd._results.cleaning_results import REASONS, Cleaning
+from scphemd._results.cleaning_results import Cleaning
 
 
 def artefacts(adata: CellData) -> pd.DataFrame:

@@ -143,10 +143,10 @@ def archetype_makeup(adata: CellData, key: str = "subpopulation") -> pd.DataFram
     >>> ph.get.archetype_makeup(adata).sum(axis=1).round(3).unique().tolist()
     [1.0]
     """
-    subpopulations, archetypes = with_archetypes(adata, key)
+    subpopulations, archetypes = with_archetypes(adata, key, to_extend=False)
     weights = np.asarray(Archetypes.weights.read(archetypes.adata, archetypes.key))
     return pd.DataFrame(
         group_means(weights, subpopulations.codes, len(subpopulations.names)),
         index=pd.Index(subpopulations.names, name=key),
         columns=pd.Index(archetypes.names, name=archetypes.key),
-    )
+    ).iloc[np.unique(subpopulations.codes)]

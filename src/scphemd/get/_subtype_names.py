@@ -7,14 +7,13 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from scphemd._core.cells.naming import telling_markers
-from scphemd._core.cells.wild import tamed
+from scphemd._core.cells.wild import tamed, usual_range
 from scphemd._core.common.draw import top_up
+from scphemd._data.columns import first_rows
 from scphemd._data.genes import find_features, shown_names
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Cohort, cohort
-
-from ._levels import usual_range_of
+from scphemd._results import Cells, Cohort, read_fit
 
 MAX_PANEL = 60
 MIN_CELLS = 200
@@ -57,8 +56,9 @@ def subtype_names(
     True
     """
     cells = Cells(adata, key=key, announce=False).adata
-    fit = cohort.read_step(cells, Cohort, key)
-    subtypes = cohort.subtype_labels(cells, fit, allow_merged=True)
+    present = read_fit(cells, Cohort, key)
+    fit, subtypes = present.result, present.subtypes()
+    subtypes = subtypes.only(subtypes.sizes() > 0)
     matrix, shown = expression(cells, fit.layer), shown_names(cells.var, gene_symbols)
     if var_names is not None:
         columns = np.unique(find_features(var_names, shown))
@@ -72,12 +72,12 @@ def subtype_names(
         raise ValueError("None of the fit's features is in `var_names` now. Name the markers with `var_names`.")
     matrix, shown = matrix.select(columns), shown[columns]
 
-    drawn = fit.manifold.drawn[subtypes.codes[fit.manifold.drawn] >= 0]
+    drawn = np.flatnonzero(np.isin(present.rows, fit.manifold.drawn) & (subtypes.codes >= 0))
     rows = top_up(drawn, subtypes.codes, MIN_CELLS, np.random.default_rng(0))
-    values = tamed(matrix.read_finite(rows), usual_range_of(matrix, fit)).astype(np.float64)
+    values = tamed(sample := matrix.read_finite(rows), usual_range(sample)).astype(np.float64)
     populations = np.full(len(subtypes.names), -1)
     if fit.populations is not None:
-        populations[subtypes.codes[fit.subtype_rows]] = fit.populations
+        populations = fit.populations[present.fitted_subtypes[first_rows(subtypes.codes)]]
     is_panel = len(columns) <= MAX_PANEL
     markers = telling_markers(values, subtypes.codes[rows], np.isin(rows, drawn), populations, with_low=is_panel)
 

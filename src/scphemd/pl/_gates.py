@@ -5,10 +5,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from scphemd._data.artefacts import REASONS
 from scphemd._data.columns import labels
 from scphemd._data.mudata import CellData
 from scphemd._results import as_cells
-from scphemd._results.cleaning_results import MEASURES, REASONS, Cleaning
+from scphemd._results.cleaning_results import MEASURES, Cleaning
 from scphemd._utils import listed
 
 from ._draw import literal

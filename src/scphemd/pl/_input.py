@@ -5,8 +5,9 @@ from anndata import AnnData
 
 from scphemd import get
 from scphemd._data.mudata import CellData
-from scphemd._results import Deconvolution, Groups, companion
+from scphemd._results import Cohort, Deconvolution, Groups, as_cells, companion, read_fit
 from scphemd._results.companion import is_rna_share
+from scphemd._specimens.table import stored_table
 from scphemd._utils import listed
 
 GROUP = Groups.column.name()
@@ -15,6 +16,13 @@ GROUP = Groups.column.name()
 def as_specimens(adata: CellData, key: str) -> AnnData:
     """Return the companion, given either it or the cells."""
     return adata if isinstance(adata, AnnData) and not companion.holds_cells(adata) else get.specimens(adata, key)
+
+
+def as_fitted(adata: CellData, key: str) -> AnnData:
+    """Return the companion; of cells, the one that was fitted, whatever has become of them since."""
+    if isinstance(adata, AnnData) and not companion.holds_cells(adata):
+        return adata
+    return stored_table(read_fit(as_cells(adata, key), Cohort, key))
 
 
 def measured(specimens: AnnData) -> str:

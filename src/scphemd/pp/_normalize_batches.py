@@ -17,6 +17,7 @@ from scphemd._data.matrix import Matrix, dense, expression
 from scphemd._data.mudata import CellData, is_mudata, modality_to_change, split
 from scphemd._data.scale import MAX_LOG_VALUE
 from scphemd._results import Cells, Normalized, check_free, fingerprint, write
+from scphemd._results.normalized import row_digests
 from scphemd._utils import check_count, listed, warn
 
 MAX_MARKERS = 500
@@ -84,7 +85,7 @@ def normalize_batches[Data: CellData](
     if source == key_added:
         raise ValueError(f"`layer` and `key_added` are both {key_added!r}. Choose another `key_added`.")
     check_free(target, Normalized, key_added)
-    matrix, analysed = expression(cells, source), analysed_channels(cells)
+    matrix, analysed = expression(cells, source), analysed_channels(cells, required=True)
     columns = np.arange(cells.n_vars) if analysed is None else np.flatnonzero(analysed)
     markers, batches = matrix.select(columns), labels(cells, batch_key, "batch_key")
     generator, good = np.random.default_rng(rng), unmarked(cells)
@@ -93,9 +94,11 @@ def normalize_batches[Data: CellData](
     rounds = fit_rounds(samples, n_clusters, seed_from(generator))
     low, high = (np.array([end(sample, axis=0) for sample in samples]) for end in (np.min, np.max))
     result = np.empty(cells.shape, np.result_type(matrix.data.dtype, np.float32))
+    sources = np.column_stack([np.zeros(cells.n_obs), batches.codes])
 
     def fill(rows: slice) -> np.ndarray:
         values, codes = dense(markers.read_finite(rows)), batches.codes[rows]
+        sources[rows, 0] = row_digests(values)
         result[rows] = dense(matrix.read(rows))
         result[rows, columns] = normalize(values, codes, rounds)
         return group_sums(((values < low[codes]) | (values > high[codes])) * good[rows, None], codes, len(samples))
@@ -128,7 +131,7 @@ def normalize_batches[Data: CellData](
     )
     cofactors = cells.var.get(cofactor_column(source))
     notes = {} if cofactors is None else {Normalized.cofactors: cofactors.to_numpy()}
-    write(target, record, {Normalized.values: result, **notes})
+    write(target, record, {Normalized.values: result, Normalized.sources: sources, **notes})
     return adata if copy else None
 
 

@@ -7,7 +7,7 @@ import pytest
 from cohorts import blobs, fitted
 
 import scphemd as ph
-from scphemd._results import Cohort, cohort
+from scphemd._results import Cohort
 from scphemd.tl._compare.common_subtypes import common_subtypes
 
 
@@ -21,11 +21,10 @@ def planted(*mixes, n_cells=60, gap=12):
 def grouped(cells, key="arm", left_out=()):
     """Return each cell's group, and the subtypes of each group."""
     result = Cohort.load(cells, "phemd")
-    owners = cohort.specimen_labels(cells, result)[0].codes
+    owners = result.cell_specimens
     arms = pd.Series(pd.factorize(cells.obs[key])[0]).groupby(owners).first().to_numpy()
-    subtypes = cohort.subtype_labels(cells, result, allow_merged=True).codes
-    groups, members = common_subtypes(result, subtypes, np.where(np.isin(owners, left_out), -1, owners), arms)
-    assert sorted(subtype for own in members for subtype in own) == list(range(subtypes.max() + 1))
+    groups, members = common_subtypes(result, np.where(np.isin(owners, left_out), -1, owners), arms)
+    assert sorted(subtype for own in members for subtype in own) == list(range(len(result.subtypes)))
     return groups, members
 
 

@@ -10,15 +10,16 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from natsort import natsorted
 
-from scphemd._data.columns import Labels, text_array
+from scphemd._data.columns import Labels, labels, text_array
 from scphemd._data.design import as_list, grouping
 from scphemd._data.matrix import dense, embedding
 from scphemd._data.mudata import CellData
 from scphemd._data.terms import read_term
-from scphemd._results import Cohort, as_cells, cohort, companion
+from scphemd._results import Cells, Cohort, as_cells, companion, read_fit, usable_cells
+from scphemd._specimens.levels import feature_levels
+from scphemd._specimens.table import take_census
+from scphemd._specimens.units import Unit, is_auto, units_to_draw
 from scphemd._utils import check_count, listed
-from scphemd.get._levels import feature_levels
-from scphemd.get._units import Unit, is_auto, units_to_draw
 from scphemd.pl._draw import Coloring, Panel, add_legends, by_column, heatmap, length_for, literal, name_ticks, points
 from scphemd.pl._input import as_specimens, check_table, measured
 
@@ -34,6 +35,8 @@ def by_condition(
     subtypes: str | Sequence[str] | None = None,
     table: pd.DataFrame | None = None,
     unit: Unit = "auto",
+    specimen_key: str | None = None,
+    subtype_key: str | None = None,
     layer: str | None = None,
     min_cells: int = 3,
     key: str = "phemd",
@@ -56,6 +59,8 @@ def by_condition(
     unit
         The column, or columns, whose specimens are joined by lines. `"auto"` takes the `unit` of the `table`, or else
         a column whose specimens evidently belong together.
+    specimen_key, subtype_key
+        Columns of the cells with your own labels, which need no fit.
     layer, min_cells
         Where the `feature` is, if not where :func:`~scphemd.tl.phemd` read it, and the fewest cells to average.
     {key_if_cells, ax}
@@ -73,13 +78,19 @@ def by_condition(
     'Share of cells'
     """
     check_count("min_cells", min_cells)
-    specimens = as_specimens(adata, key)
+    census, cells = None, None
+    if specimen_key or subtype_key or not isinstance(adata, AnnData) or companion.holds_cells(adata):
+        cells = Cells(adata, key=key, layer=layer, announce=False)
+        census = take_census(cells.adata, key, specimen_key, subtype_key)
+    specimens = as_specimens(adata, key) if census is None else census.table
     if feature is None:
         values, label = companion.shares(specimens, allow_failed=True), f"Share of {measured(specimens)}"
-    elif specimens is adata:
-        raise ValueError("The level of a `feature` needs the cells. Pass those on which `ph.tl.phemd` has run.")
+    elif cells is None or census is None:
+        raise ValueError(
+            "The level of a `feature` needs the cells. Pass them with a fit, or with `specimen_key` and `subtype_key`."
+        )
     else:
-        values, label = feature_levels(adata, feature, key, layer, min_cells).to_numpy(), f"Mean {literal(feature)}"
+        values, label = feature_levels(cells.adata, census, feature, cells.layer, min_cells), f"Mean {literal(feature)}"
     names = specimens.var_names if subtypes is None else pd.Index(text_array(as_list(subtypes)))
     if len(unknown := names.difference(specimens.var_names)) or names.empty:
         raise KeyError(f"`subtypes` names {listed(unknown)}. Choose from: {listed(specimens.var_names, 20)}.")
@@ -209,6 +220,7 @@ def effect_embedding(
     *,
     feature: str | None = None,
     basis: str | None = None,
+    subtype_key: str | None = None,
     fdr: float = 0.05,
     key: str = "phemd",
     ax: Axes | None = None,
@@ -225,6 +237,8 @@ def effect_embedding(
         The marker or gene to show, of a table of states.
     basis
         An entry of `obsm`, such as `"X_umap"` or `"umap"`. By default the run's PHATE.
+    subtype_key
+        The column of your own labels that the table was made from, if not from the fit. With no fit, give a `basis`.
     fdr
         Subtypes with a larger q-value, or none, are grey. Cells without a subtype are not drawn.
     {run_key, ax}
@@ -255,7 +269,10 @@ def effect_embedding(
     if is_state:
         table = _of_feature(table, feature)
     contrast, cells = _one_contrast(table), as_cells(adata, key)
-    subtypes = cohort.subtype_labels(cells, cohort.read_step(cells, Cohort, key), allow_merged=True)
+    if subtype_key is None:
+        subtypes = read_fit(cells, Cohort, key).subtypes()
+    else:
+        subtypes = labels(cells, subtype_key, "subtype_key", where=usable_cells(cells, [subtype_key]))
     if unknown := set(table["subtype"]) - set(subtypes.names):
         raise KeyError(f"The cells have no subtypes {listed(sorted(unknown))}. Pass those that the table came from.")
     effects = table.set_index("subtype").reindex(subtypes.names)

@@ -7,7 +7,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import LogLocator, NullFormatter
 from scipy.spatial.distance import squareform
 
-from scphemd._results import Noise, companion, read, read_distances
+from scphemd._results import Noise, companion, stored_distances
 from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, points
 
 _MAX_LABELLED = 12
@@ -39,7 +39,7 @@ def sampling_noise(specimens: AnnData, *, key: str = "noise", ax: Axes | None = 
     >>> ph.pl.sampling_noise(specimens).get_xlabel()
     'Cells'
     """
-    distances, record = read_distances(specimens), read(specimens, Noise, key)
+    distances, record = stored_distances(specimens), Noise.load(specimens, key)
     n_cells = np.asarray(companion.cell_counts(specimens))
     places = np.column_stack([n_cells, Noise.repeat.read(specimens, key)])
     uncertain = Noise.uncertain.read(specimens, key).to_numpy(dtype=bool)

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
+from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from scipy.cluster.hierarchy import leaves_list
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
 
 from scphemd._data.columns import column
 from scphemd._data.mudata import CellData
-from scphemd._results import Groups, read, read_distances
+from scphemd._results import Groups, require_unchanged, stored_distances
 from scphemd.pl._draw import Panel, add_legends, heatmap, margin, name_specimens, top_strips
 from scphemd.pl._draw.colors import Coloring, by_column, sort_ranks
-from scphemd.pl._input import GROUP, as_specimens
+from scphemd.pl._input import GROUP, as_fitted
 
 
 def emd_heatmap(
@@ -49,15 +52,15 @@ def emd_heatmap(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['2', '0', '1']
     """
-    specimens = as_specimens(adata, key)
-    distances = read_distances(specimens)
+    specimens = as_fitted(adata, key)
+    distances = stored_distances(specimens)
     if color is None:
         color = [GROUP] if GROUP in specimens.obs else []
     columns = [color] if isinstance(color, str) else list(color)
     strips = [by_column(specimens, name, "color") for name in columns]
     if dendrogram:
-        linkage = read(specimens, Groups).linkage
-        order: np.ndarray = leaves_list(linkage)
+        linkage = _tree(specimens)
+        order: np.ndarray = hierarchy.leaves_list(linkage)
     else:
         ranks = [sort_ranks(column(specimens, name, "color")) for name in reversed(columns)]
         order = np.lexsort([np.arange(specimens.n_obs), *ranks])
@@ -75,6 +78,17 @@ def emd_heatmap(
     for axis in (ax.xaxis, ax.yaxis):
         name_specimens(axis, list(specimens.obs_names[order]))
     return panel.fit()
+
+
+def _tree(specimens: AnnData) -> np.ndarray:
+    """Return the stored dendrogram, pruned to the specimens that are there."""
+    groups = Groups.load(specimens)
+    leaves = pd.Index([] if groups.specimens is None else groups.specimens)
+    if not leaves.is_unique or leaves.equals(specimens.obs_names) or not specimens.obs_names.isin(leaves).all():
+        require_unchanged(specimens, groups, "distances")  # which renamed specimens pass
+        return groups.linkage
+    rows = leaves.get_indexer(specimens.obs_names)
+    return hierarchy.linkage(squareform(squareform(hierarchy.cophenet(groups.linkage))[np.ix_(rows, rows)]), "single")
 
 
 def _draw_tree(ax: Axes, linkage: np.ndarray, order: np.ndarray) -> None:

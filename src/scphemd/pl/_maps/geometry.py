@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from scphemd._data.design import as_list
-from scphemd._results import Dimension, Landmarks, Pseudotime, companion, map_coordinates, read
+from scphemd._results import Dimension, Landmarks, Pseudotime, companion, map_coordinates, require_unchanged
 from scphemd._utils import check_choice, check_count, listed
 from scphemd.pl._draw import Coloring, Panel, PointLabels, add_legends, by_column, by_subtype
 from scphemd.pl._input import measured
@@ -41,7 +41,7 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
     >>> ph.pl.intrinsic_dimension(specimens).get_ylabel()
     'Intrinsic dimension'
     """
-    record = read(specimens, Dimension, key)
+    record = Dimension.load(specimens, key)
     k_min, k_max, dimension = record.k_min, record.k_max, record.dimension
     panel = Panel(ax, (4, 2.6))
     ax = panel.ax
@@ -104,8 +104,10 @@ def landmarks(
     """
     check_choice("kind", kind, ("map", "distortion"))
     check_count("n_labels", n_labels, 0)
-    record = read(specimens, Landmarks, key)
-    panel = _map(specimens, record.positions, color, n_labels, ax) if kind == "map" else _distortion(record, ax)
+    record = Landmarks.load(specimens, key)
+    ranks = Landmarks.ranks.read(specimens, key).to_numpy(dtype=float, na_value=np.nan)
+    positions = np.argsort(ranks)[: np.isfinite(ranks).sum()]
+    panel = _map(specimens, positions, color, n_labels, ax) if kind == "map" else _distortion(record, ax)
     panel.ax.tick_params(labelsize="small")
     panel.ax.spines[["top", "right"]].set_visible(False)
     return panel.fit()
@@ -172,9 +174,10 @@ def pseudotime(
     2
     """
     shares = companion.shares(specimens)
-    record, times = read(specimens, Pseudotime, key), Pseudotime.times.read(specimens, key)
+    record, times = Pseudotime.load(specimens, key), Pseudotime.times.read(specimens, key)
+    trends = record.trends[:, _fitted_columns(specimens, record)]
     if subtypes is None:
-        chosen = np.sort(np.argsort(-np.ptp(record.trends, axis=0), kind="stable")[:_DEFAULT_SUBTYPES])
+        chosen = np.sort(np.argsort(-np.ptp(trends, axis=0), kind="stable")[:_DEFAULT_SUBTYPES])
     else:
         names = as_list(subtypes)
         if unknown := [name for name in names if name not in specimens.var_names]:
@@ -188,9 +191,18 @@ def pseudotime(
     for subtype in chosen:
         color = coloring.colors[subtype]
         ax.scatter(times, shares[:, subtype], s=size, color=color, alpha=0.45, linewidths=0)
-        ax.plot(record.grid, record.trends[:, subtype], color=color, linewidth=1.8)
+        ax.plot(record.grid, trends[:, subtype], color=color, linewidth=1.8)
     ax.set(xlabel="Pseudotime", ylabel=f"Share of {measured(specimens)}")
     ax.tick_params(labelsize="small")
     ax.spines[["top", "right"]].set_visible(False)
     add_legends(ax, [Coloring(coloring.title, coloring.colors, [coloring.entries[subtype] for subtype in chosen])])
     return panel.fit()
+
+
+def _fitted_columns(specimens: AnnData, record: Pseudotime) -> np.ndarray:
+    """Return the stored trend of each subtype. Beside the shares of other subtypes, those would mislead."""
+    stored = pd.Index([] if record.subtypes is None else record.subtypes)
+    if len(stored.symmetric_difference(names := companion.fitted_names(specimens))):
+        require_unchanged(specimens, record)
+        return np.arange(specimens.n_vars)
+    return stored.get_indexer(names)

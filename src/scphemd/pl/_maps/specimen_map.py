@@ -14,7 +14,7 @@ from scphemd._data.mudata import CellData
 from scphemd._results import Map, Prediction, Projection, companion, fingerprint, map_coordinates
 from scphemd._utils import listed
 from scphemd.pl._draw import MISSING_LABEL, Coloring, Panel, PointLabels, add_legends, by_column, by_value, inches_from
-from scphemd.pl._input import GROUP, as_specimens
+from scphemd.pl._input import GROUP, as_fitted
 
 from .aesthetics import by_shape, connections
 
@@ -71,7 +71,7 @@ def specimen_map(
     >>> ph.pl.specimen_map(specimens, "dose").get_xlabel()
     'DC1'
     """
-    specimens = as_specimens(adata, key)
+    specimens = as_fitted(adata, key)
     coordinates = map_coordinates(specimens)
     components = checked_components(components, coordinates.shape[1], ax)
     coloring, (shapes, marks) = _coloring(specimens, color), by_shape(specimens, shape)
@@ -179,7 +179,7 @@ def projection(
     >>> [len(points.get_offsets()) for points in ph.pl.projection(new, reference).collections]
     [3, 1]
     """
-    reference = as_specimens(reference, key)
+    reference = as_fitted(reference, key)
     known, placed = map_coordinates(reference), map_coordinates(new)
     maps = {kind.load(new).map for kind in (Projection, Prediction) if kind.is_in(new)}
     if Map.is_in(new) or not maps <= {None, fingerprint(known)} or known.shape[1] != placed.shape[1]:

@@ -28,7 +28,7 @@ def archetype_makeup(adata: CellData, key: str = "subpopulation", *, ax: Axes | 
     'Archetype'
     """
     makeup = get.archetype_makeup(adata, key)
-    coloring = by_group(with_archetypes(adata, key)[1])
+    coloring = by_group(with_archetypes(adata, key, to_extend=False)[1])
 
     panel = Panel(ax, (length_for(len(makeup), 0.36), 2.8))
     ax = panel.ax
@@ -61,16 +61,17 @@ def confidence(adata: CellData, key: str = "subpopulation", *, ax: Axes | None =
     >>> ph.pl.confidence(adata).get_legend().get_texts()[0].get_text()
     'min_confidence = 0.6'
     """
-    subpopulations, archetypes = with_archetypes(adata, key)
+    subpopulations, archetypes = with_archetypes(adata, key, to_extend=False)
     threshold = float(subpopulations.result.min_confidence)
     values = Archetypes.confidence.read(archetypes.adata, archetypes.key).to_numpy()
-    samples = [values[subpopulations.codes == code] for code in range(len(subpopulations.names))]
+    present = np.unique(subpopulations.codes)
+    samples = [values[subpopulations.codes == code] for code in present]
     positions = np.arange(len(samples))
 
     panel = Panel(ax, (length_for(len(samples), 0.5), 2.6))
     ax = panel.ax
     violins = ax.violinplot(samples, positions, widths=0.85, showextrema=False)["bodies"]
-    for violin, color in zip(violins, by_group(subpopulations).colors, strict=True):  # type: ignore[call-overload]
+    for violin, color in zip(violins, by_group(subpopulations).colors[present], strict=True):  # type: ignore[call-overload]
         violin.set(facecolor=color, linewidth=0, alpha=1)
     line = ax.axhline(threshold, color="k", ls="--", lw=0.9, label=f"min_confidence = {threshold:g}")
     medians = [np.median(sample) for sample in samples]
@@ -83,6 +84,6 @@ def confidence(adata: CellData, key: str = "subpopulation", *, ax: Axes | None =
     top.set_xlabel("Cells kept", fontsize="small")
     add_legends(ax, [], marks=[line, *dots])
     panel.fit()
-    name_ticks(ax.xaxis, subpopulations.names)
+    name_ticks(ax.xaxis, subpopulations.names[present])
     name_ticks(top.xaxis, [f"{np.mean(sample >= threshold):.0%}" for sample in samples])
     return panel.fit()

@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from scphemd._core.common.draw import members
+from scphemd._data.artefacts import REASONS
 from scphemd._data.columns import Labels, labels, text_array
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, check_free
-from scphemd._results.cleaning_results import MEASURES, REASONS, Cleaning
+from scphemd._results.cleaning_results import MEASURES, Cleaning
 from scphemd._utils import check_choice, check_positive, listed, warn
 
 from .channels import Channels

@@ -8,7 +8,8 @@ from scphemd._core.cleaning import limits as cuts
 from scphemd._core.cleaning import stability
 from scphemd._core.cleaning.doublets import FLOW, MASS, doublets
 from scphemd._core.common.blocks import map_blocks, row_blocks
-from scphemd._results.cleaning_results import MEASURES, REASONS
+from scphemd._data.artefacts import REASONS
+from scphemd._results.cleaning_results import MEASURES
 from scphemd._utils import warn
 
 from .channels import TRANSFORMED, Channels

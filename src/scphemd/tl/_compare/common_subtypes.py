@@ -10,9 +10,7 @@ from scphemd._core.stats import matching
 from scphemd._results import Cohort
 
 
-def common_subtypes(
-    result: Cohort, subtypes: np.ndarray, owners: np.ndarray, arms: np.ndarray
-) -> tuple[np.ndarray, list[list[int]]]:
+def common_subtypes(result: Cohort, owners: np.ndarray, arms: np.ndarray) -> tuple[np.ndarray, list[list[int]]]:
     """Group the cells so that a group holds the same kind of cell in every arm.
 
     A shift that most subtypes share between the arms is removed, and each cell goes to the nearest fine state. Two
@@ -23,8 +21,8 @@ def common_subtypes(
     ----------
     result
         The fit.
-    subtypes, owners
-        Each cell's present subtype and its specimen, as codes. A cell with -1 in either takes no part.
+    owners
+        The specimen of each cell of the fit, as a code. A cell with -1 takes no part.
     arms
         A code for each specimen.
 
@@ -33,7 +31,7 @@ def common_subtypes(
     Each cell's group, or -1 if it is in no test, and for each group the subtypes that it stands for, the largest first.
     """
     manifold, fitted = result.manifold, result.states
-    state_subtypes = subtypes[result.subtype_rows][fitted.subtype]
+    subtypes, state_subtypes = result.cell_subtypes.astype(np.int32), fitted.subtype
     cells = np.flatnonzero((owners >= 0) & (subtypes >= 0))
     levels, arms = np.unique(arms, return_inverse=True)
     cell_arms = arms[owners[cells]]

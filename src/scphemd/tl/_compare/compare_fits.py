@@ -13,9 +13,10 @@ from scphemd._data.columns import as_categorical, column, text_array
 from scphemd._data.design import as_list, is_known, is_number, warn_of_doubts
 from scphemd._data.matrix import dense, expression
 from scphemd._data.mudata import CellData
-from scphemd._results import Cohort, Groups, as_cells, cohort, companion, specimen_table
+from scphemd._results import Cohort, Groups, as_cells, companion, read_fit
+from scphemd._specimens.table import specimen_table
+from scphemd._specimens.views import View
 from scphemd._utils import check_count, listed, warn
-from scphemd.get._distances import View
 from scphemd.tl._maps.levelled_views import seen_in
 
 SIDES = ("first", "second")
@@ -156,7 +157,7 @@ def _subtypes_of_shared_cells(sides: list[AnnData], keys: list[str]) -> pd.DataF
     elif not _are_same_cells(sides, rows := _shared(sides[0].obs_names, sides[1].obs_names)):
         return pd.DataFrame()
     found = {
-        side: cohort.subtype_labels(cells, Cohort.load(cells, key), allow_merged=True).categorical()[own]
+        side: read_fit(cells, Cohort, key).subtypes().categorical()[own]
         for side, cells, key, own in zip(SIDES, sides, keys, rows, strict=True)
     }
     return pd.DataFrame(found).dropna()

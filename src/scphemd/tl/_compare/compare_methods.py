@@ -6,20 +6,20 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.common.blocks import map_blocks, row_blocks
+from scphemd._core.common.blocks import row_blocks
 from scphemd._core.common.draw import members
-from scphemd._core.common.grouped import group_sums
 from scphemd._core.stats.permutations import replicate_codes, specimen_orders
 from scphemd._core.stats.ranks import separation_test
 from scphemd._core.stats.views import combined, shares_of
 from scphemd._core.stats.yields import median_pvalue, rarefied, whole_counts
 from scphemd._data.design import complete_column, is_number
 from scphemd._data.mudata import CellData
-from scphemd._results import Cohort, as_cells, cohort, companion, specimen_table
+from scphemd._results import Cohort, FittedCells, as_cells, companion, require_unchanged
+from scphemd._specimens.table import take_census
+from scphemd._specimens.units import Unit
+from scphemd._specimens.views import CELLS_IF_UNKNOWN, parts_of
 from scphemd._utils import check_count, require_room_for_pairs
-from scphemd.get._distances import CELLS_IF_UNKNOWN, parts_of
-from scphemd.get._units import Unit
-from scphemd.tl._phemd.representation import fitted_representation
+from scphemd.tl._phemd.representation import restore_representation
 
 from .rarefied_views import common_depths, drawn_views, draws_for
 from .study import doubts, read_study
@@ -89,7 +89,8 @@ def compare_methods(
 
     check_count("n_permutations", n_permutations)
     holds_cells = companion.holds_cells(adata := as_cells(adata, key))
-    specimens = specimen_table(adata, key) if holds_cells else adata
+    census = take_census(adata, key) if holds_cells else None
+    specimens = adata if census is None else census.table
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
     n_draws = draws_for(specimens.n_obs, n_draws)
@@ -103,8 +104,8 @@ def compare_methods(
     shares = [_subtype_shares(specimens, depths, generator) for _ in range(1 if depths is None else n_draws)]
 
     profiles = {}
-    if holds_cells:
-        profiles["pseudobulk"] = _mean_cells(adata, key, depths, n_draws, generator)
+    if census is not None and census.fit is not None:
+        profiles["pseudobulk"] = _mean_cells(_space(census.fit), census.specimens, depths, n_draws, generator)
     elif companion.MEAN_EXPRESSION.is_in(specimens):
         means = np.asarray(companion.MEAN_EXPRESSION.read(specimens))
         profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]
@@ -163,30 +164,32 @@ def _centred_log_ratios(shares: np.ndarray, n_cells: np.ndarray | None) -> np.nd
     return logs - logs.mean(axis=1, keepdims=True)
 
 
+def _space(fit: FittedCells[Cohort]) -> np.ndarray:
+    """Return the cells' coordinates in the space of the fit: as they were stored, or else from unchanged values."""
+    if (space := fit.space()) is not None:
+        return space
+    fit.require_whole()
+    require_unchanged(fit.adata, fit.result, "values")
+    manifold = fit.result.manifold
+    representation = restore_representation(fit.adata, manifold.representation)
+    blocks = row_blocks(fit.adata.n_obs, representation.matrix.block_size)
+    points = np.vstack([representation.points(rows).astype(np.float32) for rows in blocks])
+    return points if manifold.correction is None else points + manifold.correction[manifold.nearest]
+
+
 def _mean_cells(
-    adata: AnnData, key: str, depths: np.ndarray | None, n_draws: int, rng: np.random.Generator
+    points: np.ndarray, owners: np.ndarray, depths: np.ndarray | None, n_draws: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Return the specimens' mean cells in each draw of `depths` cells, or once for all cells."""
-    record = Cohort.load(adata, key)
-    manifold, (kept, _) = record.manifold, cohort.specimen_labels(adata, record)
-    representation, correction = fitted_representation(adata, manifold, "ph.tl.phemd"), manifold.correction
-    draws = []
-    if depths is not None:
-        own = members(kept.codes + 1, len(kept.names) + 1)[1:]
-        for _ in range(n_draws):
-            chosen = [rng.choice(rows, depth, replace=False) for rows, depth in zip(own, depths, strict=True)]
-            draws.append(np.sort(np.concatenate(chosen)))
-
-    def add_up(rows: slice) -> np.ndarray:
-        points = representation.points(rows)
-        if correction is not None:
-            points = points + correction[manifold.nearest[rows]]
-        # The first group takes the cells of specimens that were left out.
-        codes = kept.codes[rows] + 1
-        parts = [draw[slice(*np.searchsorted(draw, [rows.start, rows.stop]))] - rows.start for draw in draws]
-        return np.array(
-            [group_sums(points[part], codes[part], len(kept.names) + 1)[1:] for part in parts or [slice(None)]]
+    own = members(owners + 1, owners.max() + 2)[1:]
+    if depths is None:
+        return [np.array([points[rows].mean(axis=0, dtype=float) for rows in own])]
+    return [
+        np.array(
+            [
+                points[rng.choice(rows, depth, replace=False)].mean(axis=0, dtype=float)
+                for rows, depth in zip(own, depths, strict=True)
+            ]
         )
-
-    blocks = row_blocks(adata.n_obs, representation.matrix.block_size)
-    return list(sum(map_blocks(add_up, blocks, "cells")) / (record.n_cells if depths is None else depths)[:, None])
+        for _ in range(n_draws)
+    ]

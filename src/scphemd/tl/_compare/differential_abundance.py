@@ -15,9 +15,9 @@ from scphemd._core.stats.moderated import moderated_fit
 from scphemd._data.design import as_list
 from scphemd._data.terms import Trend
 from scphemd._results import companion
+from scphemd._specimens.units import Unit
+from scphemd._specimens.views import CELLS_IF_UNKNOWN
 from scphemd._utils import check_level, listed, warn
-from scphemd.get._distances import CELLS_IF_UNKNOWN
-from scphemd.get._units import Unit
 
 from .comparisons import (
     Comparison,

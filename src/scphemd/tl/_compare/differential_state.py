@@ -6,23 +6,23 @@ import pandas as pd
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.measures import LogCounts
-from scphemd._core.stats.model import Model, crossed
+from scphemd._core.stats.model import Model, TermColumns, crossed
 from scphemd._core.stats.moderated import moderated_fit
 from scphemd._data.columns import column, recoded
 from scphemd._data.design import is_known
 from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
 from scphemd._data.terms import Trend, read_term
-from scphemd._results import Cells, Cohort, cohort, specimen_table
+from scphemd._results import Cells
+from scphemd._specimens.levels import markers_of, measured_values, usual_range_of
+from scphemd._specimens.table import Census, take_census
+from scphemd._specimens.units import Unit
 from scphemd._utils import check_count, check_level, listed, warn
-from scphemd.get._levels import usual_range_of
-from scphemd.get._units import Unit
-from scphemd.tl._phemd.representation import analysed_channels
 
 from .common_subtypes import common_subtypes
 from .comparisons import Comparison, Control, Pairs, named_levels, obstacles, read_comparisons, report_obstacles
 from .study import Names, read_study
-from .subtype_totals import Totals, add_up
+from .subtype_totals import Totals, add_up, has_lost_its_counts
 
 _ENOUGH_FREEDOM = 6
 _STATISTICS = ["effect", "lower", "upper", "t", "pvalue"]
@@ -39,6 +39,8 @@ def differential_state(
     unit: Unit = "auto",
     trend: Trend = "auto",
     event_key: str | None = "auto",
+    specimen_key: str | None = None,
+    subtype_key: str | None = None,
     layer: str | None = None,
     min_cells: int = 3,
     confidence: float = 0.95,
@@ -53,14 +55,17 @@ def differential_state(
     Parameters
     ----------
     adata
-        Cells (AnnData or MuData, in memory or on disk) after :func:`phemd`.
+        Cells (AnnData or MuData, in memory or on disk) after :func:`phemd`, or with labels of your own.
     key
         A column of `obs` with one value for each specimen, or an interaction of such columns. Specimens without a
         value are left out, so blank it to test a part of the cohort.
     {control, contrasts, covariates, strata, unit, trend, event_key}
+    specimen_key, subtype_key
+        Columns of `obs` with your own labels, which need no fit.
     layer
         The values to test; by default those that :func:`phemd` was given. Counts, and log-normalised counts, of 100
-        genes or more are summed as counts. All else is averaged as it is, so transform intensities first.
+        genes or more are summed as counts. Where genes were scaled, `layers["counts"]` is used. All else is
+        averaged as it is, so transform intensities first.
     min_cells
         A specimen with fewer cells of a subtype is left out of that subtype's tests.
     confidence
@@ -101,7 +106,10 @@ def differential_state(
     check_count("min_cells", min_cells)
     check_level("confidence", confidence)
     cells = Cells(adata, key=phemd_key, layer=layer, announce=False)
-    specimens = specimen_table(cells.adata, phemd_key)
+    census = take_census(
+        cells.adata, phemd_key, specimen_key, subtype_key, min_cells if specimen_key or subtype_key else None
+    )
+    specimens = census.table
     known = np.all([is_known(column(specimens, name, "key")) for name in read_term(specimens, key)], axis=0)
     if known.any() and not known.all():
         warn(f"Left out {listed(specimens.obs_names[~known])}, which have no value of {key!r}.")
@@ -110,23 +118,18 @@ def differential_state(
     study = read_study(
         specimens, [key], covariates, strata, unit, trend=trend, event_key=event_key, as_levels=as_levels
     )
-    term, result = study.keys[0], Cohort.load(cells.adata, phemd_key)
+    term = study.keys[0]
     comparisons = read_comparisons(specimens, study, term, control, contrasts)
     whole = study.comparable(term, np.arange(specimens.n_obs))[1]
     report_obstacles(study, comparisons, obstacles(whole, comparisons))
 
-    matrix = expression(cells.adata, cells.layer or result.layer)
-    if (analysed := analysed_channels(cells.adata)) is not None:
-        matrix = matrix.select(analysed | np.isin(matrix.features, result.manifold.representation.features))
-    owners = recoded(cohort.specimen_labels(cells.adata, result)[0].codes, np.where(known, known.cumsum() - 1, -1))
-    kinds = cohort.subtype_labels(cells.adata, result, allow_merged=True).codes
-    pools = [[subtype] for subtype in range(specimens.n_vars)]
-    if result.subtype_key is None:
-        tested = study.tested(term)
-        is_high = np.zeros(specimens.n_obs) if tested.amounts is None else tested.amounts > tested.amounts.mean()
-        kinds, pools = common_subtypes(result, kinds, owners, crossed(tested.levels, is_high))
+    matrix = markers_of(cells.adata, census, measured_values(cells.adata, census, cells.layer))
+    if cells.layer is None and "counts" in cells.adata.layers and has_lost_its_counts(matrix):
+        matrix = markers_of(cells.adata, census, expression(cells.adata, "counts"))
+    owners = recoded(census.specimens, np.where(known, known.cumsum() - 1, -1))
+    kinds, pools = _kinds_of_cell(census, owners, study.tested(term))
     groups = np.where((owners < 0) | (kinds < 0), -1, kinds * specimens.n_obs + owners)
-    totals = add_up(matrix, groups, (len(pools), specimens.n_obs), usual_range_of(matrix, result))
+    totals = add_up(matrix, groups, (len(pools), specimens.n_obs), usual_range_of(matrix))
 
     # In two or three of many donors, a test would rest on a prior that they cannot check.
     tables, least = [], 0 if whole is None else min(whole.freedom() / 2, _ENOUGH_FREEDOM)
@@ -151,6 +154,22 @@ def differential_state(
         )
     table["qvalue"] = qvalues(table["pvalue"].to_numpy())
     return table.sort_values("pvalue", kind="stable", ignore_index=True)
+
+
+def _kinds_of_cell(census: Census, owners: np.ndarray, tested: TermColumns) -> tuple[np.ndarray, list[list[int]]]:
+    """Return each cell's group, and each group's subtypes. Only automatic subtypes are matched between the arms."""
+    fit, n_subtypes = census.fit, census.table.n_vars
+    is_automatic = fit is not None and fit.result.subtype_key is None and not fit.result.is_merged
+    if fit is None or not is_automatic or fit.renaming is None or len(fit.renaming.names) < len(fit.result.subtypes):
+        return census.subtypes, [[subtype] for subtype in range(n_subtypes)]
+    is_high = np.zeros(len(tested.levels)) if tested.amounts is None else tested.amounts > tested.amounts.mean()
+    fitted_owners = np.full(len(fit.result.cell_subtypes), -1)
+    fitted_owners[fit.rows] = owners
+    kinds, pools = common_subtypes(fit.result, fitted_owners, crossed(tested.levels, is_high))
+    columns = census.table.var_names.get_indexer(pd.Index(fit.renaming.names))
+    pools = [[int(columns[subtype]) for subtype in pool if columns[subtype] >= 0] for pool in pools]
+    is_there = np.array([bool(pool) for pool in pools])
+    return recoded(kinds[fit.rows], np.where(is_there, is_there.cumsum() - 1, -1)), list(filter(None, pools))
 
 
 def _tests(

@@ -18,8 +18,8 @@ from scphemd._data.design import as_list, is_known, is_number
 from scphemd._data.follow_up import read_events
 from scphemd._data.terms import Trend, Variable, read_term, trend_of
 from scphemd._results import Map, companion, derived_columns, map_coordinates
+from scphemd._specimens.units import Unit, is_auto
 from scphemd._utils import check_choice, check_count, listed, warn
-from scphemd.get._units import Unit, is_auto
 
 from .comparisons import CONFOUNDED
 from .study import Names, Study, found_units, read_study, refuse_circular, warn_if_out_of_reach

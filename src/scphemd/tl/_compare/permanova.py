@@ -17,9 +17,9 @@ from scphemd._core.stats.yields import median_pvalue
 from scphemd._data.design import as_list
 from scphemd._data.terms import Term, Trend
 from scphemd._results import companion
+from scphemd._specimens.units import Unit
+from scphemd._specimens.views import parts_of
 from scphemd._utils import check_choice, check_count, listed, require_room_for_pairs
-from scphemd.get._distances import parts_of
-from scphemd.get._units import Unit
 
 from .comparisons import Comparison, Pairs, named_levels, obstacles, read_comparisons, report_obstacles
 from .rarefied_views import common_depths, drawn_views, draws_for

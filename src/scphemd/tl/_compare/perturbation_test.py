@@ -26,8 +26,8 @@ from scphemd._data.columns import column
 from scphemd._data.design import as_list, is_known, is_number, matches
 from scphemd._data.terms import Trend, on_scale
 from scphemd._results import Distances, companion, read_distances
+from scphemd._specimens.units import Unit, UnitSearch, is_auto
 from scphemd._utils import check_choice, check_count, listed, warn
-from scphemd.get._units import Unit, UnitSearch, is_auto
 
 from .study import Names, Study, doubts, read_study, refuse_circular, warn_if_out_of_reach
 from .yields import cells_to_rarefy
@@ -108,10 +108,12 @@ def perturbation_test(
     check_count("n_draws", n_draws)
     check_choice("trend", trend, Trend)
     companion.require_two(specimens)
-    if not Distances.matrix.is_in(specimens) and not companion.GROUND_DISTANCE.is_in(specimens):
-        specimens, ground = specimens.copy(), 1 - np.eye(specimens.n_vars)
-        companion.GROUND_DISTANCE.write(specimens, ground)
-        Distances.matrix.write(specimens, emd_within(companion.shares(specimens), ground))
+    if not Distances.matrix.is_in(specimens):
+        specimens = specimens.copy()
+        if not companion.GROUND_DISTANCE.is_in(specimens):
+            companion.GROUND_DISTANCE.write(specimens, 1 - np.eye(specimens.n_vars))
+        bins = companion.bins(specimens)
+        Distances.matrix.write(specimens, emd_within(bins.shares, bins.ground_distance))
     distances = read_distances(specimens)
     groups = design.grouping(specimens, perturbation_key, "perturbation_key")
     plates = design.grouping(specimens, plate_key, "plate_key")

@@ -11,8 +11,8 @@ from scphemd._core.stats.contrasts import emd_within
 from scphemd._core.stats.views import Makeup, Part
 from scphemd._core.stats.yields import Cells, rarefied, whole_counts
 from scphemd._results import Distances, companion
+from scphemd._specimens.views import drawn_cells, read_makeup, view_distances
 from scphemd._utils import check_count, warn
-from scphemd.get._distances import drawn_cells, read_makeup, view_distances
 
 from .yields import cells_to_rarefy, lowest_yields, seen_cells, varies_within
 

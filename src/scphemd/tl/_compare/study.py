@@ -22,8 +22,8 @@ from scphemd._data.terms import (
     trend_of,
 )
 from scphemd._results import Reference, derived_columns
+from scphemd._specimens.units import Unit, Units, UnitSearch, is_auto, named_units
 from scphemd._utils import check_choice, listed, warn
-from scphemd.get._units import Unit, Units, UnitSearch, is_auto, named_units
 
 type Names = str | Sequence[str]
 

@@ -48,7 +48,7 @@ class Totals:
 
 def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...], usual: np.ndarray | None) -> Totals:
     """Add up the cells of each group; -1 is none. Values far outside a `usual` range are moved to its end."""
-    scale, size = _scale(matrix, np.arange(0, len(groups), -(-len(groups) // 256))), int(np.prod(shape))
+    scale, size = _scale(matrix), int(np.prod(shape))
 
     def add_block(rows: slice) -> tuple[np.ndarray, list[np.ndarray]]:
         block: Block = matrix.read_finite(rows).astype(np.float64)
@@ -76,10 +76,16 @@ def add_up(matrix: Matrix, groups: np.ndarray, shape: tuple[int, ...], usual: np
     return Totals(n_cells, depths[..., 0], sums, squares[0] if squares else None)
 
 
-def _scale(matrix: Matrix, rows: np.ndarray) -> Scale:
+def has_lost_its_counts(matrix: Matrix) -> bool:
+    """Say whether a matrix holds genes whose counts cannot be recovered, as after `sc.pp.scale`."""
+    return len(matrix.features) >= measures.MIN_GENES and _scale(matrix) == "values"
+
+
+def _scale(matrix: Matrix) -> Scale:
     """Say what a matrix holds, judging by some of its rows."""
     if len(matrix.features) < measures.MIN_GENES:
         return "values"
+    rows = np.arange(0, n_cells := matrix.data.shape[0], -(-n_cells // 256))
     block = sparse.csr_array(matrix.read_finite(rows)).astype(np.float64)
     if (scale := scale_of(block)) != "log":
         return "counts" if scale == "counts" and block.nnz else "values"

@@ -10,8 +10,8 @@ from scphemd._core.maps import dimension, geometry
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results import Dimension, Landmarks, check_free, companion, read, read_distances, write
 from scphemd._results.companion import States, require_same_scale
+from scphemd._specimens.views import View
 from scphemd._utils import check_count, check_positive, listed, warn
-from scphemd.get._distances import View
 
 from .emd import require_emd
 from .levelled import Seen, levelled_as

@@ -22,8 +22,8 @@ from scphemd._core.stats.views import ALL, Makeup, Part, Rows, shares_of, withou
 from scphemd._core.stats.yields import MAX_RATIO, Cells, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._results import WithYield, companion
+from scphemd._specimens.views import View, drawn_cells, parts_of, read_makeup, stacked_makeup, view_distances
 from scphemd._utils import check_choice, require_room_for_pairs, warn
-from scphemd.get._distances import View, drawn_cells, parts_of, read_makeup, stacked_makeup, view_distances
 
 from .levelled import Seen, counted_cells, seen_distances
 

@@ -85,6 +85,7 @@ def pseudotime(
         roots=text_array(specimens.obs_names[roots]),
         length=float(lengths.max()),
         grid=grid,
+        subtypes=text_array(companion.fitted_names(specimens)),
         trends=trends(times, shares, grid),
     )
     specimens = specimens.copy() if copy else specimens

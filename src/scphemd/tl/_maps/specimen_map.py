@@ -17,8 +17,8 @@ from scphemd._data.columns import Labels, text_array
 from scphemd._data.design import as_list, warn_of_doubts
 from scphemd._results import Groups, Map, WithYield, check_free, companion, write
 from scphemd._results.maps import read_map
+from scphemd._specimens.views import View, removed_columns
 from scphemd._utils import check_choice, check_count, listed, warn
-from scphemd.get._distances import View, removed_columns
 
 from .levelled import levelled_as, seen_distances
 from .levelled_views import seen_in, seen_view
@@ -201,6 +201,7 @@ def specimen_groups(
     result = Groups(
         params={"view": view, "n_groups": n_groups, "method": method},
         linkage=tree,
+        specimens=text_array(specimens.obs_names),
         support=support,
         pvalue=pvalue,
     )

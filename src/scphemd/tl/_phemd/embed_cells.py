@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.cells.manifold import fit_manifold
@@ -14,13 +15,16 @@ from scphemd._core.common.nearest import build_index, nearest_in_batch
 from scphemd._core.common.progress import steps
 from scphemd._data.artefacts import only, unmarked
 from scphemd._data.batches import batch_labels
-from scphemd._data.columns import Labels, first_rows, labels, recoded
+from scphemd._data.columns import Labels, first_rows, labels, recoded, text_array
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Embedded, Manifold, check_free
+from scphemd._results import Cells, Embedded, Manifold, Slot, check_free
+from scphemd._results.cohort import cell_numbers
+from scphemd._results.normalized import default_layer, require_current_layer
 from scphemd._results.store import columns_from
+from scphemd._specimens.table import large_enough
 from scphemd._utils import check_count, listed, warn
 
-from .representation import Representation, choose_representation, default_layer, pca_loadings
+from .representation import Representation, choose_representation, pca_loadings
 
 N_LANDMARKS = 500
 MIN_DRAWN_PER_BATCH = 200
@@ -80,14 +84,21 @@ def embed_cells[Data: CellData](
     settings = Settings(specimen_key, mask_var, batch_key, n_draw, min_cells, knn, t, n_landmarks, rng)
     with steps("embed_cells", 3) as begin:
         result = fit_embedding(cells, key_added, settings, begin)
-    return cells.store(result, {Embedded.phate: cell_coordinates(cells.adata, result)})
+    return cells.store(result, embedding_slots(cells.adata, result))
 
 
-def cell_coordinates(adata: AnnData, result: Embedded) -> np.ndarray:
-    """Return the PHATE coordinates of every cell that is not marked."""
+def embedding_slots(adata: AnnData, result: Embedded) -> dict[Slot, object]:
+    """Return the PHATE coordinates of every cell that is not marked, and the numbers of the cells and features."""
     coordinates = result.manifold.coordinates.astype(np.float32)[result.manifold.nearest]
     coordinates[~unmarked(adata)] = np.nan
-    return coordinates
+    slots: dict[Slot, object] = {Embedded.phate: coordinates, Embedded.numbers: cell_numbers(result)}
+    return slots | ({Embedded.feature_numbers: np.arange(adata.n_vars)[:, None]} if adata.n_vars else {})
+
+
+def kept_first(specimens: Labels, kept: np.ndarray) -> np.ndarray:
+    """Return each cell's code among the names of the `kept` specimens, followed by the others."""
+    names = pd.Index(kept).append(pd.Index(specimens.names)).unique()
+    return recoded(specimens.codes, names.get_indexer(pd.Index(specimens.names)))
 
 
 def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[str], None]) -> Embedded:
@@ -97,6 +108,7 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
     check_count("t", settings.t, optional=True)
     check_count("n_landmarks", settings.n_landmarks, 100)
     adata, generator = source.adata, np.random.default_rng(settings.rng)
+    require_current_layer(adata, source.layer)
     layer = source.layer or (None if source.use_rep else default_layer(adata))
 
     begin("drawing cells")
@@ -149,7 +161,8 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
         key=key,
         params={**vars(settings), "use_rep": representation.use_rep, "layer": layer, "t": manifold.t},
         specimens=specimens.names,
-        specimen_rows=first_rows(specimens.codes),
+        cell_specimens=kept_first(all_specimens, specimens.names),
+        var_names=text_array(adata.var_names),
         manifold=Manifold(
             representation=representation.space(adata),
             loadings=pca_loadings(adata, representation, drawn),
@@ -162,6 +175,7 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
             potential=manifold.potential,
             n_graph_components=manifold.n_graph_components,
             nearest=nearest,
+            has_marks=not good.all(),
         ),
     )
 
@@ -213,24 +227,3 @@ def draw_cells(
     specimens = only(labels(cells.adata, specimen_key, "specimen_key"), unmarked(cells.adata))
     specimens = large_enough(specimens, specimen_key, min_cells)
     return cells.as_mask(draw_equally(specimens.codes, n_draw, np.random.default_rng(rng)))
-
-
-def large_enough(
-    specimens: Labels, specimen_key: str, min_cells: int, minimum: int = 2, *, wanted: np.ndarray | bool = True
-) -> Labels:
-    """Give code -1 to the cells of small specimens, and of those that are not `wanted`."""
-    check_count("min_cells", min_cells)
-    sizes = specimens.sizes()
-    kept = (sizes >= min_cells) & wanted
-    if kept.sum() < minimum:
-        raise ValueError(
-            f"This needs at least {'two specimens' if minimum > 1 else 'one specimen'}, but `obs[{specimen_key!r}]` "
-            f"names {len(sizes):,}, of which "
-            f"{kept.sum()} with `min_cells={min_cells}` cells or more. Check `specimen_key`, or lower `min_cells`."
-        )
-    if (small := ~kept & wanted).any():
-        warn(
-            f"Specimens with fewer than `min_cells={min_cells}` cells are left out of the specimen results: "
-            f"{listed(specimens.names[small], 20)}. Their cells still get a subtype."
-        )
-    return Labels(recoded(specimens.codes, np.where(kept, np.cumsum(kept) - 1, -1)), specimens.names[kept])

@@ -13,14 +13,14 @@ from scphemd._core.common.blocks import distribute, one_thread, row_blocks
 from scphemd._core.common.draw import top_up
 from scphemd._core.common.grouped import cross_count, group_means, group_sums, occurring_sums
 from scphemd._data.channels import analysed_channels
-from scphemd._data.columns import Labels, present_labels
+from scphemd._data.columns import Labels
 from scphemd._data.matrix import Matrix, expression
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Counted, FittedStates, Grounded, Manifold, Subtyped, cohort
+from scphemd._results import Cells, Counted, FittedStates, Grounded, Manifold, Subtyped, read_fit, require_unchanged
 from scphemd._results.companion import distance_matrix
 from scphemd._utils import check_choice, check_count, warn
 
-from .representation import Representation, fitted_representation
+from .representation import Representation, restore_representation
 
 N_STATES = 64
 MIN_CELLS_PER_CENTRE = 20
@@ -44,7 +44,7 @@ def histograms[Data: CellData](
     Returns
     -------
     None, or a copy if `copy` is set. Adds `histograms` (specimens × subtypes), `n_cells`, `states` and
-    `mean_expression` to `uns["phemd"]`.
+    `mean_expression` to `uns["phemd"]`, and writes `obsm["X_phemd_space"]`.
 
     Examples
     --------
@@ -58,28 +58,26 @@ def histograms[Data: CellData](
     """
     check_count("n_states", n_states, optional=True)
     cells = Cells(adata, key=key, copy=copy)
-    result = cohort.read_step(cells.adata, Subtyped, key)
-    subtypes = cohort.subtype_labels(cells.adata, result)
-    return cells.store(
-        add_histograms(cells.adata, result, subtypes, n_states=n_states, rescale=rescale, rng=rng), keep=True
-    )
+    fit = read_fit(cells.adata, Subtyped, key)
+    fit.unmerged_subtypes()
+    require_unchanged(cells.adata, fit.result, "values")
+    result, space = add_histograms(cells.adata, fit.result, n_states=n_states, rescale=rescale, rng=rng)
+    return cells.store(result, {Counted.space: space}, keep=True)
 
 
 def add_histograms(
-    adata: AnnData,
-    result: Subtyped,
-    subtypes: Labels,
-    *,
-    n_states: int | None,
-    rescale: bool,
-    rng: int | np.random.Generator,
-) -> Counted:
-    """Extend a result with histograms, the centres of subtypes and states, and mean expression."""
-    generator = np.random.default_rng(rng)
+    adata: AnnData, result: Subtyped, *, n_states: int | None, rescale: bool, rng: int | np.random.Generator
+) -> tuple[Counted, np.ndarray]:
+    """Extend a result with histograms, the centres of subtypes and states, and mean expression.
+
+    Also return the cells' coordinates in the space of the fit.
+    """
+    generator, subtypes = np.random.default_rng(rng), Labels(result.cell_subtypes.astype(np.int32), result.subtypes)
     manifold = result.manifold
     nearest, correction = manifold.nearest, manifold.correction
-    representation = fitted_representation(adata, manifold, "ph.tl.embed_cells")
-    specimens, _ = cohort.specimen_labels(adata, result, subtypes)
+    representation, specimens = restore_representation(adata, manifold.representation), counted_specimens(result)
+    if result.inputs.get("values") is None and not np.allclose(representation.points(manifold.drawn), manifold.points):
+        raise ValueError(f"`{representation.matrix.source}` changed after `ph.tl.embed_cells`. Run that again.")
     scaling = _scaling(manifold, specimens) if rescale else np.eye(manifold.points.shape[1])
 
     def aligned(points: np.ndarray, matches: np.ndarray) -> np.ndarray:
@@ -116,26 +114,30 @@ def add_histograms(
         expressed = 0.0 if values is None else group_sums(values.read(slice(None)), tame, n_subtypes + 1)[:-1]
         return (
             states,
+            block.astype(np.float32),
             expressed,
             np.bincount(tame, minlength=n_subtypes + 1)[:-1],
             *occurring_sums(block, (owners + 1) * n_subtypes + codes.clip(0)),
         )
 
-    states = np.empty(adata.n_obs, np.int32)
+    states, space = np.empty(adata.n_obs, np.int32), np.empty((adata.n_obs, len(scaling)), np.float32)
     sums = np.zeros((n_subtypes, 0 if measured is None else len(measured.features)))
     n_summed = np.zeros(n_subtypes, int)
     totals = np.zeros(((len(specimens.names) + 1) * n_subtypes, len(scaling)))  # those left out come first
     blocks = row_blocks(adata.n_obs, (measured or representation.matrix).block_size)
-    for position, (own, expressed, n_tame, pairs, placed) in enumerate(distribute(summarise, cut, blocks, "cells")):
-        states[blocks[position]] = own
+    for position, (own, block, expressed, n_tame, pairs, placed) in enumerate(
+        distribute(summarise, cut, blocks, "cells")
+    ):
+        states[blocks[position]], space[blocks[position]] = own, block
         sums += expressed
         n_summed += n_tame
         totals[pairs] += placed
 
     counts = cross_count(specimens.codes, subtypes.codes, (len(specimens.names), n_subtypes))
     coordinates = manifold.coordinates[nearest[fitted]]
-    return Counted(
+    counted = Counted(
         **result.carried(n_states=n_states, rescale=rescale),
+        cell_states=states,
         histograms=counts / counts.sum(axis=1, keepdims=True),
         n_cells=counts.sum(axis=1),
         states=FittedStates(
@@ -152,6 +154,13 @@ def add_histograms(
         features=np.array([], dtype=object) if measured is None else measured.features,
         subtype_means=(totals[n_subtypes:].reshape(*counts.shape, -1) / counts.clip(1)[..., None]).astype(np.float32),
     )
+    return counted, space
+
+
+def counted_specimens(result: Subtyped) -> Labels:
+    """Return the specimen of each cell that is counted, and else -1."""
+    is_counted = (result.cell_subtypes >= 0) & (result.cell_specimens < len(result.specimens))
+    return Labels(np.where(is_counted, result.cell_specimens, -1), result.specimens)
 
 
 def _scaling(manifold: Manifold, specimens: Labels) -> np.ndarray:
@@ -185,10 +194,8 @@ def ground_distance[Data: CellData](
     True
     """
     cells = Cells(adata, key=key, copy=copy)
-    result = cohort.read_step(cells.adata, Counted, key)
-    stored_order = cohort.subtype_labels(cells.adata, result).names
-    shown_order = pd.Index(present_labels(cells.adata, cohort.subtype_column(cells.adata, result)).names)
-    shown_order = shown_order[shown_order.isin(stored_order)].to_numpy()
+    fit = read_fit(cells.adata, Counted, key)
+    result, stored_order, shown_order = fit.result, fit.unmerged_subtypes().names, fit.labelled.names
     if not isinstance(checked := check_ground(ground, shown_order), str):
         ground = pd.DataFrame(checked, shown_order, shown_order)
     return cells.store(add_ground_distance(result, ground, stored_order), keep=True)

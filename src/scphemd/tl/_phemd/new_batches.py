@@ -14,7 +14,7 @@ from scphemd._data.columns import Labels, constant_columns, first_rows, labels, 
 from scphemd._data.controls import Control, control_labels
 from scphemd._results import companion, metadata
 from scphemd._results.cohort_results import Reference
-from scphemd._results.dependencies import read_normalization
+from scphemd._results.normalized import normalization_of, require_current_layer
 from scphemd._utils import listed
 
 from .representation import Representation
@@ -40,7 +40,8 @@ def read_batches(
 ) -> Batches:
     """Read the batches. Their column and reference sample are by default those of the fit, or of the normalisation."""
     fitted = model.representation
-    normalized = read_normalization(cells, fitted.layer)
+    require_current_layer(cells, fitted.layer)
+    normalized = normalization_of(cells, fitted.layer)
     if normalized is None and fitted.normalization is not None and batch_key is None:
         raise ValueError(
             f"The reference was normalised, and the new cells lack `uns[{fitted.layer!r}]`, which `anndata.concat` "

@@ -12,17 +12,17 @@ from scphemd._core.common.blocks import distribute, one_thread, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import cross_count, group_sums, occurring_sums
 from scphemd._core.common.nearest import NearestIndex, build_index
-from scphemd._data.artefacts import only, unmarked
+from scphemd._data.artefacts import ARTEFACT, only, unmarked
 from scphemd._data.columns import labels, recoded, text_array
 from scphemd._data.controls import Control
+from scphemd._data.design import is_known
 from scphemd._results import companion
-from scphemd._results.cohort import add_metadata
 from scphemd._results.cohort_results import Reference, Space
 from scphemd._results.companion import States
 from scphemd._results.map_results import Projection
+from scphemd._specimens.table import add_metadata, large_enough
 from scphemd._utils import listed
 
-from .embed_cells import large_enough
 from .new_batches import batch_doubts, fit_shifts, read_batches
 from .representation import Representation, restore_representation, warn_if_untransformed
 
@@ -76,10 +76,21 @@ def count_new_cells(
         raise ValueError("Subtypes were selected in the reference, so some new cells have no place. Pass it whole.")
     specimen_key = specimen_key or model.specimen_key
     good = unmarked(cells)
+    # Alone, a specimen whose cells are all marked looks like one with a column of the user's own.
+    if not good.any() or (
+        model.has_marks and good.all() and ARTEFACT in cells.obs and is_known(cells.obs[ARTEFACT]).all()
+    ):
+        raise ValueError(
+            f"All of the new cells are marked in `obs[{ARTEFACT!r}]`, so none is placed. Leave good cells blank."
+        )
     everyone = only(labels(cells, specimen_key, "specimen_key"), good)
     representation = _representation(cells, model, use_rep)
     batches = read_batches(cells, reference, model, batch_key, control)
-    given = None if subtype_key is None else recoded(_codes_among(cells, subtype_key, reference.var_names), positions)
+    given = (
+        None
+        if subtype_key is None
+        else recoded(_codes_among(cells, subtype_key, reference.var_names, model), positions)
+    )
     # A known batch is matched among its own drawn cells as measured, and a new one among all of them as aligned.
     drawn = members(model.drawn_batches, len(model.batches))
     with one_thread():
@@ -135,9 +146,10 @@ def count_new_cells(
     return table
 
 
-def _codes_among(cells: AnnData, subtype_key: str, names: pd.Index) -> np.ndarray:
+def _codes_among(cells: AnnData, subtype_key: str, names: pd.Index, model: Reference) -> np.ndarray:
     given = labels(cells, subtype_key, "subtype_key", where=unmarked(cells))
-    if (unknown := names.get_indexer(pd.Index(given.names)) < 0).any():
+    known = [*names, *(() if model.dropped is None else model.dropped)]
+    if (unknown := ~pd.Index(given.names).isin(known)).any():
         raise ValueError(
             f"`obs[{subtype_key!r}]` has {listed(given.names[unknown])}, but the reference has {listed(names)}. "
             "Rename them, or leave out `subtype_key`."

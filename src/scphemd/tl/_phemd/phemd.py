@@ -7,28 +7,19 @@ import numpy as np
 from anndata import AnnData
 
 from scphemd._core.common.progress import steps
-from scphemd._data.columns import Labels, labels, text_array
+from scphemd._data.artefacts import unmarked
+from scphemd._data.columns import labels, text_array
 from scphemd._data.mudata import CellData
-from scphemd._results import (
-    Cells,
-    Cohort,
-    Distances,
-    Groups,
-    Map,
-    Slot,
-    Subtyped,
-    check_free,
-    cohort,
-    composition_table,
-)
+from scphemd._results import Cells, Cohort, Distances, Groups, Map, Slot, Subtyped, check_free
 from scphemd._results.store import is_ours
+from scphemd._specimens.table import composition_table
 from scphemd._utils import check_count, require_room_for_pairs
 from scphemd.tl._maps.emd import emd
 from scphemd.tl._maps.specimen_map import specimen_groups, specimen_map
 
-from .embed_cells import N_DRAW, N_LANDMARKS, Settings, cell_coordinates, fit_embedding
-from .histograms import N_STATES, Ground, add_ground_distance, add_histograms, check_ground
-from .subtypes import add_subtypes, given_subtypes, subtype_slots
+from .embed_cells import N_DRAW, N_LANDMARKS, Settings, embedding_slots, fit_embedding
+from .histograms import N_STATES, Ground, add_ground_distance, add_histograms, check_ground, counted_specimens
+from .subtypes import add_subtypes, cluster, given_subtypes, subtype_slots
 
 CELL_GROUP = Slot("obs", "{}_group")  # a convenience, which gives way to a column of the user's
 
@@ -111,8 +102,8 @@ def phemd[Data: CellData](
     Returns
     -------
     None, or a copy if `copy` is set. Writes `obs["phemd_subtype"]`, the specimen's group as `obs["phemd_group"]`,
-    `obsm["X_phemd_phate"]` and `uns["phemd"]`, from which :func:`scphemd.get.specimens` makes an AnnData of the
-    specimens.
+    `obsm["X_phemd_phate"]`, the cells' coordinates in the space that was fitted as `obsm["X_phemd_space"]`, and
+    `uns["phemd"]`, from which :func:`scphemd.get.specimens` makes an AnnData of the specimens.
 
     Examples
     --------
@@ -126,7 +117,7 @@ def phemd[Data: CellData](
     check_free(cells.adata, Cohort, key_added, adopted=subtype_key)
     check_count("n_states", n_states, optional=True)
     check_count("min_cells", min_cells)
-    given = given_subtypes(cells.adata, n_subtypes, subtype_key)
+    given = given_subtypes(cells.adata, n_subtypes, subtype_key, good := unmarked(cells.adata))
     check_ground(ground, None if given is None else given.names)
     sizes = np.bincount(labels(cells.adata, specimen_key, "specimen_key").codes)
     require_room_for_pairs(int((sizes >= min_cells).sum()))
@@ -135,30 +126,28 @@ def phemd[Data: CellData](
     with steps("phemd", 7) as begin:
         embedded = fit_embedding(cells, key_added, settings, begin)
         begin("subtypes")
-        subtyped, subtypes = add_subtypes(
-            cells.adata, embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng
-        )
-        result, values = finish(cells.adata, subtyped, subtypes, n_states, rescale, ground, rng, begin)
-    values |= {Cohort.phate: cell_coordinates(cells.adata, result), **subtype_slots(cells.adata, subtypes, subtype_key)}
+        subtypes = given or cluster(embedded.manifold, n_subtypes, good, rng)
+        subtyped = add_subtypes(embedded, subtypes, subtype_key)
+        result, values = finish(cells.adata, subtyped, n_states, rescale, ground, rng, begin)
+    values |= embedding_slots(cells.adata, result) | subtype_slots(cells.adata, subtypes, subtype_key)
     return cells.store(result, values)
 
 
 def finish(
     adata: AnnData,
     subtyped: Subtyped,
-    subtypes: Labels,
     n_states: int | None,
     rescale: bool,
     ground: Ground,
     rng: int | np.random.Generator,
     begin: Callable[[str], None] = lambda step: None,
 ) -> tuple[Cohort, dict[Slot, object]]:
-    """Run the steps after the subtypes. Return the result, and the group of each cell's specimen."""
+    """Run the steps after the subtypes. Return the result, and the cells' coordinates and groups."""
     begin("histograms")
-    counted = add_histograms(adata, subtyped, subtypes, n_states=n_states, rescale=rescale, rng=rng)
-    grounded = add_ground_distance(counted, ground, subtypes.names)
+    counted, space = add_histograms(adata, subtyped, n_states=n_states, rescale=rescale, rng=rng)
+    grounded = add_ground_distance(counted, ground, subtyped.subtypes)
     begin("earth mover's distances")
-    specimens = composition_table(grounded, grounded.specimens, subtypes.names)
+    specimens = composition_table(grounded, grounded.specimens, subtyped.subtypes)
     emd(specimens)
     begin("map and groups")
     specimen_map(specimens)
@@ -170,7 +159,7 @@ def finish(
         map=replace(Map.load(specimens), coordinates=Map.places.read(specimens)),
         groups=replace(Groups.load(specimens), labels=text_array(groups)),
     )
-    if not is_ours(adata, CELL_GROUP.name(result.key), Groups.left_over[1]):
-        return result, {}
-    owners = cohort.specimen_labels(adata, result, subtypes)[0].codes
-    return result, {CELL_GROUP: groups.take(owners, allow_fill=True)}
+    values: dict[Slot, object] = {Cohort.space: space}
+    if is_ours(adata, CELL_GROUP.name(result.key), Groups.left_over[1]):
+        values[CELL_GROUP] = groups.take(counted_specimens(result).codes, allow_fill=True)
+    return result, values

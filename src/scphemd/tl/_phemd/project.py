@@ -13,12 +13,12 @@ from scphemd._data.design import poor_fits
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
 from scphemd._results import FORMAT_VERSION, Cells, as_cells, companion, fingerprint, metadata, read_map, write
-from scphemd._results.cohort import specimen_table
 from scphemd._results.cohort_results import Reference
 from scphemd._results.companion import carry_scale, require_same_scale
 from scphemd._results.deconvolution_results import Deconvolution
 from scphemd._results.map_results import Map, Prediction, Projection, WithYield
 from scphemd._results.maps import map_coordinates
+from scphemd._specimens.table import specimen_table
 from scphemd._utils import listed, warn
 from scphemd.tl._maps.emd import require_emd
 from scphemd.tl._maps.specimen_map import place_on_map
@@ -108,6 +108,8 @@ def project(
     companion.GROUND_DISTANCE.write(projected, companion.subtype_distance(reference))
     projected.uns["format_version"] = FORMAT_VERSION
     carry_scale(reference, projected)
+    if companion.FIT_NUMBER.is_in(reference):
+        companion.FIT_NUMBER.write(projected, np.full((projected.n_obs, 1), companion.FIT_NUMBER.read(reference)[0, 0]))
 
     known = companion.bins(reference)
     distances = cross_emd(companion.bins(projected).shares, known.shares, known.ground_distance)

@@ -13,8 +13,9 @@ from scphemd._data.channels import analysed_channels, has_usable_pca, transform_
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 from scphemd._data.scale import MAX_LOG_VALUE, Block, is_counts, stored_values
-from scphemd._results import Manifold, Normalized, Space
-from scphemd._results.dependencies import read_normalization, require_current_embedding
+from scphemd._results import Space
+from scphemd._results.dependencies import require_current_embedding
+from scphemd._results.normalized import normalization_of
 from scphemd._utils import listed, warn
 
 ALL = slice(None)
@@ -52,7 +53,7 @@ class Representation:
     def space(self, adata: AnnData) -> Space:
         """Return what `restore_representation` needs."""
         notes = {} if self.use_rep else transform_notes(adata, self.matrix)
-        run = None if (normalized := read_normalization(adata, self.layer)) is None else normalized.run
+        run = None if (normalized := normalization_of(adata, self.layer)) is None else normalized.run
         return Space.from_dict({**vars(self), "features": self.matrix.features, "normalization": run, **notes})
 
 
@@ -66,7 +67,6 @@ def choose_representation(
                 "`layer` and `mask_var` select expression, which `use_rep` replaces. Pass one or the other."
             )
         return _of_embedding(adata, str(use_rep), drawn)
-    read_normalization(adata, layer)
     reduce = use_rep is None
     if reduce and layer is None and mask_var is None and adata.n_vars > N_PCS and has_usable_pca(adata):
         if adata.X is not None:
@@ -77,7 +77,7 @@ def choose_representation(
     if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
         mask_var = "highly_variable"
     if mask_var is None:
-        mask_var = analysed_channels(adata)
+        mask_var = analysed_channels(adata, required=True)
     if mask_var is not None:
         matrix = matrix.select(mask(adata.var, mask_var, "mask_var"))
         if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):
@@ -90,18 +90,6 @@ def choose_representation(
     with one_thread():
         mean, axes = principal_axes(dense(sample) if isinstance(sample, np.ndarray) else sample, N_PCS)
     return Representation(matrix, None, layer, mean, axes, usual)
-
-
-def default_layer(adata: AnnData) -> str | None:
-    """Name the layer that `pp.normalize_batches` made of `X`, unless it has been copied there."""
-    keys = [key for key in Normalized.keys_in(adata) if key in adata.layers and not Normalized.load(adata, key).layer]
-    if len(keys) > 1:
-        raise ValueError(f"`.X` was normalised into {listed(keys)}. Name one as `layer`, or pass `use_rep='X'`.")
-    if not keys or adata.X is None:
-        return next(iter(keys), None)
-    rows = np.arange(0, adata.n_obs, -(-adata.n_obs // 500))
-    before, after = (dense(expression(adata, layer).read(rows)) for layer in (None, keys[0]))
-    return None if np.array_equal(before, after) else keys[0]
 
 
 def _of_embedding(adata: AnnData, use_rep: str, drawn: np.ndarray) -> Representation:
@@ -153,11 +141,3 @@ def warn_if_untransformed(sample: Block, source: str) -> None:
         f"`{source}` looks like {found}, so a few bright features will rule the distances. Transform it first: "
         "`ph.pp.arcsinh` for cytometry, or `sc.pp.normalize_total` and `sc.pp.log1p` for RNA."
     )
-
-
-def fitted_representation(adata: AnnData, manifold: Manifold, made_by: str) -> Representation:
-    """Read the cells that a manifold was fitted on, whose values must not have changed."""
-    representation = restore_representation(adata, manifold.representation)
-    if not np.allclose(representation.points(manifold.drawn), manifold.points):
-        raise ValueError(f"`{representation.matrix.source}` changed after `{made_by}`. Run that again.")
-    return representation

@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from scphemd._data.artefacts import only
 from scphemd._data.columns import Labels, first_rows, label_colors, recoded, text_array
 from scphemd._data.design import as_list
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Cohort, Embedded, check_free, cohort
+from scphemd._results import Cells, Cohort, Embedded, check_free, read_fit, require_unchanged
+from scphemd._specimens.table import large_enough
 from scphemd._utils import listed
 
-from .embed_cells import large_enough
+from .embed_cells import kept_first
 from .histograms import Ground
 from .phemd import finish
 from .subtypes import add_subtypes
@@ -60,9 +62,13 @@ def revise[Data: CellData](
     (19, ['near', 'C-3', 'C-4'])
     """
     cells = Cells(adata, key=key, copy=copy)
-    fit, own = cohort.read_step(cells.adata, Cohort, key), Cohort.labels.name(key)
+    present, own = read_fit(cells.adata, Cohort, key), Cohort.labels.name(key)
+    present.require_whole()
+    require_unchanged(cells.adata, fit := present.result, "values")
     check_free(cells.adata, Cohort, key, adopted=own)
-    before = cohort.subtype_labels(cells.adata, fit, allow_merged=True)
+    before = present.subtypes()
+    is_there = before.sizes() > 0
+    before, of_fit = before.only(is_there), np.flatnonzero(is_there)
     renamed = {str(old): new for old, new in ({} if rename is None else rename).items()}
     if blank := [old for old, new in renamed.items() if not isinstance(new, str) or not new.strip()]:
         raise ValueError(f"`rename` gives {listed(blank)} no name. Give text, or pass them as `drop`.")
@@ -74,28 +80,32 @@ def revise[Data: CellData](
     into[kept], names = pd.factorize(text_array([renamed.get(name, name) for name in before.names[kept]]))
     subtypes, sources = Labels(recoded(before.codes, into), text_array(names)), first_rows(into)
 
-    specimens, left_out = cohort.specimen_labels(cells.adata, fit, subtypes)
-    is_wanted = ~_among(drop_specimens, np.r_[specimens.names, left_out.names], "drop_specimens")
-    specimens = large_enough(specimens, fit.specimen_key, fit.min_cells, wanted=is_wanted[: len(specimens.names)])
+    is_merged = len(names) < len(fit.subtypes) - (~kept).sum() - (~is_there).sum()
+
+    everyone = present.specimens
+    is_wanted = ~_among(drop_specimens, everyone.names, "drop_specimens") & (
+        np.arange(len(everyone.names)) < len(fit.specimens)
+    )
+    specimens = large_enough(only(everyone, subtypes.codes >= 0), fit.specimen_key, fit.min_cells, wanted=is_wanted)
 
     ground: Ground = fit.params["ground"]
     if fit.ground == "user":
-        if len(names) < len(fit.subtypes) - (~kept).sum():
+        if is_merged:
             raise ValueError(
                 "Your own `ground` has no distances for merged subtypes. Go back to `ph.tl.ground_distance(adata)`, "
                 "merge, and then give it the new table."
             )
-        ground = fit.ground_distance[np.ix_(sources, sources)]
-    embedded = replace(
-        cohort.read_step(cells.adata, Embedded, key),
-        specimens=specimens.names,
-        specimen_rows=first_rows(specimens.codes),
+        ground = fit.ground_distance[np.ix_(of_fit[sources], of_fit[sources])]
+    embedded = read_fit(cells.adata, Embedded, key).result
+    embedded = replace(embedded, specimens=specimens.names, cell_specimens=kept_first(everyone, specimens.names))
+    subtyped = replace(
+        add_subtypes(embedded, subtypes, fit.subtype_key and own),
+        dropped=text_array([*(() if fit.dropped is None else fit.dropped), *before.names[~kept]]),
+        is_merged=bool(is_merged or fit.is_merged),
     )
-    subtyped, _ = add_subtypes(
-        cells.adata, embedded, subtypes, n_subtypes=None, subtype_key=fit.subtype_key and own, rng=rng
-    )
-    result, values = finish(cells.adata, subtyped, subtypes, fit.n_states, fit.params["rescale"], ground, rng)
-    colors = label_colors(cells.adata, cohort.subtype_column(cells.adata, fit), before.names[sources])
+    result, values = finish(cells.adata, subtyped, fit.n_states, fit.params["rescale"], ground, rng)
+    column = present.subtype_column
+    colors = None if column is None else label_colors(cells.adata, column, before.names[sources])
     values |= {Cohort.labels: subtypes.categorical()} | ({} if colors is None else {Cohort.colors: colors})
     return cells.store(result, values, keep=True)
 

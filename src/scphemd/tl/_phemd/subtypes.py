@@ -1,5 +1,7 @@
 """Give every cell a subtype."""
 
+from dataclasses import replace
+
 import numpy as np
 from anndata import AnnData
 
@@ -7,13 +9,13 @@ from scphemd._core.cells.gaps import populations
 from scphemd._core.cells.subtypes import automatic_subtypes, number_along_manifold
 from scphemd._core.common.draw import seed_from
 from scphemd._core.common.grouped import count_distinct, kmeans
+from scphemd._core.common.nearest import build_index
 from scphemd._data.artefacts import only, unmarked
-from scphemd._data.columns import Labels, first_rows, label_colors, labels, text_array
+from scphemd._data.columns import Labels, label_colors, text_array
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Embedded, Manifold, Slot, Subtyped, check_free, cohort, usable_cells
-from scphemd._utils import check_count, warn
-
-MAX_SUBTYPES = 2_000
+from scphemd._results import Cells, Embedded, Manifold, Slot, Subtyped, check_free, read_fit
+from scphemd._specimens.table import MAX_SUBTYPES, own_subtypes
+from scphemd._utils import check_count
 
 
 def subtypes[Data: CellData](
@@ -29,6 +31,7 @@ def subtypes[Data: CellData](
 
     The step of :func:`phemd` after :func:`embed_cells`, whose `key_added` is `key` here. :func:`histograms` comes
     next. It also reclusters a finished result without running PHATE again, and then drops the later steps' results.
+    Cells of subtypes that :func:`revise` dropped stay out.
 
     Returns
     -------
@@ -45,53 +48,41 @@ def subtypes[Data: CellData](
     ['C-1', 'C-2', 'C-3']
     """
     cells = Cells(adata, key=key, copy=copy)
-    embedded = cohort.read_step(cells.adata, Embedded, key)
+    fit = read_fit(cells.adata, Embedded, key)
+    fit.require_whole()
     check_free(cells.adata, Subtyped, key, adopted=subtype_key)
-    given = given_subtypes(cells.adata, n_subtypes, subtype_key)
-    result, found = add_subtypes(cells.adata, embedded, given, n_subtypes=n_subtypes, subtype_key=subtype_key, rng=rng)
-    if n_back := (~usable_cells(cells.adata, [Subtyped.labels.name(key)]) & (found.codes >= 0)).sum():
-        warn(
-            f"{n_back:,} cells of dropped subtypes have a subtype again. To keep them out, mark them in "
-            "`obs['artefact']` or remove them, and run `ph.tl.phemd`."
-        )
+    counted, dropped = unmarked(cells.adata), None
+    if "subtypes" in cells.adata.uns[key]:  # cells of subtypes that were dropped stay out
+        earlier = read_fit(cells.adata, Subtyped, key).result
+        counted, dropped = earlier.cell_subtypes >= 0, earlier.dropped
+    found = given_subtypes(cells.adata, n_subtypes, subtype_key, counted)
+    found = found or cluster(fit.result.manifold, n_subtypes, counted, rng)
+    result = replace(add_subtypes(fit.result, found, subtype_key), dropped=dropped)
     return cells.store(result, subtype_slots(cells.adata, found, subtype_key), keep=True)
 
 
-def given_subtypes(adata: AnnData, n_subtypes: int | None, subtype_key: str | None) -> Labels | None:
-    """Check the arguments, and read the user's labels if there are any."""
+def given_subtypes(
+    adata: AnnData, n_subtypes: int | None, subtype_key: str | None, counted: np.ndarray
+) -> Labels | None:
+    """Check the arguments, and read the user's labels of the `counted` cells if there are any."""
     check_count("n_subtypes", n_subtypes, optional=True)
     if subtype_key is None:
         return None
     if n_subtypes is not None:
         raise ValueError("`subtype_key` already sets the number of subtypes. Leave out `n_subtypes`.")
-    given = labels(adata, subtype_key, "subtype_key", where=unmarked(adata))
-    if len(given.names) > min(MAX_SUBTYPES, adata.n_obs // 2):
-        raise ValueError(
-            f"`obs[{subtype_key!r}]` has {len(given.names):,} different values, too many for subtypes (the limit is "
-            f"{MAX_SUBTYPES:,}, and half the cells). Pass clusters or annotations as `subtype_key`."
-        )
-    return given
+    return own_subtypes(adata, subtype_key, counted)
 
 
-def add_subtypes(
-    adata: AnnData,
-    result: Embedded,
-    given: Labels | None,
-    *,
-    n_subtypes: int | None,
-    subtype_key: str | None,
-    rng: int | np.random.Generator,
-) -> tuple[Subtyped, Labels]:
-    """Extend a result with subtypes, and return those of every cell."""
-    found = given or only(_cluster(result.manifold, n_subtypes, np.random.default_rng(rng)), unmarked(adata))
+def add_subtypes(result: Embedded, found: Labels, subtype_key: str | None) -> Subtyped:
+    """Extend a result with the subtypes of every cell."""
     drawn = found.codes[result.manifold.drawn]
     return Subtyped(
         **result.carried(n_subtypes=len(found.names), subtype_key=subtype_key),
         subtypes=found.names,
-        subtype_rows=first_rows(found.codes),
+        cell_subtypes=found.codes.astype(np.int16),
         drawn_subtypes=drawn,
         populations=populations(result.manifold.aligned().astype(np.float64), drawn, len(found.names)),
-    ), found
+    )
 
 
 def subtype_slots(adata: AnnData, found: Labels, subtype_key: str | None) -> dict[Slot, object]:
@@ -102,13 +93,18 @@ def subtype_slots(adata: AnnData, found: Labels, subtype_key: str | None) -> dic
     return values
 
 
-def _cluster(manifold: Manifold, n_subtypes: int | None, rng: np.random.Generator) -> Labels:
-    potential, seed = manifold.potential.astype(np.float64), seed_from(rng)
+def cluster(manifold: Manifold, n_subtypes: int | None, counted: np.ndarray, rng: int | np.random.Generator) -> Labels:
+    """Cluster those of the drawn cells that are `counted`, and give each counted cell the subtype of the nearest."""
+    used, seed = counted[manifold.drawn], seed_from(np.random.default_rng(rng))
+    points, potential = manifold.aligned(), manifold.potential[used].astype(np.float64)
     if n_subtypes is None:
-        found = automatic_subtypes(manifold.aligned(), seed)
+        found = automatic_subtypes(points[used], seed)
     elif n_subtypes > (most := min(count_distinct(potential), MAX_SUBTYPES)):
         raise ValueError(f"`n_subtypes={n_subtypes}` is more than the drawn cells allow. Ask for at most {most:,}.")
     else:
         found = kmeans(potential, n_subtypes, 10, seed)[0]
+    found = number_along_manifold(found, potential, manifold.coordinates[used])
+    if not used.all():
+        found = found[build_index(points[used]).query(points)]
     names = text_array([f"C-{number + 1}" for number in range(found.max() + 1)])
-    return Labels(number_along_manifold(found, potential, manifold.coordinates)[manifold.nearest], names)
+    return only(Labels(found[manifold.nearest], names), counted)

@@ -17,8 +17,8 @@ from scphemd._core.stats.permutations import replicate_codes, specimen_orders
 from scphemd._core.stats.views import Makeup, shares_of, standardised
 from scphemd._data.design import poor_fits, warn_of_doubts
 from scphemd._results import companion
+from scphemd._specimens.units import Unit
 from scphemd._utils import check_count, check_level, listed, warn
-from scphemd.get._units import Unit
 from scphemd.tl._compare.study import doubts, read_study, refuse_circular
 
 from .outcome_carriers import carriers

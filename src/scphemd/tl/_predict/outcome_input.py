@@ -14,9 +14,9 @@ from scphemd._data.design import as_list, is_known, is_number
 from scphemd._data.follow_up import read_events
 from scphemd._data.terms import design_columns, read_like
 from scphemd._results import Distances, companion
+from scphemd._specimens.units import Unit, is_auto
+from scphemd._specimens.views import parts_of, read_makeup, stacked_makeup, view_distances
 from scphemd._utils import listed, warn
-from scphemd.get._distances import parts_of, read_makeup, stacked_makeup, view_distances
-from scphemd.get._units import Unit, is_auto
 from scphemd.tl._compare.study import Study
 from scphemd.tl._maps.emd import require_emd
 

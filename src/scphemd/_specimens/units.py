@@ -16,7 +16,7 @@ from scphemd._data.design import as_list, grouping, is_known
 from scphemd._results import Deconvolution, Noise, columns_from, companion, derived_columns
 from scphemd._utils import listed, warn
 
-from ._distances import read_makeup
+from .views import read_makeup
 
 type Unit = str | Sequence[str] | None
 

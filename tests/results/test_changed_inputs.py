@@ -1,4 +1,4 @@
-"""Results follow the values that they came from, and leave the user's own slots alone."""
+"""Stored results stay readable, are never combined with changed values, and leave the user's own slots alone."""
 
 import anndata as ad
 import numpy as np
@@ -49,11 +49,15 @@ def rename_and_scale(adata):
 
 
 @pytest.mark.parametrize("change", [ph.pp.arcsinh, nudge, swap_cells, rename_and_scale])
-def test_changed_values_make_a_cohort_stale(cells, change):
+def test_changed_values_stop_only_the_steps_that_would_use_them(cells, change):
+    before = ph.get.specimens(cells)
     change(cells)
-    for step in (ph.get.specimens, ph.tl.subtypes, ph.tl.histograms):
+    np.testing.assert_array_equal(ph.get.specimens(cells).obsm["X_phemd"], before.obsm["X_phemd"])
+    for step in (ph.tl.revise, ph.tl.histograms):
         with pytest.raises(ValueError, match="stale: the cells' values were changed.*ph.tl.phemd"):
             step(cells)
+    ph.tl.ground_distance(cells, ground=1 - np.eye(3))
+    ph.tl.subtypes(cells, n_subtypes=2)
 
 
 def test_the_same_values_in_another_form_are_not_stale(cells, tmp_path):
@@ -67,25 +71,29 @@ def test_the_same_values_in_another_form_are_not_stale(cells, tmp_path):
     ph.get.specimens(cells)
 
 
-def test_changed_counts_make_a_signature_stale(line):
+def test_a_signature_is_read_whatever_becomes_of_the_cells(line):
     expected = ph.get.signature(line)
     pd.testing.assert_frame_equal(ph.get.signature(line[:, 10:]), expected[10:])
-    line.layers["counts"] = line.X.copy()
     line.X = line.X * 0.5
-    pd.testing.assert_frame_equal(ph.get.signature(line), expected)
-    line.layers["counts"].data[7] += 1
-    with pytest.raises(ValueError, match="stale.*ph.tl.signature"):
-        ph.tl.deconvolve(expected.T, line)
+    pd.testing.assert_frame_equal(ph.get.signature(line[::-3]), expected)
+    line.obs["clone"] = (
+        line.obs["clone"].map({expected.columns[0]: "mine"}).astype(object).fillna(line.obs["clone"].astype(str))
+    )
+    assert list(ph.get.signature(line[line.obs["clone"] == "mine"])) == ["mine", *expected.columns[1:]]
 
 
-def test_changed_counts_make_markers_stale(line):
+def test_markers_are_read_after_a_change_but_not_extended(line):
     ph.pp.recipe_premnas(line, batch_key="clone", n_components=10)
     ph.tl.archetypes(line, k_max=4)
-    line.X = line.X * 2
-    ph.get.markers(line, "archetype")
+    ph.tl.subpopulations(line, merge=False)
+    expected = ph.get.markers(line, "archetype")
     line.layers["counts"] = line.layers["counts"] * 2
+    part = line[line.obs["subpopulation"] != "P-1"][::-1]
+    pd.testing.assert_frame_equal(ph.get.markers(part, "archetype"), expected)
+    pd.testing.assert_frame_equal(ph.get.archetype_makeup(part), ph.get.archetype_makeup(line).drop("P-1"), atol=1e-6)
+    assert ph.pl.confidence(part).has_data()
     with pytest.raises(ValueError, match="stale.*ph.tl.archetypes"):
-        ph.get.markers(line, "archetype")
+        ph.tl.subpopulations(line)
 
 
 def test_adopted_subtypes_follow_their_column(cells):
@@ -106,15 +114,17 @@ def test_adopted_subtypes_follow_their_column(cells):
     np.testing.assert_allclose(ph.tl.project(cells, merged).X, merged.X)
 
     cells.obs.loc["cell0", "population"] = "B"
-    with pytest.raises(ValueError, match="stale.*'population'"):
+    with pytest.raises(ValueError, match="moved between.*'population'.*subtype_key='population'"):
         ph.get.specimens(cells)
+    assert ph.pl.specimen_map(cells).has_data()
 
 
-def test_a_merge_that_would_change_the_distances_is_refused(cells):
+def test_a_merge_that_changes_the_distances_drops_them(cells):
     fitted(cells, subtype_key="population", n_states=None)
     cells.obs["population"] = cells.obs["population"].replace("p2", "p0")
-    with pytest.raises(ValueError, match="stale.*'population'"):
-        ph.get.specimens(cells)
+    merged = ph.get.specimens(cells)
+    np.testing.assert_allclose(merged.X, pd.crosstab(cells.obs["specimen"], cells.obs["population"], normalize="index"))
+    assert "emd" not in merged.obsp
 
 
 @pytest.mark.parametrize("grouped_before", [False, True])

@@ -1,0 +1,1 @@
+"""What several public modules compute from specimens: their table, their views and their units."""
