@@ -39,6 +39,8 @@ def as_list(selection: Selection) -> list:
 
 def matches(values: pd.Series, name: object) -> np.ndarray:
     """Say which values equal `name`, as it is or as text."""
+    if values.dtype == np.float32 and isinstance(name, float):
+        return (values == np.float32(name)).to_numpy()
     return (values.astype(object).isin([name]) | (values.notna() & (text_array(values) == str(name)))).to_numpy()
 
 

@@ -14,7 +14,7 @@ from anndata import AnnData
 
 from scphemd._utils import listed, warn
 
-from .columns import labels
+from .columns import labels, text_array
 from .design import complete_column, is_number, matches
 
 type Trend = Literal["auto", "linear", "log", "rank"]
@@ -69,7 +69,12 @@ def read_variable(
     groups = labels(specimens, name, argument)
     if is_number(values):  # a natural sort would put 0.25 after 0.5
         order = np.argsort(groups.names.astype(float))
-        return Variable(name, np.argsort(order)[groups.codes], "levels", groups.names[order])
+        return Variable(
+            name,
+            np.argsort(order)[groups.codes],
+            "levels",
+            text_array([f"{value}" for value in np.unique(values.to_numpy())]),
+        )
     return Variable(name, groups.codes, "levels", groups.names)
 
 

@@ -60,7 +60,9 @@ def default_layer(adata: AnnData) -> str | None:
     if not keys:
         return None
     key, rows = keys[0], np.arange(0, adata.n_obs, -(-adata.n_obs // 500))
-    if adata.X is not None and np.array_equal(dense(expression(adata).read(rows)), dense(expression(adata, key).read(rows))):
+    if adata.X is not None and np.array_equal(
+        dense(expression(adata).read(rows)), dense(expression(adata, key).read(rows))
+    ):
         return None
     if not _has_record(adata, key):
         doubt = f"`.uns[{key!r}]` was lost, as in `anndata.concat`"

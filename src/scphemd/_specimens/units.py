@@ -101,6 +101,15 @@ class _Candidate:
         is_replicated = pd.Series(self.codes).groupby(self.tested.levels).nunique().min() > 1
         return is_replicated and (is_pairing or self.codes.max() + 1 >= max(MIN_UNITS, self.sizes.mean()))
 
+    def is_part_of(self, other: "_Candidate") -> bool:
+        """Say whether each group of several specimens is one of the other's too, which has more."""
+        is_grouped = np.bincount(self.codes)[self.codes] > 1
+        sizes = (
+            np.bincount(codes)[codes][is_grouped]
+            for codes in (self.codes, other.codes, crossed(self.codes, other.codes))
+        )
+        return len(other.sizes) > len(self.sizes) and not np.ptp(list(sizes), axis=0).any()
+
     @property
     def is_nested_by_design(self) -> bool:
         """Say whether the groups keep to their tested values as chance would not."""
@@ -161,6 +170,8 @@ class UnitSearch:
                 found.append((alike, own))
             elif (alike and (own.is_nested or own.is_series)) or (misleads and own.is_series):
                 questions.append(_repeating(own))
+        # A patient's own measurement gathers the same specimens, less those that lack it.
+        found = [(alike, own) for alike, own in found if not any(own.is_part_of(other) for _, other in found)]
         if found:
             best = max(found, key=lambda pair: (pair[0], len(pair[1].sizes)))[1]
             if not (rivals := [own.name for _, own in found if self._competes(own.codes, best.codes, columns)]):

@@ -297,3 +297,34 @@ def test_an_interaction_is_drawn_with_its_qvalues():
     written = [float(text.get_text().split()[-1]) for text in ax.texts]
     np.testing.assert_allclose(written, table.set_index("subtype")["qvalue"][["0", "1"]], rtol=0.06)
     np.testing.assert_allclose(np.array(ax.collections[0].get_segments())[::2, :, 1].ravel(), specimens.X[:, 0] / 2000)
+
+
+def test_a_tissue_that_lacks_a_subtype_does_not_make_two_others_differ():
+    rng, calls, tissue = np.random.default_rng(0), [], np.repeat(["a", "b", "normal"], [8, 8, 40])
+    for _ in range(20):
+        masses = rng.lognormal(0, np.where(np.arange(12) < 4, 2, 0.3), (56, 12)) * (
+            (tissue != "normal")[:, None] | (np.arange(12) >= 4)
+        )
+        specimens = ad.AnnData(
+            rng.multinomial(3000, masses / masses.sum(axis=1, keepdims=True)), obs={"tissue": tissue}
+        )
+        calls.append(ph.tl.differential_abundance(specimens, "tissue", contrasts=[("b", "a")])["qvalue"].min() <= 0.05)
+    assert sum(calls) <= 3
+
+
+def test_few_patients_whose_specimens_span_many_batches():
+    owners, runs = np.repeat(range(8), 3), np.random.default_rng(0).permutation(24) % 8
+    specimens = repeated(owners, 3.0 * (owners < 4) + runs % 2, ill=owners < 4, who=owners, run=runs.astype(str))
+    row = first_type(ph.tl.differential_abundance(specimens, "ill", covariates="run", unit="who")).iloc[0]
+    assert row["log2_lower"] < 3 / np.log(2) < row["log2_upper"] and row["qvalue"] < 0.05
+
+
+def test_cox_models_survive_early_censoring_and_a_level_without_events(followed):
+    specimens, first = followed.copy(), followed.obs["survival_days"].argmin()
+    specimens.obs["died"] &= np.arange(120) != first
+    specimens.obs["site"], specimens.obs["who"] = (
+        np.where(np.arange(120) == first, "rare", "usual"),
+        np.arange(120) // 2,
+    )
+    table = ph.tl.differential_abundance(specimens, "survival_days", event_key="died", covariates="site", unit="who")
+    assert table["pvalue"].notna().all() and first_type(table)["qvalue"].item() < 1e-4

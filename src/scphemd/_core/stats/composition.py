@@ -5,6 +5,7 @@ All log-ratios share an unknown shift, which is estimated from the subtypes' own
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,12 +18,15 @@ BIWEIGHT = 4.685  # Tukey's limit, in standard errors
 _N_STEPS = 20
 
 
-def against_steady(logs: LogCounts, model: Model, contrast: np.ndarray) -> tuple[Estimates, np.ndarray | None]:
+def against_steady(
+    logs: LogCounts, model: Model, contrast: np.ndarray, *, unequal_spread: bool
+) -> tuple[Estimates, np.ndarray | None]:
     """Test one contrast of each subtype's log-ratio to the steady ones, itself left out. Also mark those.
 
     If most subtypes are not steady, each is compared with all cells, and the marks are None.
     """
-    first = moderated_fit(logs, model, contrast[None])
+    fit = partial(moderated_fit, model=model, contrasts=contrast[None], unequal_spread=unequal_spread)
+    first = fit(logs)
     # The log of a count that is mostly 0 follows only a part of a shift.
     response = -np.expm1(-logs.expected).mean(axis=0)
     # A subtype that one side nearly lacks may have changed by any amount, and is no reference.
@@ -39,12 +43,12 @@ def against_steady(logs: LogCounts, model: Model, contrast: np.ndarray) -> tuple
     is_steady = (trust > 0) & (hidden < 1)
     if len(changes) > 2 and np.average(is_steady, weights=response) < 0.5:
         of_all = log_counts(logs.counts, logs.counts.sum(axis=1))
-        return moderated_fit(of_all, model, contrast[None]), None
+        return fit(of_all), None
     # Taking the reference off each specimen, and not off the estimates, puts its noise into the residuals.
     others = 1 - np.eye(len(weights))
     parts = weights * (logs.values - logs.values.mean(axis=0)) / response
     reference = parts @ others / (weights @ others)
-    return moderated_fit(replace(logs, values=logs.values - response * reference), model, contrast[None]), is_steady
+    return fit(replace(logs, values=logs.values - response * reference)), is_steady
 
 
 def share_changes(shares: np.ndarray, n_cells: np.ndarray | None, model: Model, contrasts: np.ndarray) -> Estimates:

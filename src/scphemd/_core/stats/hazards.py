@@ -24,6 +24,12 @@ def log_hazard_ratios(
     from statsmodels.duration.hazard_regression import PHReg
     from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+    # Who left before a stratum's first event was never at risk, and would get a residual of NaN from statsmodels.
+    starts = np.full(strata.max() + 1, np.inf)
+    np.minimum.at(starts, strata[events], times[events])
+    kept = times >= starts[strata]
+    values, times, events, covariates, strata = (own[kept] for own in (values, times, events, covariates, strata))
+    units = None if units is None else units[kept]
     covariates = basis(within(covariates, strata))
     effect, error = np.full((2, 1, values.shape[1]), np.nan)
     for position, column in enumerate(values.T):

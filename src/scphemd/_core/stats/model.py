@@ -129,14 +129,23 @@ def model_of(
     strata, n_specimens = crossed(strata), len(strata)
     if units is None or (len(np.unique(units)) == n_specimens and not paired):
         return Model(tested.columns, others, strata, None, sparse.eye_array(n_specimens, format="csr"))
-    summary, first = summaries(crossed(units, tested.levels), tested.amounts)
     if crossed(units, strata).max() > crossed(units).max():  # a unit spans strata
         others, strata = np.hstack([others, indicators(strata)]), np.zeros_like(strata)
-    term, others = (summary @ tested.columns).round(12), (summary @ others).round(12)
-    strata, units = strata[first], crossed(units[first])
-    if units.max() + 1 == len(units) and not paired:
-        return Model(term, others, strata, None, summary)
-    if paired is None:
-        paired = varies_mostly_within(term, units)
     has_slopes = tested.amounts is not None and len(np.unique(tested.amounts)) > 2
-    return Model(term, others, units if paired else strata, units, summary, has_slopes)
+
+    def summarised(groups: np.ndarray) -> Model:
+        summary, first = summaries(groups, tested.amounts)
+        term, rest, owners = (summary @ tested.columns).round(12), (summary @ others).round(12), crossed(units[first])
+        if owners.max() + 1 == len(owners) and not paired:
+            return Model(term, rest, strata[first], None, summary)
+        is_paired = varies_mostly_within(term, owners) if paired is None else paired
+        return Model(term, rest, owners if is_paired else strata[first], owners, summary, has_slopes)
+
+    model = summarised(groups := crossed(units, tested.levels))
+    # The means of a few patients cannot show the effects of many batches that each of them spans. Their specimens can.
+    if (
+        np.abs(within(others, groups)).max(initial=0) > 1e-9
+        and 2 * model.freedom() < replace(model, others=model.others[:, :0]).freedom()
+    ):
+        return summarised(crossed(groups, others))
+    return model

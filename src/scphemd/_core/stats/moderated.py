@@ -94,7 +94,7 @@ def moderated_fit(
 def _needs_sandwich(model: Model, *, unequal_spread: bool) -> bool:
     """Say whether the model's own residuals can mislead. Those of plain pairs are one for each unit."""
     if model.units is None:
-        return unequal_spread and int(np.bincount(model.strata).max()) > 2
+        return unequal_spread and 2 * model.freedom() >= len(model.term)  # which pairs do not leave
     return model.splits_units or model.has_slopes or model.freedom() > int(model.units.max())
 
 

@@ -129,6 +129,8 @@ def by_condition(
     for position, qvalue in enumerate(() if qvalues is None else qvalues):
         text = "not\ntested" if np.isnan(qvalue) else f"q =\n{qvalue:.1e}" if qvalue < 1e-3 else f"q =\n{qvalue:.2g}"
         ax.text(position, 1.01, text, transform=ax.get_xaxis_transform(), ha="center", va="bottom", size="x-small")
+    if table is not None:
+        ax.set_title(f"q-values of {literal(_one_contrast(table))}", fontsize="small", pad=24)
     add_legends(ax, [coloring], marker="o")
     panel.fit()
     name_ticks(ax.xaxis, names)

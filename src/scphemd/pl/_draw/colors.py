@@ -94,5 +94,7 @@ def by_subtype(specimens: AnnData) -> Coloring:
 
 def by_group(groups: NamedGroups) -> Coloring:
     """Colour archetypes or subpopulations as they are coloured on the cells."""
-    colors = by_column(groups.adata, groups.key, "key").colors[first_rows(groups.codes)]
+    colors, rows = palette(len(groups.names)).copy(), first_rows(groups.codes)
+    if groups.key in groups.adata.obs.columns:
+        colors[groups.codes[rows]] = by_column(groups.adata, groups.key, "key").colors[rows]
     return Coloring(group_title(groups), colors, list(zip(groups.names, map(tuple, colors), strict=True)))

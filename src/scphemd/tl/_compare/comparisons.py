@@ -21,6 +21,7 @@ type Pairs = Literal["all"] | Sequence[tuple[Hashable, Hashable]] | None
 
 CONFOUNDED = "confounded with the rest of the design"
 UNREPLICATED = "too few independent specimens"
+ENOUGH_FREEDOM = 6
 _STEPS = {
     "linear": "per unit of {}",
     "log": "per tenfold {}",
@@ -36,6 +37,7 @@ class Comparison:
     name: str
     weights: np.ndarray  # of the term's columns
     control: str
+    involved: np.ndarray  # marks the specimens of the levels that it compares
     sides: np.ndarray | None = None
 
 
@@ -51,6 +53,8 @@ class _Step:
 
 def named_levels(specimens: AnnData, key: str, control: Control, pairs: Pairs, trend: Trend) -> list[str]:
     """Name the columns whose numbers are to be compared as levels, since `control` or `contrasts` asks for that."""
+    if not isinstance(key, str):
+        raise TypeError(f"`key` must be one term, such as 'response:time', not {key!r}. Pass others as `covariates`.")
     term = read_term(specimens, key)
     if isinstance(control, Mapping):
         if unknown := [name for name in control if name not in term]:
@@ -98,7 +102,11 @@ def read_comparisons(specimens: AnnData, study: Study, term: Term, control: Cont
         name = own[0].name if len(own) == 1 else " × ".join(f"({step.name})" for step in own)
         values, is_pair = variables[0].values, len(own) == 1 and variables[0].levels is not None
         sides = (values == own[0].end).astype(int) - (values == own[0].start) if is_pair else None
-        comparisons.append(Comparison(name, weights, ", ".join(step.control for step in own if step.control), sides))
+        involved = np.ones(len(values), bool)
+        for step, variable in zip(own, variables, strict=True):
+            involved &= variable.levels is None or np.isin(variable.values, [step.start, step.end])
+        controls = ", ".join(step.control for step in own if step.control)
+        comparisons.append(Comparison(name, weights, controls, involved, sides))
     return comparisons
 
 
@@ -153,20 +161,52 @@ def _between(levels: np.ndarray, start: int, end: int) -> _Step:
     return _Step(f"{levels[end]} vs {levels[start]}", start, end, str(levels[start]))
 
 
-def obstacles(model: Model | None, comparisons: list[Comparison]) -> np.ndarray:
-    """Return for each comparison why it cannot be tested, or ""."""
+@dataclass(frozen=True)
+class Plan:
+    """The specimens on which a comparison is fitted, and their model; or the `reason` why it cannot be."""
+
+    comparison: Comparison
+    rows: np.ndarray
+    model: Model | None
+    reason: str
+
+    @property
+    def has_other_levels(self) -> bool:
+        """Say whether levels take part that are not compared, and may scatter differently."""
+        return not self.comparison.involved[self.rows].all()
+
+
+def plan_of(study: Study, comparison: Comparison, rows: np.ndarray, *, paired: bool | None = None) -> Plan:
+    """Fit a comparison on those of its `rows` that have a partner in their stratum or pair."""
+    rows, model = study.comparable(study.keys[0], rows, paired=paired)
     if model is None:
-        return np.full(len(comparisons), UNREPLICATED, dtype=object)
-    plain, weights = LeastSquares(model), np.array([own.weights for own in comparisons])
-    reasons = np.select([~plain.is_estimable(weights), ~plain.is_replicated(weights)], [CONFOUNDED, UNREPLICATED], "")
-    return reasons.astype(object)
+        return Plan(comparison, rows, None, UNREPLICATED)
+    plain, weights = LeastSquares(model), comparison.weights[None]
+    reason = (
+        CONFOUNDED if not plain.is_estimable(weights)[0] else "" if plain.is_replicated(weights)[0] else UNREPLICATED
+    )
+    return Plan(comparison, rows, None if reason else model, reason)
 
 
-def report_obstacles(study: Study, comparisons: list[Comparison], reasons: np.ndarray) -> None:
+def plan(study: Study, comparison: Comparison, enough: int = ENOUGH_FREEDOM) -> Plan:
+    """Fit the levels of a comparison alone if that leaves `enough` degrees of freedom, and else all levels together.
+
+    Other levels link batches and lend their variance. But a subtype that a normal tissue lacks does not vary there,
+    which would make any difference between two groups of tumours seem certain.
+    """
+    alone = plan_of(study, comparison, np.flatnonzero(comparison.involved))
+    if comparison.involved.all() or (alone.model is not None and alone.model.freedom() >= enough):
+        return alone
+    together = plan_of(study, comparison, np.arange(len(comparison.involved)))
+    return alone if together.model is None and alone.model is not None else together
+
+
+def report_obstacles(study: Study, plans: list[Plan]) -> None:
     """Refuse if no comparison can be tested, and warn if some cannot."""
-    names, problems = np.array([own.name for own in comparisons]), []
+    names, reasons = np.array([(own.comparison.name, own.reason) for own in plans]).T
+    problems, blocks = [], [name for name in (study.strata_key, study.batch_key) if name is not None]
     if (reasons == UNREPLICATED).any():
-        within = "" if study.strata_key is None else f", within values of {study.strata_key!r}"
+        within = f", within values of {listed(blocks)}" if blocks else ""
         problems.append(
             f"Too few specimens to test {listed(names[reasons == UNREPLICATED])}: each level needs at least two"
             f"{'' if study.units is None else f' values of {study.units.name!r}'}{within}, and a trend three values. "
@@ -175,7 +215,8 @@ def report_obstacles(study: Study, comparisons: list[Comparison], reasons: np.nd
     if (reasons == CONFOUNDED).any():
         problems.append(
             f"{listed(names[reasons == CONFOUNDED])} cannot be told apart from "
-            f"{study.described(study.keys[0])['adjusted_for'] or 'the units'}. Add specimens that link them."
+            f"{study.described(study.keys[0])['adjusted_for'] or 'the units'}. Add specimens that link them"
+            f"{', and for an interaction some of each combination of its levels' if len(study.keys[0]) > 1 else ''}."
         )
     if (reasons != "").all():
         raise ValueError(" ".join(problems))
@@ -183,11 +224,12 @@ def report_obstacles(study: Study, comparisons: list[Comparison], reasons: np.nd
         warn(f"{' '.join(problems)} The other contrasts are reported.")
 
 
-def report_unpaired(specimens: AnnData, study: Study, rows: np.ndarray) -> None:
-    """Warn of the specimens that are not in `rows`, because they had nothing to be compared with."""
-    if len(rows) < specimens.n_obs:
+def report_unpaired(specimens: AnnData, study: Study, plans: list[Plan]) -> None:
+    """Warn of the specimens that a comparison left out, because they had nothing to be compared with."""
+    lost = (np.setdiff1d(np.flatnonzero(own.comparison.involved), own.rows) for own in plans if not own.reason)
+    if len(rows := np.unique(np.concatenate(list(lost)))):
         blocks = [study.strata_key, study.batch_key, study.units and study.units.name]
         warn(
-            f"{listed(specimens.obs_names.delete(rows))} were left out, since they lack a partner in "
+            f"{listed(specimens.obs_names[rows])} were left out where they lack a partner in "
             f"{listed(dict.fromkeys(name for name in blocks if name))}."
         )

@@ -12,6 +12,7 @@ from scphemd._core.stats.hazards import log_hazard_ratios
 from scphemd._core.stats.measures import LogCounts, log_counts, log_ratios
 from scphemd._core.stats.model import Model, crossed, summaries
 from scphemd._core.stats.moderated import moderated_fit
+from scphemd._core.stats.views import shares_of
 from scphemd._data.design import as_list
 from scphemd._data.terms import Trend
 from scphemd._results import companion
@@ -19,16 +20,7 @@ from scphemd._specimens.units import Unit
 from scphemd._specimens.views import CELLS_IF_UNKNOWN
 from scphemd._utils import check_level, listed, warn
 
-from .comparisons import (
-    Comparison,
-    Control,
-    Pairs,
-    named_levels,
-    obstacles,
-    read_comparisons,
-    report_obstacles,
-    report_unpaired,
-)
+from .comparisons import Control, Pairs, Plan, named_levels, plan, read_comparisons, report_obstacles, report_unpaired
 from .study import Names, Study, doubts, read_study
 
 _OF_RATIOS, _OF_SHARES = ["log2_change", "log2_lower", "log2_upper"], ["effect", "lower", "upper"]
@@ -118,47 +110,41 @@ def differential_abundance(
     study = read_study(
         specimens, [key], covariates, strata, unit, trend=trend, event_key=event_key, as_levels=as_levels
     )
-    term, rows = study.keys[0], np.arange(specimens.n_obs)
+    term = study.keys[0]
+
+    def sizes(rows: np.ndarray) -> dict[str, int]:
+        return {"n_specimens": len(rows), "n_units": study.n_units(rows), **doubts(specimens, rows)}
 
     if study.survival is not None:
         if as_levels or trend != "auto" or reference is None:
             raise ValueError(
                 "`control`, `contrasts`, `trend` and `reference=None` do not apply to survival. Drop them."
             )
-        table = _hazards(study, study.survival, counts, named, confidence).assign(contrast=f"hazard of {event_key}")
+        table = _hazards(study, study.survival, counts, named, confidence)
+        table = table.assign(contrast=f"hazard of {event_key}", **sizes(np.arange(specimens.n_obs)))
         order = ["hazard_ratio", "hazard_lower", "hazard_upper", "pvalue", "qvalue", "reason"]
     else:
-        comparisons = read_comparisons(specimens, study, term, control, contrasts)
-        rows, model = study.comparable(term, rows)
-        report_obstacles(study, comparisons, reasons := obstacles(model, comparisons))
-        report_unpaired(specimens, study, rows)
-        logs, seen = _logs(counts[rows], named)
-        tables = []
-        for own, reason in zip(comparisons, reasons, strict=True):
-            part = pd.DataFrame({"contrast": own.name, "control": own.control, "reason": reason}, range(len(seen)))
-            if model is not None and not reason:
-                with one_thread():
-                    of_ratios = _ratio_changes(logs, seen, named, model, own, confidence)
-                    of_shares = _share_changes(shares, n_cells, rows, model, own, confidence)
-                part = part.join([of_ratios, of_shares]).sort_values("effect", ascending=False, kind="stable")
-                part["pvalue"] = part["share_pvalue" if reference is None else "pvalue"]
-                part["reason"] = np.select([~seen[part.index], part["pvalue"].isna()], [_NEVER_SEEN, _CONSTANT], "")
-            tables.append(part)
-        table = pd.concat(tables)
-        if reference is not None and len(unsteady := table["contrast"][table["is_unsteady"].eq(True)].unique()):
+        plans = [plan(study, own) for own in read_comparisons(specimens, study, term, control, contrasts)]
+        report_obstacles(study, plans)
+        report_unpaired(specimens, study, plans)
+        with one_thread():
+            parts = [_changes(counts, n_cells, named, own, confidence).assign(**sizes(own.rows)) for own in plans]
+        table = pd.concat(parts)
+        if reference is None:
+            table["pvalue"] = table["share_pvalue"]
+        elif len(unsteady := table["contrast"][table["is_unsteady"].eq(True)].unique()):
             warn(
                 f"No majority of the subtypes is steady in {listed(unsteady)}, so each is compared with all cells, and "
                 "one's rise may show as another's fall. If you know of steady ones, pass them as `reference`."
             )
+        table["reason"] = table["reason"].where(table["pvalue"].isna(), "")
         table["in_reference"] = table["in_reference"].eq(True)
-        if named is not None and named.sum() == 1:
-            table.loc[named[table.index] & (table["reason"] == _CONSTANT), "reason"] = "is the reference"
         first, second = (_OF_SHARES, _OF_RATIOS) if reference is None else (_OF_RATIOS, _OF_SHARES)
         order = [*first, "pvalue", "qvalue", "reason", *second, "share_pvalue", "in_reference", "baseline"]
         order += ["log2_fold_change", "control"]
     table = table.assign(subtype=specimens.var_names[table.index], qvalue=qvalues(table["pvalue"].to_numpy()))
-    sizes = {"n_specimens": len(rows), "n_units": study.n_units(rows), **doubts(specimens, rows)}
-    return table[["contrast", "subtype", *order]].assign(**study.described(term), **sizes).reset_index(drop=True)
+    design = study.described(term)
+    return table.assign(**design)[["contrast", "subtype", *order, *design, *sizes(np.arange(0))]].reset_index(drop=True)
 
 
 def _named(specimens: AnnData, reference: Names, counts: np.ndarray) -> np.ndarray:
@@ -178,33 +164,47 @@ def _logs(counts: np.ndarray, named: np.ndarray | None) -> tuple[LogCounts, np.n
     return log_counts(counts[:, seen], counts[:, named].sum(axis=1) + 0.5), seen
 
 
-def _ratio_changes(
-    logs: LogCounts, seen: np.ndarray, named: np.ndarray | None, model: Model, own: Comparison, confidence: float
+def _changes(
+    counts: np.ndarray, n_cells: np.ndarray | None, named: np.ndarray | None, own: Plan, confidence: float
 ) -> pd.DataFrame:
+    """Return a row for each subtype in one comparison, with the `reason` that applies if it has no p-value."""
+    described = {"contrast": own.comparison.name, "control": own.comparison.control, "reason": own.reason}
+    table = pd.DataFrame(described, range(counts.shape[1]))
+    if own.model is None:
+        return table
+    logs, seen = _logs(counts := counts[own.rows], named)
+    is_lone_reference = np.zeros_like(seen) if named is None else named & (named.sum() == 1)
+    options, weights = {"unequal_spread": own.has_other_levels}, own.comparison.weights
     if named is None:
-        estimates, steady = against_steady(logs, model, own.weights)
+        estimates, steady = against_steady(logs, own.model, weights, **options)
     else:
-        estimates, steady = moderated_fit(logs, model, own.weights[None]), named[seen]
-        estimates.error[0, named[seen] & (named.sum() == 1)] = np.nan
+        estimates, steady = moderated_fit(logs, own.model, weights[None], **options), named[seen]
+        estimates.error[0, is_lone_reference[seen]] = np.nan
     tests = estimates.tests(confidence)
     columns = {name: tests[part][0] / np.log(2) for name, part in zip(_OF_RATIOS, _OF_SHARES, strict=True)}
-    table = pd.DataFrame({**columns, "pvalue": tests["pvalue"][0]}, np.flatnonzero(seen))
-    return table.assign(in_reference=False if steady is None else steady, is_unsteady=steady is None)
+    of_ratios = pd.DataFrame({**columns, "pvalue": tests["pvalue"][0]}, np.flatnonzero(seen))
+    of_ratios = of_ratios.assign(in_reference=False if steady is None else steady, is_unsteady=steady is None)
+    table["reason"] = np.select([~seen, is_lone_reference], [_NEVER_SEEN, "is the reference"], _CONSTANT)
+    of_shares = _share_changes(
+        shares_of(counts), None if n_cells is None else n_cells[own.rows], own.model, own, confidence
+    )
+    return table.join([of_ratios, of_shares]).sort_values("effect", ascending=False, kind="stable")
 
 
 def _share_changes(
-    shares: np.ndarray, n_cells: np.ndarray | None, rows: np.ndarray, model: Model, own: Comparison, confidence: float
+    shares: np.ndarray, n_cells: np.ndarray | None, model: Model, own: Plan, confidence: float
 ) -> pd.DataFrame:
-    estimates = share_changes(shares[rows], None if n_cells is None else n_cells[rows], model, own.weights[None])
-    tests, means = estimates.tests(confidence), model.mean(shares[rows])
+    tests, means = (
+        share_changes(shares, n_cells, model, own.comparison.weights[None]).tests(confidence),
+        model.mean(shares),
+    )
     table = pd.DataFrame({**{name: tests[name][0] for name in _OF_SHARES}, "share_pvalue": tests["pvalue"][0]})
-    if own.sides is None:
+    if (sides := own.comparison.sides) is None:
         return table.assign(baseline=means.mean(axis=0), log2_fold_change=np.nan)
-    before = means[model.mean(own.sides[rows]) < -0.5].mean(axis=0)
+    before = means[model.mean(sides[own.rows]) < -0.5].mean(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return table.assign(
-            baseline=before, log2_fold_change=np.log2((1 + tests["effect"][0] / before).round(12).clip(0))
-        )
+        ratios = (1 + tests["effect"][0] / before).round(12).clip(0)
+        return table.assign(baseline=before, log2_fold_change=np.log2(ratios))
 
 
 def _hazards(
@@ -213,13 +213,17 @@ def _hazards(
     """Return each subtype's hazard ratio. Specimens that share a unit and an outcome are averaged."""
     logs, seen = _logs(counts, named)
     units = np.arange(len(counts)) if study.units is None else study.units.codes
-    summary, first = summaries(crossed(units, survival.values, survival.events))
-    repeats = units[first] if len(np.unique(units)) < len(first) else None
-    others, strata = summary @ study.others(study.keys[0]), crossed(study.strata[first])
+    # A level of a covariate in which nobody had the event has a hazard of 0, and says nothing of the others.
+    groups = [own.values for own in study.variables.values() if own.levels is not None]
+    rows = np.flatnonzero(
+        np.all([np.bincount(own, survival.events)[own] > 0 for own in (study.strata, *groups)], axis=0)
+    )
+    summary, first = summaries(crossed(units, survival.values, survival.events)[rows])
+    others, first = summary @ study.others(study.keys[0])[rows], rows[first]
+    repeats = units[first] if len(np.unique(units[first])) < len(first) else None
     with one_thread():
-        estimates = log_hazard_ratios(
-            summary @ logs.values / np.log(2), survival.values[first], survival.events[first], others, strata, repeats
-        )
+        values, times, events = summary @ logs.values[rows] / np.log(2), survival.values[first], survival.events[first]
+        estimates = log_hazard_ratios(values, times, events, others, crossed(study.strata[first]), repeats)
     if named is not None and named.sum() == 1:
         estimates.effect[0, named[seen]] = np.nan
     tests = estimates.tests(confidence)

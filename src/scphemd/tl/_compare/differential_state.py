@@ -1,12 +1,14 @@
 """Which markers or genes change inside which subtype."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.fdr import qvalues
-from scphemd._core.stats.measures import LogCounts
-from scphemd._core.stats.model import Model, TermColumns, crossed
+from scphemd._core.stats.model import TermColumns, crossed
 from scphemd._core.stats.moderated import moderated_fit
 from scphemd._data.columns import column, recoded
 from scphemd._data.design import is_known
@@ -20,11 +22,20 @@ from scphemd._specimens.units import Unit
 from scphemd._utils import check_count, check_level, listed, warn
 
 from .common_subtypes import common_subtypes
-from .comparisons import Comparison, Control, Pairs, named_levels, obstacles, read_comparisons, report_obstacles
-from .study import Names, read_study
+from .comparisons import (
+    ENOUGH_FREEDOM,
+    Control,
+    Pairs,
+    Plan,
+    named_levels,
+    plan,
+    plan_of,
+    read_comparisons,
+    report_obstacles,
+)
+from .study import Names, Study, read_study
 from .subtype_totals import Totals, add_up, has_lost_its_counts
 
-_ENOUGH_FREEDOM = 6
 _STATISTICS = ["effect", "lower", "upper", "t", "pvalue"]
 
 
@@ -119,9 +130,8 @@ def differential_state(
         specimens, [key], covariates, strata, unit, trend=trend, event_key=event_key, as_levels=as_levels
     )
     term = study.keys[0]
-    comparisons = read_comparisons(specimens, study, term, control, contrasts)
-    whole = study.comparable(term, np.arange(specimens.n_obs))[1]
-    report_obstacles(study, comparisons, obstacles(whole, comparisons))
+    plans = [plan(study, own) for own in read_comparisons(specimens, study, term, control, contrasts)]
+    report_obstacles(study, plans)
 
     matrix = markers_of(cells.adata, census, measured_values(cells.adata, census, cells.layer))
     if cells.layer is None and "counts" in cells.adata.layers and has_lost_its_counts(matrix):
@@ -131,27 +141,30 @@ def differential_state(
     groups = np.where((owners < 0) | (kinds < 0), -1, kinds * specimens.n_obs + owners)
     totals = add_up(matrix, groups, (len(pools), specimens.n_obs), usual_range_of(matrix))
 
-    # In two or three of many donors, a test would rest on a prior that they cannot check.
-    tables, least = [], 0 if whole is None else min(whole.freedom() / 2, _ENOUGH_FREEDOM)
-    for group, pool in enumerate(pools):
+    tables = []
+    for whole, (group, pool) in product(plans, enumerate(pools)):
         has_cells = (totals.n_cells[group] >= min_cells) & (totals.depths[group] > 0)
-        # A design that is paired stays so, however few of its pairs have the subtype.
-        rows, model = study.comparable(term, np.flatnonzero(has_cells), paired=whole is not None and whole.is_paired)
-        if model is not None and model.freedom() < least:
-            model = None
+        own, names = _narrowed(study, whole, has_cells), specimens.var_names[pool]
         with one_thread():
-            table = _tests(totals, group, rows, model, comparisons, confidence)
-        names = specimens.var_names[pool]
-        table.insert(1, "subtype", names[0])
-        table.insert(2, "feature", np.tile(matrix.features, len(comparisons)))
-        table.insert(len(table.columns) - 1, "pooled_with", ", ".join(names[1:]))
-        tables.append(table.assign(**study.described(term), n_specimens=len(rows), n_units=study.n_units(rows)))
+            numbers = _tests(totals, group, own, confidence)
+        columns = {
+            "contrast": own.comparison.name,
+            "subtype": names[0],
+            "feature": matrix.features,
+            **numbers,
+            "scale": "log2 fold change" if totals.squares is None else "difference",
+            "pooled_with": ", ".join(names[1:]),
+            "control": own.comparison.control,
+        }
+        sizes = {"n_specimens": len(own.rows), "n_units": study.n_units(own.rows)}
+        tables.append(pd.DataFrame(columns | study.described(term) | sizes))
     table = pd.concat(tables, ignore_index=True)
-    if table["pvalue"].isna().all():
+    if not (totals.n_cells >= min_cells).any():
         raise ValueError(
-            f"Too few cells or counts to test any subtype: {listed(table['reason'].unique())}. Lower `min_cells`, or "
-            "merge subtypes."
+            f"Too few cells: no specimen has `min_cells={min_cells}` of a subtype. Lower it, or merge subtypes."
         )
+    if table["pvalue"].isna().all():
+        warn(f"No subtype could be tested: {listed(table['reason'].unique())}. Merge subtypes, or lower `min_cells`.")
     table["qvalue"] = qvalues(table["pvalue"].to_numpy())
     return table.sort_values("pvalue", kind="stable", ignore_index=True)
 
@@ -172,28 +185,29 @@ def _kinds_of_cell(census: Census, owners: np.ndarray, tested: TermColumns) -> t
     return recoded(kinds[fit.rows], np.where(is_there, is_there.cumsum() - 1, -1)), list(filter(None, pools))
 
 
-def _tests(
-    totals: Totals, group: int, rows: np.ndarray, model: Model | None, comparisons: list[Comparison], confidence: float
-) -> pd.DataFrame:
-    """Return a row for each comparison and feature of one subtype, which the specimens in `rows` have."""
-    is_counts, shape = totals.squares is None, (len(comparisons), totals.sums.shape[2])
-    numbers = {name: np.full(shape, np.nan) for name in (*_STATISTICS, "qvalue", "mean")}
-    is_open = obstacles(model, comparisons) == ""
-    if model is not None and is_open.any() and (tested := totals.testable(group, rows)).any():
-        measured, places = totals.measured(group, rows, tested), np.ix_(is_open, tested)
-        weights = np.array([own.weights for own in comparisons])[is_open]
+def _narrowed(study: Study, whole: Plan, has_cells: np.ndarray) -> Plan:
+    """Return the plan of a comparison for the specimens that have a subtype."""
+    if whole.model is None:
+        return whole
+    # A design that is paired stays so, however few of its pairs have the subtype.
+    own = plan_of(study, whole.comparison, whole.rows[has_cells[whole.rows]], paired=whole.model.is_paired)
+    # In two or three of many donors, a test would rest on a prior that they cannot check.
+    if own.model is None or own.model.freedom() < min(whole.model.freedom() / 2, ENOUGH_FREEDOM):
+        return replace(own, model=None, reason="too few specimens with its cells")
+    return own
+
+
+def _tests(totals: Totals, group: int, own: Plan, confidence: float) -> dict[str, np.ndarray]:
+    """Return the columns of one comparison in one subtype, with an entry for each feature."""
+    is_counts = totals.squares is None
+    numbers = {name: np.full(totals.sums.shape[2], np.nan) for name in (*_STATISTICS, "qvalue", "mean")}
+    if own.model is not None and (tested := totals.testable(group, own.rows)).any():
+        measured = totals.measured(group, own.rows, tested)
         # A gene or marker often scatters far more in a few patients, which the prior would smooth away.
-        for name, values in moderated_fit(measured, model, weights, unequal_spread=True).tests(confidence).items():
-            numbers[name][places] = values / np.log(2) if is_counts and name in _STATISTICS[:3] else values
+        estimates = moderated_fit(measured, own.model, own.comparison.weights[None], unequal_spread=True)
+        for name, values in estimates.tests(confidence).items():
+            numbers[name][tested] = values[0] / np.log(2) if is_counts and name in _STATISTICS[:3] else values[0]
         means = measured.values.mean(axis=0)
-        numbers["mean"][places] = (means + np.log(1e6)) / np.log(2) if isinstance(measured, LogCounts) else means
-    reasons = np.where(is_open, "too few counts" if is_counts else "does not vary", "too few specimens with its cells")
-    columns = {
-        "contrast": np.repeat([own.name for own in comparisons], shape[1]),
-        **{name: numbers[name].ravel() for name in (*_STATISTICS, "qvalue")},
-        "reason": np.where(np.isnan(numbers["pvalue"]), reasons[:, None], "").ravel(),
-        "mean": numbers["mean"].ravel(),
-        "scale": "log2 fold change" if is_counts else "difference",
-        "control": np.repeat([own.control for own in comparisons], shape[1]),
-    }
-    return pd.DataFrame(columns)
+        numbers["mean"][tested] = (means + np.log(1e6)) / np.log(2) if is_counts else means
+    reason = own.reason or ("too few counts" if is_counts else "does not vary")
+    return {**numbers, "reason": np.where(np.isnan(numbers["pvalue"]), reason, "")}

@@ -21,7 +21,7 @@ from scphemd._specimens.units import Unit
 from scphemd._specimens.views import parts_of
 from scphemd._utils import check_choice, check_count, listed, require_room_for_pairs
 
-from .comparisons import Comparison, Pairs, named_levels, obstacles, read_comparisons, report_obstacles
+from .comparisons import Pairs, Plan, named_levels, plan, read_comparisons, report_obstacles
 from .rarefied_views import common_depths, drawn_views, draws_for
 from .study import Names, Study, doubts, read_study, warn_if_out_of_reach
 
@@ -127,11 +127,10 @@ def permanova(
     whole = _models(study)
     models = {(term, ""): model for term, model in whole.items()}
     if contrasts is not None:
-        term = study.keys[0]
-        comparisons = read_comparisons(specimens, study, term, None, contrasts)
-        report_obstacles(study, comparisons, reasons := obstacles(whole[term], comparisons))
-        kept = (own for own, reason in zip(comparisons, reasons, strict=True) if not reason)
-        models = {(term, own.name): _of_contrast(study, whole[term], own) for own in kept}
+        # Two levels alone have exact permutations, so others take part only where they link those.
+        plans = [plan(study, own, 1) for own in read_comparisons(specimens, study, study.keys[0], None, contrasts)]
+        report_obstacles(study, plans)
+        models = {(study.keys[0], own.comparison.name): _of_contrast(own, own.model) for own in plans if own.model}
     blocks = np.array([model.strata[abs(model.summary).argmax(axis=0)] for model in whole.values()])
     generator = np.random.default_rng(rng)
     depths = common_depths(specimens, rarefy, blocks[0] * (blocks == blocks[0]).all())
@@ -175,7 +174,8 @@ def permanova(
     )
     table["trend"] = [":".join(_scale(study, name) for name in term) for term in terms]
     table[["unit", "adjusted_for"]] = [list(study.described(term).values()) for term in terms]
-    return table.assign(n_units=study.n_units(), **doubts(specimens))
+    used = {term: study.n_units(study.comparable(term, np.arange(specimens.n_obs))[0]) for term in whole}
+    return table.assign(n_units=[used[term] for term in terms], **doubts(specimens))
 
 
 def _models(study: Study) -> dict[Term, Model]:
@@ -190,14 +190,10 @@ def _models(study: Study) -> dict[Term, Model]:
     return {term: model for term, model in models.items() if model.freedom()}
 
 
-def _of_contrast(study: Study, whole: Model, comparison: Comparison) -> Model:
-    """Return the model of two levels alone, whose permutations are exact; or of all, if only others link the two."""
-    if comparison.sides is not None:
-        model = study.model(study.keys[0], rows := np.flatnonzero(comparison.sides))
-        if model.freedom():
-            selected = sparse.eye_array(len(comparison.sides), format="csr")[rows]
-            return replace(model, summary=model.summary @ selected)
-    return whole.narrowed(comparison.weights)
+def _of_contrast(own: Plan, model: Model) -> Model:
+    """Return the model of one comparison, on the distances of all specimens."""
+    selected = sparse.eye_array(len(own.comparison.involved), format="csr")[own.rows]
+    return replace(model.narrowed(own.comparison.weights), summary=model.summary @ selected)
 
 
 def _has_spread(study: Study, term: Term, model: Model) -> bool:

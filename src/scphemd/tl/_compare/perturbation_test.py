@@ -29,7 +29,7 @@ from scphemd._results import Distances, companion, read_distances
 from scphemd._specimens.units import Unit, UnitSearch, is_auto
 from scphemd._utils import check_choice, check_count, listed, warn
 
-from .study import Names, Study, doubts, read_study, refuse_circular, warn_if_out_of_reach
+from .study import Names, Study, doubts, read_study, refuse_circular, warn_if_out_of_reach, warn_of_batches
 from .yields import cells_to_rarefy
 
 
@@ -122,6 +122,9 @@ def perturbation_test(
     doses = _doses(specimens, dose_key, trend, is_control)
     placed = [name for name in (perturbation_key, dose_key, plate_key) if name is not None]
     study = read_study(specimens, [], covariates, strata, None if is_auto(unit) else unit, placed=placed)
+    if strata is None and study.batch_key and not np.isin(study.strata[~is_control], study.strata[is_control]).any():
+        warn_of_batches([perturbation_key], study.batch_key)
+        study = replace(study, strata=np.zeros_like(study.strata), batch_key=None)
     study = replace(study, strata=crossed(plates.codes, study.strata))
     if is_auto(unit):
         # A screen is full of columns that subdivide its perturbations. Only those that divide the controls count.

@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from scphemd._core.outcomes.kinds import Survival
+from scphemd._core.stats.least_squares import LeastSquares
 from scphemd._core.stats.model import Model, TermColumns, basis, crossed, model_of, varies_mostly_within, within
 from scphemd._data import design
 from scphemd._data.design import as_list
@@ -122,6 +123,8 @@ class Study:
             others = {names: columns for names, columns in self.columns.items() if not names >= set(term)}
             culprits = [names for names, columns in others.items() if self.is_explained(term, columns)] or others
             remedy = "Each combination of its levels needs specimens." if len(term) > 1 else "Leave one of them out."
+            if any(self.columns[names].shape[1] > len(self.strata) / 2 for names in culprits):
+                remedy += " Text and dates are read as levels, so convert amounts to numbers."
             raise ValueError(
                 f"{name!r} is confounded with {listed(':'.join(sorted(names)) for names in culprits)}, so their "
                 f"effects cannot be told apart. {remedy}"
@@ -234,14 +237,25 @@ def _with_batch(study: Study, batch: Variable) -> Study:
             study, variables={**study.variables, batch.name: batch}, columns=columns, batch_key=batch.name
         )
     if lost := [
-        ":".join(term) for term in study.keys if not adjusted.model(term).freedom() and study.model(term).freedom()
+        term for term in study.keys if not _is_testable(adjusted.model(term)) and _is_testable(study.model(term))
     ]:
-        warn(
-            f"{listed(lost)} is confounded with the fit's batches, `obs[{batch.name!r}]`, so the test cannot adjust "
-            "for them. What it finds may be the batches' doing."
-        )
+        warn_of_batches([":".join(term) for term in lost], batch.name)
         return study
     return adjusted
+
+
+def _is_testable(model: Model) -> bool:
+    """Say whether a term has an effect that does not rest on a single unit."""
+    plain, effects = LeastSquares(model), np.eye(model.term.shape[1])
+    return model.freedom() > 0 and (model.term.shape[1] > 1 or bool(plain.is_replicated(effects).all()))
+
+
+def warn_of_batches(terms: Sequence[str], batch_key: str) -> None:
+    """Warn that the fit's batches are not adjusted for."""
+    warn(
+        f"{listed(terms)} is confounded with the fit's batches, `obs[{batch_key!r}]`, so the test cannot adjust for "
+        "them. What it finds may be the batches' doing."
+    )
 
 
 def refuse_circular(specimens: AnnData, names: Sequence[str]) -> None:
