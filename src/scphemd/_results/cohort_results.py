@@ -180,3 +180,11 @@ class Reference(DrawnCells):
     state_centres: np.ndarray
     state_subtypes: np.ndarray
     scaling: np.ndarray
+
+
+class LocalChanges(Result):
+    """The regions of the cells' space whose share changes with a term."""
+
+    kind, made_by = "local_abundance", "ph.tl.local_abundance"
+    region, change, qvalue = Slot("obs", "{}_region"), Slot("obs", "{}_log2_change"), Slot("obs", "{}_qvalue")
+    left_over = region, r"R-\d+"

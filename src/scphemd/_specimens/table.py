@@ -18,6 +18,7 @@ from scphemd._results import (
     Distances,
     Grounded,
     Groups,
+    LocalChanges,
     Map,
     Reference,
     columns_from,
@@ -44,6 +45,12 @@ class Census:
     specimens: np.ndarray
     subtypes: np.ndarray
     fit: FittedCells[Cohort] | None = None
+
+    def fitted(self) -> FittedCells[Cohort]:
+        """Return the fit, for a tool that cannot do with labels alone."""
+        if self.fit is None:
+            raise ValueError("This needs a fit. Run `ph.tl.phemd` first.")
+        return self.fit
 
 
 def take_census(
@@ -312,7 +319,7 @@ def add_metadata(table: AnnData, adata: AnnData, kept: Labels, *, own: tuple[str
     """Copy the columns that are constant within each specimen, renaming any that the table will have of its `own`."""
     varying, rows = columns.varying_columns(adata, kept.codes), first_rows(kept.codes)
     examples = {"specimen": kept.names[list(varying.values())]}
-    fitted = columns_from(adata, [Cohort])
+    fitted = columns_from(adata, [Cohort, LocalChanges])
     nearly = [
         str(name) not in fitted and columns.is_nearly_constant(values, kept.codes)
         for name, values in adata.obs.items()

@@ -6,6 +6,7 @@ from ._compare.compare_fits import compare_fits
 from ._compare.compare_methods import compare_methods
 from ._compare.differential_abundance import differential_abundance
 from ._compare.differential_state import differential_state
+from ._compare.local_abundance import local_abundance
 from ._compare.map_associations import map_associations
 from ._compare.permanova import permanova
 from ._compare.perturbation_test import perturbation_test
@@ -53,6 +54,7 @@ __all__ = [
     "intrinsic_dimension",
     "landmark_coordinates",
     "landmarks",
+    "local_abundance",
     "map_associations",
     "permanova",
     "perturbation_test",

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.common.blocks import row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.stats.permutations import replicate_codes, specimen_orders
 from scphemd._core.stats.ranks import separation_test
@@ -14,12 +13,12 @@ from scphemd._core.stats.views import combined, shares_of
 from scphemd._core.stats.yields import median_pvalue, rarefied, whole_counts
 from scphemd._data.design import complete_column, is_number
 from scphemd._data.mudata import CellData
-from scphemd._results import Cohort, FittedCells, as_cells, companion, require_unchanged
+from scphemd._results import as_cells, companion
 from scphemd._specimens.table import take_census
 from scphemd._specimens.units import Unit
 from scphemd._specimens.views import CELLS_IF_UNKNOWN, parts_of
 from scphemd._utils import check_count, require_room_for_pairs
-from scphemd.tl._phemd.representation import restore_representation
+from scphemd.tl._phemd.representation import fitted_space
 
 from .rarefied_views import common_depths, drawn_views, draws_for
 from .study import doubts, read_study
@@ -105,7 +104,7 @@ def compare_methods(
 
     profiles = {}
     if census is not None and census.fit is not None:
-        profiles["pseudobulk"] = _mean_cells(_space(census.fit), census.specimens, depths, n_draws, generator)
+        profiles["pseudobulk"] = _mean_cells(fitted_space(census.fit), census.specimens, depths, n_draws, generator)
     elif companion.MEAN_EXPRESSION.is_in(specimens):
         means = np.asarray(companion.MEAN_EXPRESSION.read(specimens))
         profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]
@@ -162,19 +161,6 @@ def _subtype_shares(specimens: AnnData, depths: np.ndarray | None, rng: np.rando
 def _centred_log_ratios(shares: np.ndarray, n_cells: np.ndarray | None) -> np.ndarray:
     logs = np.log(shares * (CELLS_IF_UNKNOWN if n_cells is None else n_cells[:, None]) + PSEUDOCOUNT)
     return logs - logs.mean(axis=1, keepdims=True)
-
-
-def _space(fit: FittedCells[Cohort]) -> np.ndarray:
-    """Return the cells' coordinates in the space of the fit: as they were stored, or else from unchanged values."""
-    if (space := fit.space()) is not None:
-        return space
-    fit.require_whole()
-    require_unchanged(fit.adata, fit.result, "values")
-    manifold = fit.result.manifold
-    representation = restore_representation(fit.adata, manifold.representation)
-    blocks = row_blocks(fit.adata.n_obs, representation.matrix.block_size)
-    points = np.vstack([representation.points(rows).astype(np.float32) for rows in blocks])
-    return points if manifold.correction is None else points + manifold.correction[manifold.nearest]
 
 
 def _mean_cells(

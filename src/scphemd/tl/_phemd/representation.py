@@ -7,13 +7,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.cells.wild import tamed, usual_range, wild_cells
-from scphemd._core.common.blocks import one_thread
+from scphemd._core.common.blocks import one_thread, row_blocks
 from scphemd._core.common.pca import principal_axes
 from scphemd._data.channels import analysed_channels, has_usable_pca, transform_notes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 from scphemd._data.scale import MAX_LOG_VALUE, Block, is_counts, stored_values
-from scphemd._results import Space
+from scphemd._results import Cohort, FittedCells, Space, require_unchanged
 from scphemd._results.dependencies import require_current_embedding
 from scphemd._results.normalized import normalization_of
 from scphemd._utils import listed, warn
@@ -141,3 +141,16 @@ def warn_if_untransformed(sample: Block, source: str) -> None:
         f"`{source}` looks like {found}, so a few bright features will rule the distances. Transform it first: "
         "`ph.pp.arcsinh` for cytometry, or `sc.pp.normalize_total` and `sc.pp.log1p` for RNA."
     )
+
+
+def fitted_space(fit: FittedCells[Cohort]) -> np.ndarray:
+    """Return the cells' coordinates in the space of the fit: as they were stored, or else from unchanged values."""
+    if (space := fit.space()) is not None:
+        return space
+    fit.require_whole()
+    require_unchanged(fit.adata, fit.result, "values")
+    manifold = fit.result.manifold
+    representation = restore_representation(fit.adata, manifold.representation)
+    blocks = row_blocks(fit.adata.n_obs, representation.matrix.block_size)
+    points = np.vstack([representation.points(rows).astype(np.float32) for rows in blocks])
+    return points if manifold.correction is None else points + manifold.correction[manifold.nearest]
