@@ -155,12 +155,11 @@ def test_plots_use_the_given_axes_and_present_names_and_change_nothing(cells, pl
 
 
 @pytest.mark.parametrize("function", READERS)
-def test_missing_and_stale_results_are_refused(cells, function):
+def test_missing_results_are_refused_and_a_selection_is_read(cells, function):
     with pytest.raises(KeyError, match="ph.tl.subpopulations"):
         function(cells, "absent" if function is ph.get.markers else "clone")  # markers can be of any column
-    with pytest.raises(ValueError, match="stale"):
-        function(cells[:100])
     assert not plt.get_fignums()
+    assert function(cells[::2]) is not None
 
 
 def test_other_keys_work_after_saving(cells, tmp_path):

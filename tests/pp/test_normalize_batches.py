@@ -177,6 +177,6 @@ def test_phemd_takes_the_layer_unasked_unless_it_is_stale():
         fitted(marked, layer="normalized")
     fitted(cells[20:].copy(), layer="normalized")
     cells.X = cells.layers["normalized"].copy()
-    with pytest.raises(ValueError, match=r"values were changed.*normalize_batches"):
+    with pytest.raises(ValueError, match=r"values in `.X` were changed.*normalize_batches"):
         fitted(cells, layer="normalized")
     fitted(cells)

@@ -49,11 +49,13 @@ class Groups(Result):
     kind, made_by, fixed_key = "specimen_groups", "ph.tl.specimen_groups", "phemd_groups"
     column = Slot("obs", "phemd_group")
     left_over = column, r"G-\d+"
+    CONTINUUM = "cuts of a continuum"
 
     linkage: np.ndarray
     specimens: np.ndarray | None = None  # its leaves
     support: np.ndarray | None = None
-    pvalue: float | None = None  # that all specimens are samples of one composition
+    pvalue: float | None = None  # that the specimens are one cloud; without a `verdict`, one composition
+    verdict: str | None = None
     labels: np.ndarray | None = None  # on cells, which have no slot for them
 
 

@@ -273,7 +273,7 @@ def _describe(table: AnnData, adata: AnnData, kept: Labels, everyone: Labels, mi
     own = {str(name): table.obs.pop(name) for name in list(table.obs.columns)}
     add_metadata(table, adata, kept, own=(companion.N_CELLS.name(), Groups.column.name()))
     table.obs = table.obs.assign(**own)
-    left_out = everyone.only(~pd.Index(everyone.names).isin(kept.names) & (everyone.sizes() > 0))
+    left_out = everyone.only(~pd.Index(everyone.names).isin(kept.names))
     LeftOut.slot.write(
         table, LeftOut(specimens=left_out.names, n_cells=left_out.sizes(), min_cells=min_cells).as_dict()
     )

@@ -15,6 +15,7 @@ from scphemd._utils import listed, warn
 
 type View = Literal["emd", "abundance", "state", "combined"]
 
+_N_CHECKED = 8
 CELLS_IF_UNKNOWN = 500  # for bulk, so that about 0.1% is added to each share
 
 
@@ -118,3 +119,14 @@ def removed_columns(specimens: AnnData, names: list[str]) -> np.ndarray:
             "removing it puts them at the centre, whatever their cells. Leave them out."
         )
     return design
+
+
+def emd_mismatch(specimens: AnnData, distances: np.ndarray) -> str:
+    """Describe a pair whose distance is not its EMD, judging by a few specimens; nothing if there is none."""
+    bins, rows = companion.bins(specimens), np.unique(np.linspace(0, specimens.n_obs - 1, _N_CHECKED).astype(int))
+    stored, computed = distances[np.ix_(rows, rows)], pairwise_emd(bins.shares[rows], bins.ground_distance)
+    if not (wrong := ~np.isclose(stored, computed, rtol=1e-4, atol=1e-6 * bins.ground_distance.max())).any():
+        return ""
+    pair = tuple(np.argwhere(wrong)[0])
+    first, second = specimens.obs_names[rows[list(pair)]]
+    return f"holds {stored[pair]:.4g} from {first!r} to {second!r}, but their EMD is {computed[pair]:.4g}"

@@ -8,11 +8,14 @@ from anndata import AnnData
 from scphemd._core.stats.views import combined
 from scphemd._data.design import as_list, warn_of_doubts
 from scphemd._results import companion
+from scphemd._specimens.levelled_views import seen_in
 from scphemd._specimens.views import View, parts_of, removed_columns, view_distances
 from scphemd._utils import check_choice, require_room_for_pairs
 
 
-def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[str] | None = None) -> pd.DataFrame:
+def distances(
+    specimens: AnnData, view: View = "emd", *, remove: str | Sequence[str] | None = None, level: bool = False
+) -> pd.DataFrame:
     """Return the distances between specimens in one of four views, perhaps with donors or batches taken out.
 
     Parameters
@@ -28,6 +31,8 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
         Columns of `obs`, such as the donor or the batch, whose effects are regressed out, along with whatever is
         confounded with them. They are read as a test's `covariates` are: numbers as a trend, and all else as levels.
         The result is for maps: to test a label, pass these columns to the test instead.
+    level
+        Return the distances that :func:`~scphemd.tl.specimen_map` uses, with the same sampling noise for all pairs.
 
     Returns
     -------
@@ -48,6 +53,10 @@ def distances(specimens: AnnData, view: View = "emd", *, remove: str | Sequence[
     require_room_for_pairs(specimens.n_obs)
     warn_of_doubts(specimens)
     removed = None if remove is None else removed_columns(specimens, as_list(remove))
-    parts = view_distances(specimens, parts_of(specimens, view), removed)
-    matrix = parts["emd"] if view == "emd" else combined(parts)
+    if level:
+        seen = seen_in(specimens, view, may_thin=True)
+        matrix = seen.distances if removed is None else seen.without(removed)
+    else:
+        parts = view_distances(specimens, parts_of(specimens, view), removed)
+        matrix = parts["emd"] if view == "emd" else combined(parts)
     return pd.DataFrame(matrix, index=specimens.obs_names, columns=specimens.obs_names)

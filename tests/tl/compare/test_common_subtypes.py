@@ -102,7 +102,7 @@ def test_with_no_change_the_subtypes_stay_as_they_are_merged_or_on_disk(tmp_path
 
     np.testing.assert_array_equal(grouped(cells, left_out=[0])[0], np.where(cells.obs["specimen"] == "s0", -1, groups))
     cells.obs["phemd_subtype"] = cells.obs["phemd_subtype"].astype(str).replace("C-2", "C-1")
-    np.testing.assert_array_equal(grouped(cells)[0], groups // 2)
+    assert set(ph.tl.differential_state(cells, "arm", unit=None)["subtype"]) == {"C-1", "C-3"}
 
 
 @pytest.mark.slow

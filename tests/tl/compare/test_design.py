@@ -163,7 +163,7 @@ def test_a_reference_can_be_named_or_dropped():
 
 def test_the_true_labels_of_gong_are_found(real_data):
     specimens = ad.read_h5ad(real_data / "compositions" / "gong.h5ad")
-    with pytest.warns(UserWarning, match="under a tenth"):
+    with pytest.warns(UserWarning, match="under a fifth"):
         row = ph.tl.permanova(specimens, "label", n_draws=1).loc["label"]
     assert row[["n_units", "pvalue"]].tolist() == [96, 0.001]
     assert ph.tl.differential_abundance(specimens, "label", covariates=["sex", "age_group"])["qvalue"].min() < 1e-6

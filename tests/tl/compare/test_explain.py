@@ -191,15 +191,15 @@ def test_pseudotime_crosses_gaps_and_keeps_copies_together():
     np.testing.assert_allclose(specimens.obs["pseudotime"], place / 100)
 
 
-def test_pseudotime_is_saved_and_never_stale(horseshoe, tmp_path):
+def test_pseudotime_is_saved_and_follows_a_selection(horseshoe, tmp_path):
     with pytest.raises(ValueError, match="key_added"):
         ph.tl.pseudotime(horseshoe, "0", key_added="time")
     ph.tl.pseudotime(horseshoe, "0")
     horseshoe.write_h5ad(tmp_path / "saved.h5ad")
     (line,) = ph.pl.pseudotime(ad.read_h5ad(tmp_path / "saved.h5ad"), "0").lines
     np.testing.assert_array_equal(line.get_ydata(), horseshoe.uns["pseudotime"]["trends"][:, 0])
-    with pytest.raises(ValueError, match="stale"):
-        ph.pl.pseudotime(horseshoe[:20])
+    drawn = ph.pl.pseudotime(horseshoe[:20], "0").collections[0].get_offsets()
+    np.testing.assert_allclose(drawn[:, 0], horseshoe.obs["pseudotime"][:20])
     ph.tl.emd(horseshoe, ground_distance=1 - np.eye(16))
     with pytest.raises(KeyError, match="Run that first"):
         ph.pl.pseudotime(horseshoe)

@@ -88,9 +88,11 @@ def test_low_yield_is_not_biology():
     pd.testing.assert_frame_equal(ph.tl.permanova(null, "group"), ph.tl.permanova(null, "group", rarefy=False))
 
 
-def test_a_specimen_that_costs_the_rest_their_cells_is_named():
-    with pytest.warns(UserWarning, match="'0' have under a tenth"):
-        ph.tl.permanova(cohort(np.zeros(8), [20] + [900] * 7, group=[0, 1] * 4), "group")
+def test_a_tiny_specimen_does_not_cost_the_rest_their_cells():
+    specimens = cohort(0.3 * (np.arange(20) % 2), [30] + [900] * 19, group=[0, 1] * 10)
+    for test in (ph.tl.permanova, ph.tl.compare_methods):
+        with pytest.warns(UserWarning, match="Left out '0'.*under a fifth"):
+            pd.testing.assert_frame_equal(test(specimens, "group"), test(specimens[1:], "group"))
 
 
 def test_three_donors_with_one_unpaired():
@@ -168,7 +170,7 @@ def test_noise_floor_explains_null_distances(n_cells):
     assert scores["coverage"] > 0.85
 
 
-def test_noise_is_stored_drawn_and_never_stale(tmp_path):
+def test_noise_is_stored_drawn_and_follows_a_selection(tmp_path):
     specimens = cohort(np.linspace(-1, 1, 6), [10] + [2000] * 5)
     noisy = ph.tl.sampling_noise(specimens, copy=True)
     assert "noise" not in specimens.obs
@@ -177,8 +179,7 @@ def test_noise_is_stored_drawn_and_never_stale(tmp_path):
     noisy.write_h5ad(tmp_path / "noisy.h5ad")
     drawn = ph.pl.sampling_noise(ad.read_h5ad(tmp_path / "noisy.h5ad")).collections[0].get_offsets()
     np.testing.assert_allclose(drawn[:, 1], noisy.obs["noise"])
-    with pytest.raises(ValueError, match="stale"):
-        ph.pl.sampling_noise(noisy[:4])
+    np.testing.assert_allclose(ph.pl.sampling_noise(noisy[:4]).collections[0].get_offsets()[:, 1], drawn[:4, 1])
     specimens.obs["noise"] = 1
     with pytest.raises(ValueError, match="key_added"):
         ph.tl.sampling_noise(specimens)

@@ -136,7 +136,6 @@ def test_abundance_separates_real_compositions():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("real_data")
-@pytest.mark.filterwarnings("ignore:The number of cells alone")  # tnbc's cold tumours have fewer cells
 def test_real_cohorts_are_separated_and_predicted():
     with pytest.warns(UserWarning, match="follows the specimens' numbers of cells"):
         cohorts = {name: real.real_specimens(name) for name in (*COHORTS, *real.STUDIES)}

@@ -131,8 +131,7 @@ def test_pseudobulk_is_the_mean_of_the_cells():
     with pytest.raises(ValueError, match="differs between cells"):
         ph.tl.compare_methods(cells, "population")
     cells.X = cells.X + 1
-    with pytest.raises(ValueError, match="changed after"):
-        ph.tl.compare_methods(cells, "dose")
+    pd.testing.assert_frame_equal(ph.tl.compare_methods(cells, "dose", rarefy=False), table)
 
 
 def test_bad_labels_are_named(labelled):

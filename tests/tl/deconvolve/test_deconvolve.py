@@ -62,12 +62,11 @@ def test_thin_groups_are_named_and_kept(cells):
         ph.tl.signature(cells, GROUPS, mask_obs=cells.obs[GROUPS] != "S6")
 
 
-def test_signature_follows_new_names_and_refuses_changed_cells(cells, bulk, clean):
+def test_signature_follows_new_names_and_a_selection_but_no_merge(cells, bulk, clean):
     cells = cells.copy()
     cells.obs[GROUPS] = cells.obs[GROUPS].cat.rename_categories({"S1": "z"}).astype(str)
     np.testing.assert_array_equal(ph.tl.deconvolve(bulk, cells)[:, "z"].X, clean[:, "S1"].X)
-    with pytest.raises(ValueError, match="stale"):
-        ph.tl.deconvolve(bulk, cells[:900])
+    np.testing.assert_array_equal(ph.tl.deconvolve(bulk, cells[:900])[:, "z"].X, clean[:, "S1"].X)
     cells.obs[GROUPS] = cells.obs[GROUPS].replace("S2", "z")
     with pytest.raises(ValueError, match="stale"):
         ph.tl.deconvolve(bulk, cells)

@@ -210,11 +210,12 @@ def test_the_floor_is_saved_with_the_cells(tmp_path, suffix, n_states):
     np.testing.assert_allclose(ph.tl.specimen_map(reference, copy=True).obsm["X_phemd"], reference.obsm["X_phemd"])
 
 
-def test_other_yields_make_the_map_stale():
+def test_other_yields_leave_the_map_readable_but_place_nothing_on_it():
     specimens = ph.tl.specimen_map(alike(TENFOLD), copy=True)
     specimens.X[0] *= 2
+    assert len(ph.pl.specimen_map(specimens).collections[0].get_offsets())
     with pytest.raises(ValueError, match="numbers of cells changed"):
-        ph.pl.specimen_map(specimens)
+        ph.tl.project(specimens[:2].copy(), specimens)
 
 
 def test_a_users_own_distances_are_not_levelled():

@@ -65,8 +65,7 @@ def test_bad_histogram(row, message):
 def test_selected_specimens_stay_valid(specimens):
     part = specimens[[3, 0, 2]].copy()
     np.testing.assert_allclose(ph.tl.emd(part, copy=True).obsp["emd"], part.obsp["emd"])
-    with pytest.raises(ValueError, match="specimen_groups"):
-        ph.pl.emd_heatmap(part)
+    assert ph.pl.emd_heatmap(part).images[0].get_array().shape == (3, 3)
     ph.tl.specimen_map(part)
     assert part.obsm["X_phemd"].shape == (3, 2)
 
@@ -110,14 +109,13 @@ def test_new_distances_drop_maps_that_were_joined(specimens):
     assert "X_phemd" not in joined.obsm
 
 
-def test_edits_make_distances_and_map_stale(specimens):
+def test_edited_inputs_give_no_new_map(specimens):
     swapped = by_hand([[1, 0, 0], [0, 1, 0], [0, 0, 1]])
     swapped.X = swapped.X[[1, 0, 2]]
     with pytest.raises(ValueError, match="histograms were changed"):
         ph.tl.specimen_map(swapped)
     specimens.obsp["emd"] **= 2
-    with pytest.raises(ValueError, match="distances changed"):
-        ph.pl.specimen_map(specimens)
+    assert ph.pl.specimen_map(specimens).collections  # a stored map can always be drawn
     specimens.uns["states"]["ground_distance"] **= 2
     with pytest.raises(ValueError, match="ground distance was changed"):
         ph.tl.specimen_map(specimens)

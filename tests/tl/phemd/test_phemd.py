@@ -237,16 +237,14 @@ def test_second_run_equals_a_fresh_one_and_leaves_the_first(cells):
     np.testing.assert_array_equal(fitted(cells, use_rep="other").obsp["emd"], expected)
 
 
-def test_stale_results_are_refused_and_parents_unchanged(cells):
+def test_changed_cells_are_counted_again_and_parents_unchanged(cells):
     view = cells[:200]
-    with pytest.raises(ValueError, match="stale.*ph.tl.phemd"):
-        ph.get.specimens(view)
+    assert ph.get.specimens(view).obs["n_cells"].sum() == 200
     with pytest.warns(ad.ImplicitModificationWarning):
         assert fitted(view, n_subtypes=2).shape == (4, 2)
     assert ph.get.specimens(cells).shape == (4, 3)
     cells.obs.loc["cell0", "specimen"] = "s3"
-    with pytest.raises(ValueError, match="stale.*'specimen'"):
-        ph.get.specimens(cells)
+    assert ph.get.specimens(cells).obs["n_cells"].to_dict() == cells.obs["specimen"].value_counts().to_dict()
 
 
 def test_renamed_subtypes_keep_their_shares_and_colours(cells):
@@ -380,7 +378,7 @@ def test_doubt_of_a_batch_reaches_the_tests(cells):
     specimens = ph.get.specimens(cells)
     specimens.obs["arm"] = list("aabb")
     specimens.obs["batch_doubt"] = pd.Categorical(["one specimen", "", "", None])
-    with pytest.warns(UserWarning, match="batch shift of 's0' could not"):
+    with pytest.warns(UserWarning, match="batch shift of 's0' could not"), pytest.warns(match="cannot reach"):
         ph.tl.permanova(specimens, "arm")
 
 
@@ -407,5 +405,5 @@ def test_pairs_inside_batches_need_no_adjustment():
     pvalues = []
     for batch_key in ("run", None):
         fitted(cells := adata.copy(), subtype_key="population", batch_key=batch_key)
-        pvalues.append(ph.tl.differential_state(cells, "arm")["pvalue"])
+        pvalues.append(ph.tl.differential_state(cells, "arm", unit="donor")["pvalue"])
     np.testing.assert_allclose(*pvalues)

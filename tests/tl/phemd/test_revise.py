@@ -69,7 +69,7 @@ def test_dropping_a_specimen_and_then_more(cells):
     ph.tl.revise(cells, drop_specimens=["s2", "s4"])
     remain = ~cells.obs["specimen"].isin(["s2", "s4"])
     specimens, _ = assert_is_a_fit_of(cells, remain)
-    assert list(specimens.uns["left_out"]["specimens"]) == ["s2", "s4"]
+    assert sorted(specimens.uns["left_out"]["specimens"]) == ["s2", "s4"]
     assert cells.obs["phemd_group"].notna().equals(remain)
 
 
@@ -130,10 +130,11 @@ def test_a_specimen_of_marked_cells_is_named():
         assert fitted(adata).uns["left_out"]["n_cells"].tolist() == [0]
 
 
-def test_marking_cells_outdates_a_fit(cells):
+def test_cells_that_are_marked_after_a_fit_are_no_longer_counted(cells):
     cells.obs["artefact"] = pd.Categorical(np.where(np.arange(cells.n_obs) < 5, "dead", None))
+    assert ph.get.specimens(cells).obs["n_cells"].sum() == cells.n_obs - 5
     with pytest.raises(ValueError, match="other cells were marked"):
-        ph.get.specimens(cells)
+        ph.tl.histograms(cells)
 
 
 def test_sums_of_cells_leave_out_the_marked_and_the_dropped():
@@ -166,13 +167,13 @@ def test_a_signature_leaves_marked_cells_out():
     np.testing.assert_allclose(adata.varm["signature"], clean.varm["signature"])
 
 
-def test_dropped_cells_are_not_drawn_as_tested_nor_brought_back_quietly(cells):
+def test_dropped_cells_are_not_drawn_as_tested_nor_brought_back(cells):
     ph.tl.revise(cells, drop="C-2")
     ax = ph.pl.effect_embedding(cells, ph.tl.differential_abundance(ph.get.specimens(cells), "arm"))
     assert len(ax.collections[0].get_offsets()) == (n_kept := cells.obs["phemd_subtype"].notna().sum())
     plt.close(ax.figure)
-    with pytest.warns(UserWarning, match=f"^{cells.n_obs - n_kept} cells of dropped subtypes"):
-        ph.tl.subtypes(cells, n_subtypes=3)
+    ph.tl.subtypes(cells, n_subtypes=3)
+    assert cells.obs["phemd_subtype"].notna().sum() == n_kept
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # mudata's own

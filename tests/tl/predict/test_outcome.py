@@ -190,11 +190,26 @@ def test_a_marker_inside_one_subtype_carries_over_to_projected_cells():
         ph.tl.predict_outcome(specimens, "phemd_group")
 
 
-def test_an_outcome_that_follows_yield_is_doubted():
-    specimens = ad.AnnData(np.random.default_rng(0).multinomial(np.repeat([2000, 30], 15), [0.2] * 5))
-    specimens.obs["site"] = np.repeat(["near", "far"], 15)
-    with pytest.warns(UserWarning, match="number of cells alone"):
-        assert ph.tl.predict_outcome(specimens, "site", **FEW)["yield_score"].iloc[0] == pytest.approx(1)
+def test_an_outcome_that_follows_yield_is_not_predicted_from_it():
+    rng, yields, rows = np.random.default_rng(0), np.repeat([2000, 100], 10), []
+    for shift in [0] * 10 + [2]:
+        masses = 0.8 ** np.arange(40) * rng.lognormal(0, 0.3, (20, 40))
+        masses[10:, 3] *= np.exp(shift)
+        specimens = ad.AnnData(
+            rng.multinomial(yields, masses / masses.sum(axis=1, keepdims=True)), obs={"site": yields > 100}
+        )
+        rows.append(ph.tl.predict_outcome(specimens, "site", n_folds=5, n_permutations=39).iloc[0])
+    null, planted = pd.DataFrame(rows[:-1]), rows[-1]
+    assert (null["pvalue"] <= 0.05).sum() <= 2 and abs(null["score"].mean()) < 0.25
+    assert planted[["rarefied_to", "yield_score"]].tolist() == pytest.approx([100, 1]) and planted["pvalue"] <= 0.05
+
+
+def test_the_score_of_a_small_cohort_does_not_depend_on_the_seed():
+    scores = [
+        ph.tl.predict_outcome(cohort(14, 2), "amount", rng=seed, n_permutations=19)["score"].iloc[0]
+        for seed in range(2)
+    ]
+    assert scores[0] == pytest.approx(scores[1])
 
 
 def test_survival_curves_are_kaplan_and_meiers():

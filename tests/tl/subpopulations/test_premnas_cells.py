@@ -177,13 +177,13 @@ def test_umap_takes_the_graph_after_saving(learned, tmp_path):
     assert (codes[gaps.argmin(axis=1)] == codes).mean() > 0.9
 
 
-def test_stale_results_are_refused(small):
+def test_changed_inputs_are_not_combined_with_a_result(small):
     learn(small, k_max=6)
     with pytest.raises(ValueError, match="stale"):
         ph.tl.subpopulations(small[:200].copy())
+    markers = ph.get.markers(small)
     ph.tl.archetypes(small, k_max=6, n_archetypes=3)
-    with pytest.raises(ValueError, match="archetypes changed"):
-        ph.get.markers(small)
+    pd.testing.assert_frame_equal(ph.get.markers(small), markers)
     small.obsm["X_premnas"] *= 2
     with pytest.raises(ValueError, match="'X_premnas' has changed"):
         ph.tl.subpopulations(small)
@@ -267,12 +267,12 @@ def test_empty_droplets_go_even_as_the_majority(small):
     assert adata.obs_names.str.endswith("-0").all()
 
 
-def test_a_second_recipe_keeps_the_report_and_outdates_the_groups(small):
+def test_a_second_recipe_keeps_the_report_and_the_groups(small):
     learn(small, k_max=6)
+    markers = ph.get.markers(small)
     ph.pp.recipe_premnas(small, cell_cycle=False)
     assert small.uns["premnas"]["qc"].loc["any", "n_removed"] == 300 - small.n_obs > 0
-    with pytest.raises(ValueError, match="stale"):
-        ph.get.markers(small)
+    pd.testing.assert_frame_equal(ph.get.markers(small), markers)
 
 
 @pytest.mark.filterwarnings("ignore:The cells or the reference lack")

@@ -11,6 +11,7 @@ from scphemd._core.common.grouped import group_sums
 
 MAX_AUTOMATIC_GROUPS = 15
 CLOUD_LEVEL = 0.05
+CLUSTER_SUPPORT = 0.75  # Hennig's limit for a stable cluster
 _N_JITTERS, _JITTERED = 40, 64
 _N_CLOUDS, _CLOUD_POINTS, _CLOUD_AXES = 199, 60, 10
 
@@ -113,10 +114,13 @@ def one_cloud_pvalue(distances: np.ndarray) -> float:
         return max(pvalue(1.0), pvalue(radii.clip(usual / 2, 2 * usual)))  # further out is a group of its own
 
 
-def support(labels: np.ndarray, distances: np.ndarray, regroup: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
+def support(
+    labels: np.ndarray, distances: np.ndarray, regroup: Callable[[np.ndarray, int], np.ndarray], *, are_clusters: bool
+) -> np.ndarray:
     """Return each group's mean Jaccard overlap with its best match, when the specimens are jittered (Hennig 2007).
 
-    The jitter is Gaussian, with the covariance that specimens have within their groups. NaN if all are alone in one.
+    The jitter is Gaussian, with the covariance that specimens have within their groups if those `are_clusters`, and
+    else with that of the whole cloud. NaN if all specimens are alone in their groups.
     """
     rng, sizes = np.random.default_rng(0), np.bincount(labels)
     n_groups = len(sizes)
@@ -128,7 +132,7 @@ def support(labels: np.ndarray, distances: np.ndarray, regroup: Callable[[np.nda
     for _ in range(_N_JITTERS):
         rows = np.concatenate([rng.permutation(group)[:size] for group, size in zip(members, taken, strict=True)])
         points = _principal_coordinates(distances[np.ix_(rows, rows)])
-        residuals = points - (group_sums(points, codes, n_groups) / taken[:, None])[codes]
+        residuals = points - are_clusters * (group_sums(points, codes, n_groups) / taken[:, None])[codes]
         points += rng.normal(size=(len(rows), len(rows))) @ residuals / np.sqrt(len(rows) - n_groups)
         shared = np.zeros((n_groups, n_groups))
         np.add.at(shared, (codes, regroup(squareform(pdist(points)), n_groups)), 1)

@@ -11,9 +11,8 @@ from scphemd._core.transport.emd import emd_tile, pairwise_emd
 from scphemd._core.transport.network_simplex import prepare_ground
 
 from .permanova import Outcome, TermTest, gower
-from .yields import Cells
+from .yields import STRAGGLER_RATIO, Cells
 
-STRAGGLER_RATIO = 5
 _QUIET = 0.1  # contrasts with a larger p-value lend their permutations to the others
 
 

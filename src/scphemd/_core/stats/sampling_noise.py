@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from scphemd._core.maps.noise import noise_floor
 from scphemd._core.transport.emd import cross_emd
 
 from .yields import Cells
@@ -27,7 +28,7 @@ def sampling_noise(
     confidence: float,
     rng: np.random.Generator,
 ) -> Noise:
-    """Resample each specimen alone, and combine the two specimens of each pair by a formula."""
+    """Resample each specimen alone for its own noise and the intervals. The floor is the one that maps use."""
     counts, n_cells, ground = cells.counts, cells.totals, cells.ground
     among_seen = ground[: counts.shape[1], : counts.shape[1]]
     sources = _smoothed(counts, among_seen)
@@ -46,13 +47,15 @@ def sampling_noise(
     # The spread was itself estimated from the cells, as with Student's t.
     widening = stdtrit(np.maximum(n_cells - 1, 1), tail) / ndtri(tail)
     to_source[1], between[1] = widening * to_source[1], widening * between[1]
-    floor, extreme = (_combined(to_source[kind], between[kind]) for kind in range(2))
+    extreme = _combined(to_source[1], between[1])
+    floor = np.sqrt(noise_floor(Cells(counts, among_seen)).squares(n_cells, n_cells)) * (1 - np.eye(len(counts)))
 
     # By the triangle inequality, noise adds at most its own length to a distance. By duality, it takes away at most
     # the error in the mean of one 1-Lipschitz function, whose variance is at most half the mean squared distance.
     error = np.sqrt(((sources @ among_seen**2) * sources).sum(axis=1) / (2 * n_cells))
     if cells.missing is not None:
         error *= 1 - cells.missing
+        floor *= 1 - (cells.missing[:, None] + cells.missing) / 2
     upper = distances + ndtri(tail) * np.hypot(error[:, None], error)
     np.fill_diagonal(upper, 0)
     return Noise(between[0], floor, np.maximum(distances - extreme, 0), upper)

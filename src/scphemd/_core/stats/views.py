@@ -43,6 +43,15 @@ class Makeup:
         """Specimens × dimensions: the pseudobulk. Needs the means."""
         return np.einsum("sk,skd->sd", shares_of(self.subtype_counts), np.asarray(self.means))
 
+    def with_means_of(self, fewer: "Makeup", scatter: np.ndarray, normals: np.ndarray) -> "Makeup":
+        """Give `fewer` of these cells their means: those of all, plus an independent error.
+
+        `scatter` is a root of each subtype's covariance, and `normals` are standard normal draws shaped as the means.
+        """
+        extra = (1 / fewer.subtype_counts.clip(1) - 1 / self.subtype_counts.clip(1)).clip(0)
+        errors = np.sqrt(extra)[..., None] * np.einsum("skd,kde->ske", normals, scatter)
+        return Makeup(fewer.counts, fewer.subtypes, np.asarray(self.means) + errors)
+
     def coordinates(self, fitted: Rows = ALL, removed: np.ndarray | None = None) -> dict[Part, np.ndarray]:
         """Return the abundance view and, given means, the state view; less their regression on `removed` columns."""
 

@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .least_squares import LeastSquares
+from .model import Model
+
+STRAGGLER_RATIO = 5  # a specimen with so many times fewer cells than its peers is left out of a rarefied test
 MAX_RATIO = 1.5  # of the variances within a stratum
 
 
@@ -46,6 +50,15 @@ def rarefied(counts: np.ndarray, depths: np.ndarray | int, rng: np.random.Genera
     """Draw `depths` of each row's cells without replacement, which is as if only so many had been measured."""
     depths = np.broadcast_to(depths, len(counts))
     return np.array([rng.multivariate_hypergeometric(row, depth) for row, depth in zip(counts, depths, strict=True)])
+
+
+def follows_yield(model: Model, n_cells: np.ndarray) -> bool:
+    """Say whether a model's one tested column predicts the specimens' numbers of cells."""
+    from scipy.stats import t
+
+    fit = LeastSquares(model).fit(model.mean(np.log(n_cells.clip(1), dtype=float)[:, None]), np.ones((1, 1)))
+    error = np.sqrt(fit.unscaled[0] * fit.variance[0])
+    return bool(abs(fit.effect[0, 0]) > t.ppf(0.975, model.freedom()) * error + 1e-9)
 
 
 def median_pvalue(pvalues: np.ndarray | list[float]) -> float:

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from natsort import natsorted
 
-from scphemd._data.columns import Labels, labels, text_array
+from scphemd._data.columns import Labels, column, labels, text_array
 from scphemd._data.design import as_list, grouping
 from scphemd._data.matrix import dense, embedding
 from scphemd._data.mudata import CellData
@@ -234,7 +234,8 @@ def effect_embedding(
     adata
         Cells (AnnData or MuData) after :func:`~scphemd.tl.phemd`.
     table
-        One contrast of :func:`~scphemd.tl.differential_abundance` or :func:`~scphemd.tl.differential_state`.
+        One contrast of :func:`~scphemd.tl.differential_abundance`, :func:`~scphemd.tl.differential_state` or
+        :func:`~scphemd.tl.local_abundance`.
     feature
         The marker or gene to show, of a table of states.
     basis
@@ -262,6 +263,8 @@ def effect_embedding(
     """
     import scanpy as sc
 
+    if is_regions := "region" in getattr(table, "columns", ()):
+        table, subtype_key = table.assign(subtype=table["region"]), subtype_key or "local_region"
     is_state = feature is not None or "feature" in getattr(table, "columns", ())
     effect, made_by = ("effect", "state") if is_state else ("log2_change", "abundance")
     if is_hazard := "hazard_ratio" in getattr(table, "columns", ()):
@@ -274,14 +277,19 @@ def effect_embedding(
     if subtype_key is None:
         subtypes = read_fit(cells, Cohort, key).subtypes()
     else:
-        subtypes = labels(cells, subtype_key, "subtype_key", where=usable_cells(cells, [subtype_key]))
+        subtypes = labels(
+            cells,
+            subtype_key,
+            "subtype_key",
+            where=usable_cells(cells, [subtype_key]) & column(cells, subtype_key, "subtype_key").notna().to_numpy(),
+        )
     if unknown := set(table["subtype"]) - set(subtypes.names):
         raise KeyError(f"The cells have no subtypes {listed(sorted(unknown))}. Pass those that the table came from.")
     effects = table.set_index("subtype").reindex(subtypes.names)
     basis = Cohort.phate.name(key) if basis is None else f"X_{basis}" if f"X_{basis}" in cells.obsm else basis
     places = dense(embedding(cells, basis).read(slice(None)))[:, :2]
-    rows = subtypes.codes >= 0  # in grey, the others would pass for tested
-    shown = effects[effect].where(effects["qvalue"] <= fdr).to_numpy()[subtypes.codes[rows]]
+    rows = np.isfinite(places).all(axis=1) if is_regions else subtypes.codes >= 0  # others would pass for tested
+    shown = np.append(effects[effect].where(effects["qvalue"] <= fdr), np.nan)[subtypes.codes[rows]]
     drawn = AnnData(obs=pd.DataFrame({"effect": shown}, cells.obs_names[rows]), obsm={"X_drawn": places[rows]})
 
     panel, limit = Panel(ax, (3.2, 3.2)), effects[effect].abs().max() or 1.0

@@ -13,7 +13,7 @@ from matplotlib.typing import ColorType
 
 from scphemd._data.columns import as_categorical, column, first_rows
 from scphemd._data.design import is_number
-from scphemd._results import NamedGroups
+from scphemd._results import Groups, NamedGroups
 
 from .text import group_title
 
@@ -83,6 +83,8 @@ def by_column(specimens: AnnData, name: str | None, argument: str) -> Coloring:
     known = palette(len(categorical.categories), specimens.uns.get(f"{name}_colors", ()))
     colors = np.vstack([known, to_rgba_array(MISSING_COLOR)])
     ranks = sort_ranks(values)
+    if name == Groups.column.name() and Groups.is_in(specimens) and (verdict := Groups.load(specimens).verdict):
+        name = f"{name}\n({verdict})"
     return Coloring(name, colors[ranks], [(labels[rank], tuple(colors[rank])) for rank in np.unique(ranks)])
 
 

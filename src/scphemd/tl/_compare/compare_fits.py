@@ -14,10 +14,10 @@ from scphemd._data.design import as_list, is_known, is_number, warn_of_doubts
 from scphemd._data.matrix import dense, expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cohort, Groups, as_cells, companion, read_fit
+from scphemd._specimens.levelled_views import seen_in
 from scphemd._specimens.table import specimen_table
 from scphemd._specimens.views import View
 from scphemd._utils import check_count, listed, warn
-from scphemd.tl._maps.levelled_views import seen_in
 
 SIDES = ("first", "second")
 _MIN_MATCHED, _N_CHECKED = 4, 200

@@ -11,6 +11,7 @@ from scphemd._core.stats.permutations import replicate_codes, specimen_orders
 from scphemd._core.stats.ranks import separation_test
 from scphemd._core.stats.views import combined, shares_of
 from scphemd._core.stats.yields import median_pvalue, rarefied, whole_counts
+from scphemd._data.columns import recoded
 from scphemd._data.design import complete_column, is_number
 from scphemd._data.mudata import CellData
 from scphemd._results import as_cells, companion
@@ -22,7 +23,7 @@ from scphemd.tl._phemd.representation import fitted_space
 
 from .rarefied_views import common_depths, drawn_views, draws_for
 from .study import doubts, read_study
-from .yields import seen_cells
+from .yields import seen_cells, worth_rarefying
 
 PSEUDOCOUNT = 0.5
 
@@ -92,6 +93,8 @@ def compare_methods(
     specimens = adata if census is None else census.table
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
+    if not (is_kept := worth_rarefying(specimens, rarefy)).all():
+        specimens = specimens[is_kept]
     n_draws = draws_for(specimens.n_obs, n_draws)
     labels, ordered = _labels(complete_column(specimens, label_key, "label_key"))
     study = read_study(specimens, [label_key], None, strata, unit)
@@ -104,7 +107,8 @@ def compare_methods(
 
     profiles = {}
     if census is not None and census.fit is not None:
-        profiles["pseudobulk"] = _mean_cells(fitted_space(census.fit), census.specimens, depths, n_draws, generator)
+        owners = recoded(census.specimens, np.where(is_kept, is_kept.cumsum() - 1, -1))
+        profiles["pseudobulk"] = _mean_cells(fitted_space(census.fit), owners, depths, n_draws, generator)
     elif companion.MEAN_EXPRESSION.is_in(specimens):
         means = np.asarray(companion.MEAN_EXPRESSION.read(specimens))
         profiles["pseudobulk of subtype means"] = [draw @ means[:, np.isfinite(means).all(axis=0)] for draw in shares]

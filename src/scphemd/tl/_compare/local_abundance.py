@@ -13,6 +13,8 @@ from scphemd._core.stats.least_squares import LeastSquares
 from scphemd._core.stats.measures import log_counts
 from scphemd._core.stats.model import Model
 from scphemd._core.stats.regions import N_CENTRES, SIZES, Balls, Scan, changed_regions, region_qvalues
+from scphemd._core.stats.views import common_depth
+from scphemd._core.stats.yields import follows_yield, rarefied
 from scphemd._data.columns import recoded, text_array
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
@@ -181,7 +183,7 @@ def _cloud(census: Census, rng: np.random.Generator) -> _Cloud:
 
 
 def _scanned(cloud: _Cloud, own: Plan, model: Model, n_permutations: int, rng: np.random.Generator) -> _Findings:
-    cells = sparse.csr_array(cloud.cells[:, own.rows])
+    cells = _at_fair_yields(sparse.csc_array(cloud.cells[:, own.rows]), model, rng)
     totals, weights = cells.sum(axis=0).astype(float), own.comparison.weights
     scan, counts = Scan(model, totals, n_permutations, rng), cloud.balls.counts(cells, np.arange(len(cloud.points)))
     found = list(changed_regions(scan, cloud.balls, counts, cloud.points, cloud.typical, cells, rng))
@@ -197,6 +199,16 @@ def _scanned(cloud: _Cloud, own: Plan, model: Model, n_permutations: int, rng: n
         regions[region.points] = code
         changes[region.points] = log2_changes(cells[region.points].sum(axis=0)[:, None].astype(float))[0]
     return _Findings(own, regions, changes, region_qvalues(np.array([each.pvalue for each in found])), scan.min_pvalue)
+
+
+def _at_fair_yields(cells: sparse.csc_array, model: Model, rng: np.random.Generator) -> sparse.csr_array:
+    """Rarefy points × specimens if the yields go with the tested term. Otherwise that would only lose cells."""
+    totals = cells.sum(axis=0)
+    if follows_yield(model, totals):
+        depth = common_depth(totals[:, None])
+        for own in np.split(cells.data, cells.indptr[1:-1]):
+            own[:] = rarefied(own[None].astype(int), min(depth, int(own.sum())), rng)[0]
+    return sparse.csr_array(cells)
 
 
 def _described(adata: AnnData, census: Census, members: np.ndarray, rng: np.random.Generator) -> tuple[str, str]:

@@ -24,6 +24,7 @@ from scphemd._utils import check_choice, check_count, listed, require_room_for_p
 from .comparisons import Pairs, Plan, named_levels, plan, read_comparisons, report_obstacles
 from .rarefied_views import common_depths, drawn_views, draws_for
 from .study import Names, Study, doubts, read_study, warn_if_out_of_reach
+from .yields import worth_rarefying
 
 type TestedView = Literal["emd", "abundance", "state", "combined", "all"]
 
@@ -70,7 +71,8 @@ def permanova(
     {n_permutations}
     rarefy
         Where yields differ, draw from each specimen as many cells as the smallest of its stratum has, since few cells
-        would otherwise pass for a difference. Bulk has no cells, and always uses the stored distances.
+        would otherwise pass for a difference. One with under a fifth of the usual least is left out instead.
+        Bulk has no cells, and always uses the stored distances.
     n_draws
         How often to rarefy. The table holds medians over the draws. By default 11, and fewer beyond 213 specimens.
     {rng}
@@ -113,6 +115,8 @@ def permanova(
     check_choice("view", view, TestedView)
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
+    if not (is_kept := worth_rarefying(specimens, rarefy)).all():
+        specimens = specimens[is_kept]
     n_draws = draws_for(specimens.n_obs, n_draws)
     if view == "emd" and "emd" not in parts_of(specimens):
         view = "abundance"

@@ -1,7 +1,6 @@
 """The views of specimens, as if all had given as few cells as the smallest."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import comb
 
 import numpy as np
@@ -38,7 +37,7 @@ def common_depths(specimens: AnnData, rarefy: bool, blocks: np.ndarray) -> np.nd
         return None
     if companion.missing_subtype(specimens).any():
         n_cells = seen_cells(specimens, n_cells)[0].totals
-    return lowest_yields(np.rint(n_cells).astype(np.int64), blocks, specimens.obs_names)
+    return lowest_yields(np.rint(n_cells).astype(np.int64), blocks)
 
 
 def drawn_views(
@@ -58,20 +57,17 @@ def drawn_views(
         cells, subtypes = seen_cells(specimens, totals)
     else:
         cells, subtypes = Cells(whole_counts(makeup.counts / totals[:, None], totals), np.empty(0)), makeup.subtypes
-    scatter = _cell_scatter(specimens, makeup, depths) if "state" in parts else None
+    scatter = cell_scatter(specimens, makeup, depths) if "state" in parts else None
     for _ in range(n_draws):
         shares = cells.histograms(rarefied(cells.counts, depths, rng), slice(None))
         drawn = Makeup(shares * depths[:, None], subtypes)
         if scatter is not None and makeup.means is not None:
-            # The mean of fewer cells is that of all, plus an independent error.
-            extra = (1 / drawn.subtype_counts.clip(1) - 1 / makeup.subtype_counts.clip(1)).clip(0)
-            errors = np.einsum("skd,kde->ske", rng.normal(size=makeup.means.shape), scatter)
-            drawn = replace(drawn, means=makeup.means + np.sqrt(extra)[..., None] * errors)
+            drawn = makeup.with_means_of(drawn, scatter, rng.normal(size=makeup.means.shape))
         views = drawn.distances() if set(parts) - {"emd"} else {}
         yield {part: emd_within(shares, cells.ground) if part == "emd" else views[part] for part in parts}
 
 
-def _cell_scatter(specimens: AnnData, makeup: Makeup, depths: np.ndarray) -> np.ndarray:
+def cell_scatter(specimens: AnnData, makeup: Makeup, depths: np.ndarray) -> np.ndarray:
     """Return a root of the covariance of each subtype's cells, from the cells that the companion keeps."""
     n_dimensions = 0 if makeup.means is None else makeup.means.shape[2]
     roots = np.zeros((specimens.n_vars, n_dimensions, n_dimensions))

@@ -264,7 +264,8 @@ def refuse_circular(specimens: AnnData, names: Sequence[str]) -> None:
         raise ValueError(
             f"Testing {listed(circular)} would be circular: it was computed from these specimens' "
             "cells, so it is significant even in noise. Test metadata that were recorded independently, or describe "
-            "the difference with `ph.pl.composition` or `ph.tl.transport`."
+            "the difference with `ph.pl.composition` or `ph.tl.transport`. If a true label happens to match "
+            "`obs['phemd_group']`, delete that column."
         )
 
 

@@ -6,7 +6,8 @@ from anndata import AnnData
 from scipy.spatial.distance import squareform
 
 from scphemd._core.stats import sampling_noise as core
-from scphemd._core.stats.yields import Cells, whole_counts, yield_strata
+from scphemd._core.stats.views import common_depth
+from scphemd._core.stats.yields import STRAGGLER_RATIO, Cells, whole_counts, yield_strata
 from scphemd._results import Noise, check_free, companion, read_distances, write
 from scphemd._results.companion import States, missing_subtype
 from scphemd._utils import check_count, check_level, check_positive, listed, warn
@@ -44,17 +45,22 @@ def cells_to_rarefy(specimens: AnnData, rarefy: bool, strata: np.ndarray | None 
     return seen_cells(specimens, n_cells)[0]
 
 
-def lowest_yields(n_cells: np.ndarray, strata: np.ndarray, names: pd.Index) -> np.ndarray:
+def lowest_yields(n_cells: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Return the lowest yield in each specimen's stratum."""
-    by_stratum = pd.Series(n_cells).groupby(strata)
-    depths = by_stratum.transform("min").to_numpy()
-    small = 10 * n_cells < by_stratum.transform("quantile", 0.1, interpolation="higher").to_numpy()
-    if small.any():
+    return pd.Series(n_cells).groupby(strata).transform("min").to_numpy()
+
+
+def worth_rarefying(specimens: AnnData, rarefy: bool) -> np.ndarray:
+    """Mark all specimens but the few that are so small that matching them would cost the others most of their cells."""
+    n_cells = companion.cell_counts(specimens) if rarefy is True else None
+    if n_cells is None or companion.missing_subtype(specimens).any():
+        return np.ones(specimens.n_obs, bool)
+    if (small := STRAGGLER_RATIO * n_cells < common_depth(n_cells[:, None])).any():
         warn(
-            f"The specimens {listed(names[small])} have under a tenth of the cells of the rest, which are rarefied "
-            f"to as few as {depths.min():,} to match. Remove them for a more powerful test."
+            f"Left out {listed(specimens.obs_names[small])}: with under a fifth of the cells that nine in ten "
+            "have, they would lower the depth of all. `rarefy=False` keeps them."
         )
-    return depths
+    return ~small
 
 
 def similar_yields(specimens: AnnData) -> np.ndarray:
@@ -83,10 +89,9 @@ def sampling_noise(
 ) -> AnnData | None:
     r"""Estimate how far apart specimens would lie through the sampling of cells alone.
 
-    Resampling specimen :math:`i` gives :math:`r_i`, the mean EMD between two repeats of it. With :math:`t_i` the mean
-    EMD from a repeat to its source, the noise floor of a pair is :math:`\sqrt{t_i^2 + r_j^2 - t_j^2}`, where :math:`i`
-    is the noisier. The interval is for the distance that infinitely many cells would give, which is usually lower
-    than the one observed.
+    A pair's noise floor is the root mean square EMD between two samples of one composition, at the pair's yields. It is
+    the floor by which the map is levelled. Resampling specimen :math:`i` gives :math:`r_i`, the mean EMD between two
+    repeats of it, and an interval for each distance at infinite yield, which is usually lower than the one observed.
 
     Parameters
     ----------

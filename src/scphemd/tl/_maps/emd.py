@@ -7,9 +7,8 @@ from anndata import AnnData
 from scphemd._core.transport.emd import pairwise_emd
 from scphemd._results import DISTANCES, Distances, Map, check_free, companion, drop_dependents, read_distances, write
 from scphemd._results.companion import States
+from scphemd._specimens.views import emd_mismatch
 from scphemd._utils import require_room_for_pairs
-
-_N_CHECKED = 8
 
 
 def emd(
@@ -68,17 +67,6 @@ def emd(
             getattr(specimens, slot.attribute).pop(slot.name(), None)
     write(specimens, Distances(), {Distances.matrix: Distances.matrix.read(specimens)})
     return specimens if copy else None
-
-
-def emd_mismatch(specimens: AnnData, distances: np.ndarray) -> str:
-    """Describe a pair whose distance is not its EMD, judging by a few specimens; nothing if there is none."""
-    bins, rows = companion.bins(specimens), np.unique(np.linspace(0, specimens.n_obs - 1, _N_CHECKED).astype(int))
-    stored, computed = distances[np.ix_(rows, rows)], pairwise_emd(bins.shares[rows], bins.ground_distance)
-    if not (wrong := ~np.isclose(stored, computed, rtol=1e-4, atol=1e-6 * bins.ground_distance.max())).any():
-        return ""
-    pair = tuple(np.argwhere(wrong)[0])
-    first, second = specimens.obs_names[rows[list(pair)]]
-    return f"holds {stored[pair]:.4g} from {first!r} to {second!r}, but their EMD is {computed[pair]:.4g}"
 
 
 def require_emd(specimens: AnnData, purpose: str, alternative: str = "") -> None:

@@ -10,12 +10,12 @@ from scphemd._core.maps import dimension, geometry
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results import Dimension, Landmarks, check_free, companion, read, read_distances, write
 from scphemd._results.companion import States, require_same_scale
+from scphemd._specimens.levelled import Seen, levelled_as
+from scphemd._specimens.levelled_views import SeenView, is_noise, seen_in, seen_view
 from scphemd._specimens.views import View
 from scphemd._utils import check_count, check_positive, listed, warn
 
 from .emd import require_emd
-from .levelled import Seen, levelled_as
-from .levelled_views import SeenView, is_noise, seen_in, seen_view
 
 LEAST_MU = 0.05
 _REMEDY = "Pass what `ph.tl.project(new, reference)` returns."

@@ -11,17 +11,16 @@ from scphemd._core.common.blocks import one_thread
 from scphemd._core.maps import groups
 from scphemd._core.maps.diffusion_map import DiffusionMap, choose_n_neighbors, diffusion_map, extend
 from scphemd._core.maps.noise import SIGNIFICANCE
-from scphemd._core.stats.views import ALL, Rows, without
+from scphemd._core.stats.views import ALL, Rows
 from scphemd._core.stats.yields import MAX_RATIO
 from scphemd._data.columns import Labels, text_array
 from scphemd._data.design import as_list, warn_of_doubts
 from scphemd._results import Groups, Map, WithYield, check_free, companion, write
 from scphemd._results.maps import read_map
-from scphemd._specimens.views import View, removed_columns
+from scphemd._specimens.levelled import Seen, levelled_as
+from scphemd._specimens.levelled_views import seen_in, seen_view
+from scphemd._specimens.views import View, removed_columns, view_distances
 from scphemd._utils import check_choice, check_count, listed, warn
-
-from .levelled import levelled_as, seen_distances
-from .levelled_views import seen_in, seen_view
 
 _FEW_CELLS = 100
 
@@ -31,6 +30,7 @@ def specimen_map(
     *,
     view: View = "emd",
     remove: str | Sequence[str] | None = None,
+    level: bool = True,
     n_components: int = 10,
     n_neighbors: int | None = None,
     copy: bool = False,
@@ -53,6 +53,8 @@ def specimen_map(
     remove
         Columns of `obs`, such as the donor or the batch, whose effects are taken out of the distances. No new specimens
         can be placed on such a map.
+    level
+        False maps the distances as they are, as the paper does. Specimens with few cells then lie further out.
     n_components
         Axes to compute; n specimens have n - 1 at most.
     n_neighbors
@@ -81,13 +83,9 @@ def specimen_map(
     warn_of_doubts(specimens)
     removed = None if remove is None else as_list(remove) or None
     columns = None if removed is None else removed_columns(specimens, removed)
-    if view == "emd":
-        seen = seen_distances(specimens, may_thin=True)
-        distances, floor, depth = seen.distances, seen.stored_floor, seen.depth
-        distances = distances if columns is None else without(distances, columns)
-    else:
-        other, floor, depth = seen_view(specimens, view, may_thin=True), None, None
-        distances = other.distances if columns is None else other.without(columns)
+    seen = seen_in(specimens, view, may_thin=True, level=level)
+    distances = seen.distances if columns is None else seen.without(columns)
+    floor, depth = (seen.stored_floor, seen.depth) if isinstance(seen, Seen) else (None, None)
     n_neighbors = n_neighbors or choose_n_neighbors(distances)
     fitted = diffusion_map(distances, n_components, n_neighbors)
     if not WithYield.is_in(specimens):
@@ -95,7 +93,13 @@ def specimen_map(
 
     specimens = specimens.copy() if copy else specimens
     result = Map(
-        params={"view": view, "remove": removed, "n_components": n_components, "n_neighbors": n_neighbors},
+        params={
+            "view": view,
+            "remove": removed,
+            "level": level,
+            "n_components": n_components,
+            "n_neighbors": n_neighbors,
+        },
         specimens=text_array(specimens.obs_names),
         eigenvalues=fitted.eigenvalues,
         bandwidths=fitted.bandwidths,
@@ -133,9 +137,9 @@ def specimen_groups(
 ) -> AnnData | None:
     """Group the specimens by their distances, levelled for yield as in :func:`~scphemd.tl.specimen_map`.
 
-    Where cells were counted, specimens that differ by their sampling alone are not divided, so there may be one group.
-    Without numbers of cells, neither are those that are no more clustered than a single cloud. A continuum may be
-    divided too: read each group's support.
+    The tree is cut as in the paper, which is useful along a continuum too. A test then says whether the specimens are
+    more clustered than a single cloud with their own spread (SigClust; Liu et al. 2008). Specimens that differ by the
+    sampling of cells alone are not divided, so there may be one group. Without numbers of cells, only clusters are.
 
     Parameters
     ----------
@@ -152,9 +156,9 @@ def specimen_groups(
     Returns
     -------
     None, or a copy if `copy` is set. Writes `obs["phemd_group"]`, named "G-1", "G-2", ... along the dendrogram,
-    and `uns["phemd_groups"]`. That holds the dendrogram; each group's `support`, from 0 to 1, which is how well it
-    comes back when specimens are moved by as much as they scatter within groups; and the `pvalue` of all
-    specimens being samples of one composition or, without numbers of cells, points of one cloud.
+    and `uns["phemd_groups"]`. That holds the dendrogram; the `pvalue` of the specimens being one cloud; the `verdict`,
+    "clusters", "cuts of a continuum" or "one group"; and each group's `support`, from 0 to 1, which is how well it
+    comes back when the specimens are moved at random.
 
     Examples
     --------
@@ -184,26 +188,31 @@ def specimen_groups(
     def partition(count: int) -> np.ndarray:
         return regroup(distances, count) if method == "pam" else groups.cut_tree(tree, count)
 
-    def test(rows: Rows) -> tuple[float, bool]:
-        if (pvalue := seen.pvalue(rows)) is not None:
-            return pvalue, pvalue <= SIGNIFICANCE
-        return (pvalue := groups.one_cloud_pvalue(distances[rows][:, rows])), pvalue <= groups.CLOUD_LEVEL
+    def differ(rows: Rows) -> bool:
+        if (of_sampling := seen.pvalue(rows)) is not None:
+            return of_sampling <= SIGNIFICANCE
+        return (pvalue if rows is ALL else groups.one_cloud_pvalue(distances[rows][:, rows])) <= groups.CLOUD_LEVEL
 
-    pvalue, differ = test(ALL)
-    if n_groups is None and not differ:
+    pvalue = groups.one_cloud_pvalue(distances)
+    if view == "emd" and pvalue <= groups.CLOUD_LEVEL:
+        # Donors scatter normally in log-ratios. In shares that cloud is skewed, and its tail would pass for clusters.
+        pvalue = max(pvalue, groups.one_cloud_pvalue(view_distances(specimens, ["abundance"])["abundance"]))
+    if n_groups is None and not differ(ALL):
         n_groups = 1
     elif n_groups is None:
         most = max(groups.choose_n_groups(distances, partition, n_distinct), min(n_distinct, 2))
-        n_groups = groups.beyond_noise(lambda rows: test(rows)[1], partition, most)
+        n_groups = groups.beyond_noise(differ, partition, most)
     codes = groups.number_along_leaves(partition(n_groups), tree)
     with one_thread():
-        support = groups.support(codes, distances, regroup)
+        support = groups.support(codes, distances, regroup, are_clusters=pvalue <= groups.CLOUD_LEVEL)
+    are_clusters = pvalue <= groups.CLOUD_LEVEL and support.min() >= groups.CLUSTER_SUPPORT
     result = Groups(
         params={"view": view, "n_groups": n_groups, "method": method},
         linkage=tree,
         specimens=text_array(specimens.obs_names),
         support=support,
         pvalue=pvalue,
+        verdict="one group" if n_groups == 1 else "clusters" if are_clusters else Groups.CONTINUUM,
     )
 
     specimens = specimens.copy() if copy else specimens
@@ -217,7 +226,9 @@ def mapped_distances(specimens: AnnData, fitted: Map) -> np.ndarray:
     _require_extensible(fitted)
     if fitted.is_of_emd:
         return levelled_as(fitted.floor, specimens, None, fitted.depth)
-    return seen_view(specimens, cast(View, fitted.view), may_thin=True).distances
+    return seen_view(
+        specimens, cast(View, fitted.view), may_thin=True, level=fitted.params.get("level", True)
+    ).distances
 
 
 def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.ndarray:
@@ -227,7 +238,9 @@ def place_on_map(new: AnnData, reference: AnnData, distances: np.ndarray) -> np.
     if fitted.is_of_emd:
         distances = levelled_as(fitted.floor, reference, (distances, new), fitted.depth)
     else:
-        distances = seen_view(reference, cast(View, fitted.view), may_thin=True).to(new)
+        distances = seen_view(
+            reference, cast(View, fitted.view), may_thin=True, level=fitted.params.get("level", True)
+        ).to(new)
     return extend(DiffusionMap(**fields), distances, n_neighbors)
 
 

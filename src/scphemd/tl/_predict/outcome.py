@@ -18,13 +18,15 @@ from scphemd._core.stats.views import Makeup, shares_of, standardised
 from scphemd._data.design import poor_fits, warn_of_doubts
 from scphemd._results import companion
 from scphemd._specimens.units import Unit
-from scphemd._utils import check_count, check_level, listed, warn
+from scphemd._utils import check_count, check_level, listed
 from scphemd.tl._compare.study import doubts, read_study, refuse_circular
 
 from .outcome_carriers import carriers
 from .outcome_input import aligned, covariate_columns, read_outcome, read_specimens, warn_if_seen
+from .outcome_yields import depth_for, rarefied
 
 MIN_UNITS, MAX_SPECIMENS = 4, 5000
+MAX_HELD_OUT_ALONE, N_FOLDS = 64, 10
 CARRIER_LEVEL = 0.05
 
 
@@ -36,7 +38,7 @@ def predict_outcome(
     covariates: str | Sequence[str] | None = None,
     event_key: str | None = "auto",
     new: AnnData | None = None,
-    n_folds: int = 10,
+    n_folds: int | None = None,
     n_permutations: int = 999,
     confidence: float = 0.95,
     rng: int | np.random.Generator = 0,
@@ -62,7 +64,8 @@ def predict_outcome(
         Specimens to predict from all of `specimens`: others of the same companion, or the result of :func:`project`.
         None of them affects another's prediction.
     n_folds
-        Into how many parts the units are dealt, without regard to the outcome.
+        Into how many parts the units are dealt, without regard to the outcome. By default each of up to 64
+        units is held out alone, so that the score does not depend on `rng`, and more are dealt into 10.
     n_permutations
         How often the whole cross-validation is repeated with shuffled outcomes.
     confidence
@@ -81,6 +84,7 @@ def predict_outcome(
     `covariates_score`, `pseudobulk_score` and `yield_score` (the number of cells) are those of simpler models, with
     their intervals. `pvalue` tests the cells against chance. If it is at most 0.05, `states` and `markers` list what
     goes most closely with the prediction. `unit` and `adjusted_for` name the columns that the test allowed for.
+    Where the number of cells goes with the outcome, all specimens are rarefied to one depth, `rarefied_to`.
     For bulk, `n_poor_fit` counts the poor deconvolutions in training.
 
     Examples
@@ -95,7 +99,7 @@ def predict_outcome(
     >>> ph.tl.predict_outcome(specimens[1:-1], "response", new=specimens[[0, -1]])["predicted"].tolist()
     ['no', 'yes']
     """
-    check_count("n_folds", n_folds, 2)
+    check_count("n_folds", n_folds, 2, optional=True)
     check_count("n_permutations", n_permutations, 19)
     check_level("confidence", confidence)
     companion.require_two(specimens)
@@ -124,11 +128,14 @@ def predict_outcome(
     splits = _splits(problem, units, n_folds, generator)
     orders = specimen_orders(problem.replicates, units, study.strata, n_permutations, generator)
     makeup, emd = read_specimens(specimens, new)
+    yields, depth = np.rint(makeup.counts.sum(axis=1, keepdims=True)), depth_for(specimens, outcome)
+    if depth is not None:
+        makeup, emd = rarefied(specimens, makeup, emd, depth)
     known, kernels = makeup.of(slice(specimens.n_obs)), partial(view_kernels, makeup, emd)
 
     with one_thread():
         held_out, pvalue = problem.test(kernels, splits, orders)
-        rivals = _rivals(specimens, known, has_covariates=bool(study.covariates))
+        rivals = _rivals(specimens, known, yields[: specimens.n_obs], has_covariates=bool(study.covariates))
         scored = {"": held_out} | {name: problem.predict(own, splits) for name, own in rivals.items()}
         predictions = held_out.predictions
         if new is not None:
@@ -143,18 +150,19 @@ def predict_outcome(
         interval = score_interval(outcome, own.predictions, orders, confidence)
         table[[f"{model}score", f"{model}score_lower", f"{model}score_upper"]] = interval
     table["pvalue"] = pvalue
-    _warn_if_yield_suffices(table.iloc[0], key)
+    table["rarefied_to"] = np.nan if depth is None else float(depth)
     found = carriers(specimens, known, problem, held_out.of_cells[:, 0], levels) if pvalue <= CARRIER_LEVEL else {}
     table = table.assign(states=found.get("states", ""), markers=found.get("markers", ""))
     return table.assign(**study.described(study.keys[0]), **doubts(specimens))
 
 
-def _splits(problem: Problem, units: np.ndarray, n_folds: int, rng: np.random.Generator) -> list[Split]:
+def _splits(problem: Problem, units: np.ndarray, n_folds: int | None, rng: np.random.Generator) -> list[Split]:
     """Deal the units into folds. Stratified folds would let held-out outcomes shape the training sets."""
     from sklearn.model_selection import GroupKFold
 
     if (n_units := int(units.max()) + 1) < MIN_UNITS:
         raise ValueError(f"Prediction needs at least {MIN_UNITS} patients or independent specimens, not {n_units}.")
+    n_folds = n_folds or (n_units if n_units <= MAX_HELD_OUT_ALONE else N_FOLDS)
     splits = list(
         GroupKFold(min(n_folds, n_units), shuffle=True, random_state=seed_from(rng)).split(units, groups=units)
     )
@@ -168,7 +176,7 @@ def _splits(problem: Problem, units: np.ndarray, n_folds: int, rng: np.random.Ge
     return splits
 
 
-def _rivals(specimens: AnnData, makeup: Makeup, *, has_covariates: bool) -> dict[str, Kernels]:
+def _rivals(specimens: AnnData, makeup: Makeup, yields: np.ndarray, *, has_covariates: bool) -> dict[str, Kernels]:
     """Return the simpler models that apply, by the prefix of their columns. All of them use the covariates."""
     profiles = {}
     if makeup.means is not None:
@@ -176,7 +184,7 @@ def _rivals(specimens: AnnData, makeup: Makeup, *, has_covariates: bool) -> dict
     elif companion.MEAN_EXPRESSION.is_in(specimens):
         means = np.nan_to_num(companion.MEAN_EXPRESSION.read(specimens))
         profiles["pseudobulk_"] = shares_of(makeup.subtype_counts) @ means
-    if np.ptp(yields := np.rint(makeup.counts.sum(axis=1, keepdims=True))):
+    if np.ptp(yields):
         profiles["yield_"] = np.log(yields)
 
     def ridge(values: np.ndarray, train: np.ndarray) -> list[np.ndarray]:
@@ -184,15 +192,6 @@ def _rivals(specimens: AnnData, makeup: Makeup, *, has_covariates: bool) -> dict
 
     rivals: dict[str, Kernels] = {name: partial(ridge, values) for name, values in profiles.items()}
     return rivals | ({"covariates_": lambda _: []} if has_covariates else {})
-
-
-def _warn_if_yield_suffices(summary: pd.Series, key: str) -> None:
-    beats_chance = summary.get("yield_score_lower", 0) > max(summary.get("covariates_score", 0), 0)
-    if beats_chance and summary["yield_score"] >= summary["score_lower"]:
-        warn(
-            f"The number of cells alone predicts `obs[{key!r}]` about as well as their kinds do, and few cells can "
-            "pass for a difference. Unless yield is biology here, add the number of cells to `covariates`."
-        )
 
 
 def _table(

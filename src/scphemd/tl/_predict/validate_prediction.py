@@ -13,9 +13,9 @@ from scphemd._core.prediction.leave_one_out import by_kriging, by_map, compositi
 from scphemd._core.stats.permutations import permutations
 from scphemd._data.side_features import SideFeatures, read_features
 from scphemd._results import companion, read_distances, whole_map
+from scphemd._specimens.levelled import seen_distances
 from scphemd._utils import check_choice, check_count, warn
 from scphemd.tl._compare.yields import similar_yields, varies_within
-from scphemd.tl._maps.levelled import seen_distances
 from scphemd.tl._maps.specimen_map import mapped_distances
 
 from .side_features import Metric, checked_settings, require_variation

@@ -102,10 +102,14 @@ class SeenView:
         return self.pieces | {name: levelled(floor, self.pieces[name]) for name, floor in self.floors.items()}
 
 
-def seen_in(specimens: AnnData, view: View) -> Seen | SeenView:
+def seen_in(specimens: AnnData, view: View, *, may_thin: bool = False, level: bool = True) -> Seen | SeenView:
     """Return the specimens in any view."""
     check_choice("view", view, View)
-    return seen_distances(specimens) if view == "emd" else seen_view(specimens, view)
+    return (
+        seen_distances(specimens, may_thin=may_thin, level=level)
+        if view == "emd"
+        else seen_view(specimens, view, may_thin=may_thin, level=level)
+    )
 
 
 def is_noise(seen: Seen | SeenView) -> bool:
@@ -113,14 +117,14 @@ def is_noise(seen: Seen | SeenView) -> bool:
     return (seen.pvalue() or 0) > SIGNIFICANCE
 
 
-def seen_view(specimens: AnnData, view: View, *, may_thin: bool = False) -> SeenView:
+def seen_view(specimens: AnnData, view: View, *, may_thin: bool = False, level: bool = True) -> SeenView:
     """Measure a view other than the EMD, and simulate its noise. The same specimens always give the same."""
     companion.require_two(specimens)
     require_room_for_pairs(specimens.n_obs)
     parts, makeup = parts_of(specimens, view), read_makeup(specimens)
     makeup = makeup if "state" in parts else replace(makeup, means=None)
     emd = view_distances(specimens, ["emd"])["emd"] if "emd" in parts else None
-    if (n_cells := companion.cell_counts(specimens)) is None or WithYield.is_in(specimens):
+    if not level or (n_cells := companion.cell_counts(specimens)) is None or WithYield.is_in(specimens):
         return SeenView(specimens, makeup, _pieces(makeup, parts, emd), {})
 
     ignoring_ground = Cells(_whole(makeup), 1 - np.eye(len(makeup.subtypes)))

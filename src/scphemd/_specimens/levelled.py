@@ -8,13 +8,13 @@ from anndata import AnnData
 from scphemd._core.maps.geometry import noise_distortion
 from scphemd._core.maps.noise import Floor, homogeneity_pvalue, levelled, likely_shares, noise_floor
 from scphemd._core.maps.thinning import thinned, thinning_depth
-from scphemd._core.stats.views import ALL, Rows
+from scphemd._core.stats.views import ALL, Rows, without
 from scphemd._core.stats.yields import Cells, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._results import WithYield, companion, read_distances
 from scphemd._results.map_results import StoredFloor
 
-from .emd import emd_mismatch
+from .views import emd_mismatch
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Seen:
     def pvalue(self, rows: Rows = ALL) -> float | None:
         """Test whether these specimens differ by more than sampling, if that is known."""
         return None if self.cells is None else homogeneity_pvalue(self.cells.counts[rows])
+
+    def without(self, removed: np.ndarray) -> np.ndarray:
+        """Return the levelled distances, less their regression on the `removed` columns."""
+        return without(self.distances, removed)
 
     def floor_squares(self) -> np.ndarray:
         """Return each pair's floor."""
@@ -54,10 +58,10 @@ class Seen:
         return None if self.floor is None else StoredFloor(**vars(self.floor))
 
 
-def seen_distances(specimens: AnnData, *, may_thin: bool = False) -> Seen:
+def seen_distances(specimens: AnnData, *, may_thin: bool = False, level: bool = True) -> Seen:
     """Level the EMD, if its sampling noise can be known."""
     exact = read_distances(specimens)
-    if (cells := counted_cells(specimens, exact)) is None:
+    if not level or (cells := counted_cells(specimens, exact)) is None:
         return Seen(exact, exact)
     if (depth := thinning_depth(cells) if may_thin else None) is not None:
         cells = Cells(thinned(cells.counts, depth, cells), cells.ground)
