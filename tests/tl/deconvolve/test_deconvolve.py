@@ -62,14 +62,13 @@ def test_thin_groups_are_named_and_kept(cells):
         ph.tl.signature(cells, GROUPS, mask_obs=cells.obs[GROUPS] != "S6")
 
 
-def test_signature_follows_new_names_and_a_selection_but_no_merge(cells, bulk, clean):
+def test_signature_follows_new_names_and_outlives_a_selection_or_a_merge(cells, bulk, clean):
     cells = cells.copy()
     cells.obs[GROUPS] = cells.obs[GROUPS].cat.rename_categories({"S1": "z"}).astype(str)
     np.testing.assert_array_equal(ph.tl.deconvolve(bulk, cells)[:, "z"].X, clean[:, "S1"].X)
     np.testing.assert_array_equal(ph.tl.deconvolve(bulk, cells[:900])[:, "z"].X, clean[:, "S1"].X)
     cells.obs[GROUPS] = cells.obs[GROUPS].replace("S2", "z")
-    with pytest.raises(ValueError, match="stale"):
-        ph.tl.deconvolve(bulk, cells)
+    pd.testing.assert_frame_equal(ph.tl.deconvolve(bulk, cells).to_df(), clean.to_df())  # as they were fitted
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -22,6 +22,9 @@ SHELL = 2  # a ball's shell reaches to the ball that is this many sizes larger
 N_CENTRES, N_REFINING = 800, 100
 PRIOR_FREEDOM = 4
 MAX_REGIONS = 50
+MAX_PVALUE = (
+    0.25  # donors differ over wide areas, so beyond this, chance regions come in runs and pass for many findings
+)
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,7 @@ def changed_regions(
     cells: sparse.csr_array,
     rng: np.random.Generator,
 ) -> Iterator[Region]:
-    """Yield regions that share no points, the clearest first, until chance would give as clear a one every other time.
+    """Yield regions that share no points, the clearest first, until chance would often give as clear a one.
 
     `counts` are those of the `balls`. `points` are points × dimensions, and
     `cells` (points × specimens) counts the cells that each stands for.
@@ -130,7 +133,7 @@ def changed_regions(
         scores = scan.scores(counts)
         size, centre = np.unravel_index(scores.argmax(), scores.shape)
         members = np.flatnonzero((balls.rings[centre] <= size) & is_free)
-        if (pvalue := float(np.mean(null >= scores.max() * (1 - 1e-4)))) > 0.5 or not len(members):
+        if (pvalue := float(np.mean(null >= scores.max() * (1 - 1e-4)))) > MAX_PVALUE or not len(members):
             return
         # A ball around another of its cells may fit the change better. The p-value stays that of the first.
         finer = Balls.around(rng.permutation(members)[:N_REFINING], points, typical)
