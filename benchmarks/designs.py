@@ -85,7 +85,7 @@ def abundance(n_runs=100):
 
 
 def found_units(n_runs=60):
-    """What `unit="auto"` does with six of gong's donors, in two arms, and a column called "x"."""
+    """Count what `unit="auto"` does with six of gong's donors, in two arms, and a column called "x"."""
     cohort, rng, rows = ad.read_h5ad(DATA / "compositions" / "gong.h5ad"), np.random.default_rng(0), {}
     visits = [own for own in cohort.obs.groupby("donor", observed=True).indices.values() if len(own) >= 4]
     owners = np.arange(24) // 4
