@@ -118,7 +118,8 @@ def local_abundance(
         cloud = _cloud(census, generator)
         found = [_scanned(cloud, own, model, n_permutations, generator) for own, model in tested]
     warn_if_out_of_reach({own.plan.comparison.name: len(found) * own.min_pvalue for own in found})
-    rows, named, best = [], np.full(len(cloud.points), -1), np.full(len(cloud.points), np.inf)
+    rows: list[tuple[object, ...]] = []
+    named, best = np.full(len(cloud.points), -1), np.full(len(cloud.points), np.inf)
     changes = found[0].changes.copy()
     for own in found:
         qvalues = np.minimum(len(found) * own.qvalues, 1)  # Bonferroni's rule over the contrasts
@@ -215,7 +216,8 @@ def _described(adata: AnnData, census: Census, members: np.ndarray, rng: np.rand
     """Name the subtypes of some cells, and the markers that set them apart from the other cells of those."""
     parts = pd.Series(census.subtypes[members]).value_counts(normalize=True)
     parts = parts[parts.cumsum() - parts < 0.9].head(N_NAMED)
-    subtypes = ", ".join(f"{census.table.var_names[code]} ({share:.0%})" for code, share in parts.items())
+    names = census.table.var_names[parts.index.to_numpy()]
+    subtypes = ", ".join(f"{name} ({share:.0%})" for name, share in zip(names, parts, strict=True))
     is_other = census.subtypes >= 0
     is_other[members] = False
     # A region that is all of its subtypes is set against all other cells.
