@@ -7,11 +7,35 @@ import pandas as pd
 from common import markdown
 from known_mixtures import blood, cell_lines, read_reference, simulated, without_labels
 from known_pathways import pathway_controls
-from mixture_sets import BLOOD, SETS, gain_from_splitting, read_set, score, unknown_content
+from mixture_sets import (
+    BLOOD,
+    COMPLETE,
+    PANELS,
+    SETS,
+    further_sets,
+    gain_from_splitting,
+    read_set,
+    score,
+    score_of_whole,
+    unknown_content,
+)
 
 import scphemd as ph
 
 ROUTES = list(product(("robust", "nusvr", "nnls"), (None, "s_mode", "b_mode")))
+
+
+def cut_tables(sets):
+    """Return the share of each set that is flagged, and the AUC of `unknown`, on all genes and on the most variable."""
+    panels = {"all": sets}
+    for scale, n_genes in PANELS:
+        panels[f"{n_genes:,}, {scale}"] = {name: each.most_variable(scale, n_genes) for name, each in sets.items()}
+    flagged = {
+        panel: {name: each.deconvolve().obs["poor_fit"].mean() for name, each in cut.items()}
+        | {"AUC": unknown_content(cut)[1]}
+        for panel, cut in panels.items()
+    }
+    return pd.DataFrame(flagged)
 
 
 if __name__ == "__main__":
@@ -25,6 +49,11 @@ if __name__ == "__main__":
         corrected = pd.DataFrame([score(each.deconvolve(correction=correction), each.truth) for each in sets.values()])
         print(markdown(corrected.agg(["mean", "min"]).rename_axis(correction), 3), end="\n\n")
     print(f"AUC of unknown content: {auc:.3f}", end="\n\n")
+    print(markdown(pd.DataFrame({name: score_of_whole(sets[name]) for name in COMPLETE}).T, 3), end="\n\n")
+    print(markdown(cut_tables(sets).rename_axis("Share flagged; AUC")), end="\n\n")
+    for title, group in zip(("Further sets", "Summed types"), further_sets(), strict=True):
+        table = pd.DataFrame([score(each.deconvolve(), each.truth) for each in group.values()])
+        print(markdown(table.agg(["mean", "min"]).rename_axis(title), 3), end="\n\n")
     gain = sum(gain_from_splitting(sets[name]) for name in BLOOD) / len(BLOOD)
     print(f"Share that a type of blood gains when split in four: {gain:.3f}", end="\n\n")
     print(markdown(blood(ROUTES).rename_axis("Method, correction"), 3), end="\n\n")

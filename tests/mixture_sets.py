@@ -1,6 +1,7 @@
-"""Eight sets of real mixtures with known fractions, and the scores of fractions, intervals and unknown content."""
+"""Real mixtures with known fractions, and the scores of fractions, intervals and unknown content."""
 
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 
 import anndata as ad
 import numpy as np
@@ -16,6 +17,14 @@ import scphemd as ph
 BLOOD = ("newman", "monaco")
 SETS = ("lung_lines", "retina", "rat_tissues", "pancreas", "whole_blood", "immune_array", *BLOOD)
 COMPLETE = ("lung_lines", "retina", "rat_tissues", "whole_blood", "monaco")  # the reference has all that they hold
+PANELS = [(scale, n_genes) for scale in ("log", "linear") for n_genes in (5000, 2000)]
+# The two studies of blood cells that come without a table of their types' names in the truth.
+OTHER_STUDIES = {
+    "references/pbmc_3batches": {"T_CD4": "CD4T", "T_CD8": "CD8T", "B": "B", "NK": "NK"}
+    | {"Mono_CD14": "Mono", "Mono_CD16": "Mono"},
+    "rna/blood_donors": {"CD4 T cells": "CD4T", "CD8 T cells": "CD8T", "B cells": "B", "NK cells": "NK"}
+    | {"CD14+ Monocytes": "Mono", "FCGR3A+ Monocytes": "Mono"},
+}
 
 
 @dataclass(frozen=True)
@@ -26,17 +35,22 @@ class Mixtures:
     options: dict = field(default_factory=dict)
 
     def deconvolve(self, **options):
-        return ph.tl.deconvolve(self.bulk, self.reference, **self.options, **options)
+        return ph.tl.deconvolve(self.bulk, self.reference, **self.options | options)
 
-    def without_commonest(self):
-        """Take the most abundant type out of the reference, and keep the samples that hold 30% or more of it."""
+    def most_variable(self, scale, n_genes):
+        """Cut the bulk to the genes whose logs, or linear values, vary most."""
+        variances = (np.log2(1 + self.bulk) if scale == "log" else self.bulk).var()
+        return replace(self, bulk=self.bulk[variances.nlargest(n_genes).index])
+
+    def without_commonest(self, least=0.3):
+        """Take the most abundant type out of the reference, and keep the samples that hold at `least` so much of it."""
         lost = self.truth.mean().idxmax()
         if isinstance(self.reference, pd.DataFrame):
             reference = self.reference.drop(columns=lost)
         else:
             reference = self.reference[self.reference.obs["cell_type"] != lost].copy()
             ph.tl.signature(reference, "cell_type")
-        rich = self.truth[lost] >= 0.3
+        rich = self.truth[lost] >= least
         return replace(self, bulk=self.bulk[rich], truth=self.truth[rich], reference=reference)
 
 
@@ -62,6 +76,43 @@ def read_set(name, data=DATA):
     return Mixtures(bulk[kept], known[kept].div(known[kept].sum(axis=1), axis=0), reference, options)
 
 
+def blood_studies(data=DATA):
+    """Return each of four studies' cells of five lineages, with their authors' types, and each type's lineage."""
+    studies = {name: read_reference(name, data) for name in ("pbmc3k", "pbmc_sorted")}
+    for path, types in OTHER_STUDIES.items():
+        studies[path.partition("/")[2]] = ad.read_h5ad(data / f"{path}.h5ad"), pd.Series(types)
+    for name, (cells, types) in studies.items():
+        cells = cells[cells.obs["cell_type"].isin(types.index[types != "other"])].copy()
+        cells.obs["lineage"] = cells.obs["cell_type"].astype(str).map(types)
+        ph.tl.signature(cells, "lineage")
+        ph.tl.signature(cells, "cell_type", key_added="fine")
+        studies[name] = cells, types[types != "other"]
+    return studies
+
+
+def further_sets(data=DATA):
+    """Return mixtures of each study's cells against each other study, and real blood against three more references.
+
+    The second result has the same mixtures against the authors' finer types, summed with `types`.
+    """
+    studies, bulks = blood_studies(data), {}
+    for name, (cells, _) in studies.items():
+        bulk = ph.pp.mixtures(cells, "lineage", n_mixtures=20)
+        bulks[name] = bulk.to_df(), pd.DataFrame(bulk.obsm["true_fractions"], bulk.obs_names, bulk.uns["true_groups"])
+    for name in BLOOD:
+        bulk, truth = read_bulk(name, data)
+        bulks[name] = bulk, truth.div(truth.sum(axis=1), axis=0)
+    pairs = [*permutations(studies, 2), *((name, study) for name in BLOOD for study in studies if study != "pbmc3k")]
+    sets = {f"{name} on {study}": Mixtures(*bulks[name], studies[study][0]) for name, study in pairs}
+    summed = {
+        f"{name} on {study}": Mixtures(*bulks[name], cells, {"key": "fine", "types": types})
+        for name in bulks
+        for study, (cells, types) in studies.items()
+        if study in ("pbmc3k", "pbmc_sorted") and study != name
+    }
+    return sets, summed
+
+
 def l1000_wells(data=DATA):
     """Return real wells of five pure cell lines, with the lines' RNA-seq as the reference."""
     wells, info, reference = (
@@ -80,8 +131,17 @@ def score(estimates, truth):
     return scores
 
 
+def score_of_whole(mixtures):
+    """Score the known types' shares of the whole sample, when the reference lacks the commonest type."""
+    result = mixtures.without_commonest(0).deconvolve()
+    truth = mixtures.truth[result.var_names].to_numpy()
+    whole, lower, upper = (result.layers[name] for name in ("whole", "whole_lower", "whole_upper"))
+    covered = (lower - 1e-6 <= truth) & (truth <= upper + 1e-6)
+    return {"RMSE": np.sqrt(np.mean((whole - truth) ** 2)), "coverage": covered.mean(), "width": np.mean(upper - lower)}
+
+
 def gain_from_splitting(mixtures):
-    """Return the mean share that a type gains when k-means splits its cells into four, whose shares are added up."""
+    """Return the mean share that a type gains when k-means splits its cells into four, which `types` adds up."""
     cells, whole, gains = mixtures.reference.copy(), mixtures.deconvolve().to_df().mean(), []
     logged = cells.copy()
     sc.pp.normalize_total(logged)
@@ -93,8 +153,8 @@ def gain_from_splitting(mixtures):
         names[own] = [f"part {label}" for label in KMeans(4, random_state=0).fit_predict(logged.obsm["X_pca"][own])]
         cells.obs["split"] = names
         ph.tl.signature(cells, "split")
-        parts = replace(mixtures, reference=cells).deconvolve().to_df().filter(like="part ")
-        gains.append(parts.mean().sum() - whole[name])
+        summed = replace(mixtures, reference=cells).deconvolve(types={f"part {label}": name for label in range(4)})
+        gains.append(summed.to_df()[name].mean() - whole[name])
     return np.mean(gains)
 
 

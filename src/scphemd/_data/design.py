@@ -79,10 +79,17 @@ def warn_of_doubts(specimens: AnnData, name: str = "specimens") -> None:
             "(`obs['batch_doubt']`), so correcting it may have removed how they differ."
         )
     if (poor := poor_fits(specimens)) is not None and poor.any():
+        advice = "The misfit and not their cells may set them apart, so see whether the result holds without them."
+        if poor.mean() > 0.5:
+            advice = (
+                "Too few would be left without them. The result is of shares among the reference's types: it cannot "
+                "show a change in their share of the whole sample, and unknown cells may bias it. See whether "
+                "`obs['unknown']` differs between the groups. If such cells are expected, as in tumours, deconvolve "
+                "with `max_unknown=1`; if samples still fit poorly then, use a reference that is more like them."
+            )
         warn(
             f"{poor.sum():,} of {len(poor):,} `{name}` were deconvolved poorly (`obs['poor_fit']`): "
-            f"{listed(specimens.obs_names[poor])}. What sets them apart may be the misfit and not their cells, so see "
-            "whether the result holds without them."
+            f"{listed(specimens.obs_names[poor])}. {advice}"
         )
 
 

@@ -43,6 +43,9 @@ class Deconvolution(Result):
 
     kind, made_by, fixed_key = "deconvolution", "ph.tl.deconvolve", "deconvolution"
     signature, lower, upper = Slot("varm", "signature"), Slot("layers", "lower"), Slot("layers", "upper")
+    # Shares of the whole sample, which older results lack.
+    whole = Slot("layers", "whole")
+    whole_lower, whole_upper = Slot("layers", "whole_lower"), Slot("layers", "whole_upper")
 
     share: str = "cell"
     markers: np.ndarray | None = None

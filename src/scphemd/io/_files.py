@@ -7,8 +7,9 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -52,21 +53,38 @@ def open_text(path: Path) -> Iterator[TextIO]:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary name, which becomes `path` only if the block succeeds."""
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {target}: its folder does not exist. Create the folder first.")
-    if target.exists() and not target.is_file():
-        raise ValueError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    with replacing_together([path]) as (temporary,):
         yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_together(paths: Sequence[PathLike]) -> Iterator[list[Path]]:
+    """Yield a temporary name for each path. Either all of them become their paths, or none does."""
+    targets = [Path(path).expanduser().resolve() for path in paths]
+    for target in targets:
+        if not target.parent.is_dir():
+            raise FileNotFoundError(f"Cannot write {target}: its folder does not exist. Create the folder first.")
+        if target.exists() and not target.is_file():
+            raise ValueError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
+    temporaries = [target.with_name(f".{uuid.uuid4().hex}.tmp") for target in targets]
+    with ExitStack() as cleanup:
+        for temporary in temporaries:
+            cleanup.callback(temporary.unlink, missing_ok=True)
+        yield temporaries
+        for temporary, target in zip(temporaries, targets, strict=True):
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, temporary)
+        # A later file may refuse to be replaced, as one does that a spreadsheet has open on Windows.
+        with ExitStack() as undo:
+            for temporary, target in zip(temporaries[:-1], targets, strict=False):
+                cleanup.callback((old := temporary.with_suffix(".old")).unlink, missing_ok=True)
+                restore = partial(os.replace, shutil.copy2(target, old), target) if target.exists() else target.unlink
+                temporary.replace(target)
+                undo.callback(restore)
+            temporaries[-1].replace(targets[-1])
+            undo.pop_all()
 
 
 def block_rows(width: int) -> int:

@@ -15,6 +15,7 @@ from scphemd._core.common.draw import seed_from
 from scphemd._core.common.harmony import harmonize
 from scphemd._core.common.progress import logger, steps
 from scphemd._data.batches import batch_labels
+from scphemd._data.bulk import require_cells
 from scphemd._data.columns import text_array
 from scphemd._data.matrix import as_block, dense, raw_counts
 from scphemd._data.mudata import CellData, default_modality, is_mudata, joined_columns, modality_to_change
@@ -110,6 +111,7 @@ def recipe_premnas[Data: CellData](
     check_nonnegative("theta", theta)
     adata = cast(Data, adata.copy()) if copy else adata
     cells = modality_to_change(adata, modality)
+    require_cells(cells, "pp.recipe_premnas")
     check_free(cells, Recipe, key_added)
     counts = raw_counts(cells)
     batches = np.zeros(cells.n_obs, np.int32) if batch_key is None else _batches(adata, cells, batch_key)

@@ -10,17 +10,23 @@ from scipy import optimize, sparse, stats
 
 from scphemd._core.deconvolution.columns import row_ranges, take_columns
 from scphemd._core.deconvolution.combat import Moments, combat
-from scphemd._core.deconvolution.log_fit import PRIOR_OFFSET, PSEUDOCOUNT, Tuning, _log_ratio, fit_log
+from scphemd._core.deconvolution.log_fit import LOSS_SCALE, PSEUDOCOUNT, _log_ratio, fit_log
 from scphemd._core.deconvolution.nnls import fit_nnls
 from scphemd._core.deconvolution.rows import agreement, row_quantiles, weighted_medians
-from scphemd._core.deconvolution.signature import conditioned_markers, wilcoxon_scores
+from scphemd._core.deconvolution.signature import (
+    FOLD_PSEUDOCOUNT,
+    RIVAL_QUANTILE,
+    conditioned_markers,
+    specific_markers,
+    wilcoxon_scores,
+)
 
 seeds = st.integers(0, 2**31)
 
 
-def fit(signature, profiles, starts=None, **tuning):
+def fit(signature, profiles, starts=None, leak=0.0):
     starts = np.full((len(profiles), len(signature)), 1 / len(signature)) if starts is None else starts
-    return fit_log(signature, 0 * signature, np.ones(signature.shape[1]), profiles, starts, Tuning(**tuning), 1e-6)
+    return fit_log(signature, 0 * signature, np.ones(signature.shape[1]), profiles, starts, leak, 1e-6)
 
 
 @given(seeds, st.integers(1, 12))
@@ -35,32 +41,29 @@ def test_log_fit_recovers_exact_mixtures_in_any_unit(seed, n_types, unit):
     rng = np.random.default_rng(seed)
     signature, shares = rng.lognormal(4, 1.5, (n_types, 80)), rng.dirichlet([0.5] * n_types, 3)
     profiles = unit * shares @ signature
-    found, converged = fit(signature, profiles, fit(signature, profiles, leak=0.0, prior=0.0)[0])
+    found, converged = fit(signature, profiles, fit(signature, profiles)[0], leak=0.03)
     assert converged.all()
     np.testing.assert_allclose(found, shares, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(("leak", "prior", "dropout"), [(0.0, 0.0, 0.0), (0.1, 0.1, 0.0), (0.1, 0.1, 2.0)])
-def test_log_fit_is_the_minimum_of_its_loss(seed, leak, prior, dropout):
+@pytest.mark.parametrize("leak", [0.0, 0.1])
+def test_log_fit_is_the_minimum_of_its_loss(seed, leak):
     rng = np.random.default_rng(seed)
     signature = rng.lognormal(12, 1.5, (4, 200))  # so large that the pseudocount's unit does not matter
     profile = [0.6, 0.3, 0.1, 0] @ signature * rng.lognormal(0, 0.8, 200)
-    even, scale = signature.mean(axis=0), Tuning().loss_scale
+    even, scale = signature.mean(axis=0), LOSS_SCALE
     scaled = profile * (np.sqrt(even).sum() / np.sqrt(profile).sum()) ** 2
-    trust = 1 / (1 + (dropout * np.log(signature.min(axis=0) / scaled).clip(0)) ** 2)
-    scaled = profile * (trust @ np.sqrt(even) / (trust @ np.sqrt(profile))) ** 2
-    mismatch = np.average(np.log(scaled / even) ** 2, weights=trust)
+    mismatch = np.mean(np.log(scaled / even) ** 2)
     cleaned = (signature - leak * mismatch**2 * (signature.max(axis=0) - signature)).clip(0)
 
     def loss(weights):
         residuals = np.log((profile + PSEUDOCOUNT) / (weights @ cleaned + PSEUDOCOUNT))
         growth = 1 + (residuals / scale) ** 2
-        misfit = scale**2 * np.where(residuals > 0, 2 * (growth**0.25 - 1), 2 / 3 * (growth**0.75 - 1)) @ trust
-        return misfit - prior * trust.sum() / 4 * mismatch**2 * np.log(weights / weights.sum() + PRIOR_OFFSET).sum()
+        return scale**2 * np.where(residuals > 0, 2 * (growth**0.25 - 1), 2 / 3 * (growth**0.75 - 1)).sum()
 
     best = optimize.minimize(loss, np.full(4, 0.25), bounds=[(1e-12, None)] * 4, tol=1e-13).x
-    found = fit(signature, profile[None], leak=leak, prior=prior, dropout=dropout)[0][0]
+    found = fit(signature, profile[None], leak=leak)[0][0]
     np.testing.assert_allclose(found, best / best.sum(), atol=1e-3)
 
 
@@ -107,6 +110,17 @@ def test_wilcoxon_matches_scipy():
     scores = wilcoxon_scores(sparse.csr_array(counts), groups, 3)
     test = stats.mannwhitneyu(counts[groups == 1], counts[groups != 1], use_continuity=False, alternative="greater")
     np.testing.assert_allclose(stats.norm.sf(scores[:, 1]), test.pvalue)
+
+
+@given(seeds, st.integers(2, 9))
+def test_specific_markers_match_a_loop_over_quantiles(seed, n_types):
+    profiles, expected = 20.0 * np.random.default_rng(seed).poisson(2, (60, n_types)), np.zeros(60)
+    profiles += np.random.default_rng(seed).random(profiles.shape) * (profiles > 0)  # zeros stay tied
+    for position, own in enumerate(profiles.T):
+        rival = np.quantile(np.delete(profiles, position, axis=1), RIVAL_QUANTILE, axis=1)
+        fold = (own + FOLD_PSEUDOCOUNT) / (rival + FOLD_PSEUDOCOUNT)
+        expected = np.maximum(expected, (fold > 1) * (1 - (stats.rankdata(-fold) - 1) / 10))
+    np.testing.assert_allclose(specific_markers(profiles, 10), expected)
 
 
 def test_marker_count_has_the_least_condition_number():

@@ -208,3 +208,8 @@ def test_labels_that_look_like_numbers_read_back(tmp_path):
     bulk = ad.AnnData(np.ones((2, 1)), pd.DataFrame({"batch": ["1", "2"], "n": [1, 2]}, ["a", "b"]))
     ph.io.write_gctx(bulk, tmp_path / "file.gctx")
     assert ph.io.read_gct(tmp_path / "file.gctx").obs.to_dict() == bulk.obs.to_dict()
+
+
+def test_minus_666_is_missing_among_the_values_too(tmp_path):
+    path = saved(tmp_path, "#1.3\n2\t2\t0\t0\nid\ts1\ts2\ng1\t-666\t2.5\ng2\t3.5\t-666.0\n")
+    np.testing.assert_array_equal(ph.io.read_gct(path).X, [[np.nan, 3.5], [2.5, np.nan]])

@@ -92,3 +92,12 @@ def test_without_a_steady_majority_each_subtype_is_compared_with_all():
 
 def test_large_cohorts_get_fewer_draws_unless_asked():
     assert [draws_for(n, None) for n in (2, 213, 214, 300, 5000)] == [11, 11, 9, 5, 1] and draws_for(5000, 4) == 4
+
+
+def test_a_cohort_of_poor_fits_gets_advice_that_can_be_followed(specimens):
+    specimens.obs["poor_fit"] = True
+    with pytest.warns(
+        UserWarning, match="18 of 18.*cannot show a change in their share of the whole.*max_unknown=1"
+    ) as said:
+        TESTS["differential_abundance"](specimens)
+    assert not any("holds without them" in str(warning.message) for warning in said)

@@ -267,3 +267,22 @@ def test_genes_that_l1000_only_infers_are_left_out(cells, bulk):
     expected = ph.tl.deconvolve(bulk.loc[:, measured], cells)
     np.testing.assert_array_equal(ph.tl.deconvolve(wells, cells).X, expected.X)
     assert ph.tl.deconvolve(wells, cells, landmarks=False).uns["deconvolution"]["genes"]["n_shared"] == wells.n_vars
+
+
+def test_tools_for_cells_say_when_they_get_bulk(cells, clean):
+    profiles = ph.pp.mixtures(cells, GROUPS, n_mixtures=12)
+    for tool in (ph.pp.recipe_premnas, ph.tl.archetypes):
+        with pytest.raises(ValueError, match="needs single cells.*bulk profiles.*`ph.tl.deconvolve`"):
+            tool(profiles)
+    with pytest.raises(ValueError, match="`ph.tl.signature` needs single cells, but these are deconvolved"):
+        ph.tl.signature(clean, "poor_fit")
+    with pytest.raises(KeyError, match=r"pass `reference.to_df\(\).T`"):
+        ph.tl.deconvolve(profiles, ad.AnnData(ph.get.signature(cells).T))
+
+
+def test_linear_methods_choose_markers_in_a_whole_transcriptome():
+    table = pd.DataFrame(np.random.default_rng(0).lognormal(3, 1.5, (6000, 3))).add_prefix("g", axis=0)
+    bulk = (table / table.sum() @ [2e5, 3e5, 5e5]).to_frame().T
+    result = ph.tl.deconvolve(bulk, table, method="nusvr", n_permutations=0)
+    assert len(result.uns["deconvolution"]["markers"]) <= 3 * 90
+    np.testing.assert_allclose(result.X, [[0.2, 0.3, 0.5]], atol=1e-3)

@@ -9,7 +9,17 @@ import pytest
 from cell_verdicts import learn_quietly, poisson_cells
 from cohorts import saved_and_read
 from known_mixtures import read_bulk, read_reference
-from mixture_sets import SETS, read_set, score, unknown_content
+from mixture_sets import (
+    BLOOD,
+    COMPLETE,
+    SETS,
+    further_sets,
+    gain_from_splitting,
+    read_set,
+    score,
+    score_of_whole,
+    unknown_content,
+)
 
 import scphemd as ph
 
@@ -57,6 +67,9 @@ def test_real_mixtures(real_data):
     assert auc >= 0.8
     assert flags["flagged, whole"].mean() <= 0.25
     assert flags["flagged, lacking"].mean() >= 0.6
+    whole = pd.DataFrame([score_of_whole(sets[name]) for name in COMPLETE]).mean()
+    assert whole["RMSE"] <= 0.125
+    assert whole["coverage"] >= 0.8
     assert sets["newman"].deconvolve().obs["poor_fit"].all()
     arrays, rats = sets["immune_array"], sets["rat_tissues"]
     for correction in ("s_mode", "b_mode"):
@@ -64,6 +77,64 @@ def test_real_mixtures(real_data):
     assert score(rats.deconvolve(), rats.truth)["width"] < 0.1
     shuffled = rats.bulk.set_axis(np.random.default_rng(0).permutation(rats.bulk.columns), axis=1)
     assert (replace(rats, bulk=shuffled).deconvolve().obs["unknown"] > 0.9).all()
+
+
+@may_warn
+@pytest.mark.slow
+def test_sums_of_real_types_cover_and_gain_little(real_data):
+    scores = pd.DataFrame([score(each.deconvolve(), each.truth) for each in further_sets(real_data)[1].values()])
+    assert 0.8 <= scores["coverage"].mean() <= 0.97
+    assert abs(np.mean([gain_from_splitting(read_set(name, real_data)) for name in BLOOD])) < 0.025
+
+
+@may_warn
+@pytest.mark.parametrize("n_genes", [5000, 2000])
+def test_variable_genes_are_not_foreign(pbmc, monaco, n_genes):
+    result = ph.tl.deconvolve(monaco[np.log2(1 + monaco).var().nlargest(n_genes).index], pbmc)
+    assert not result.obs["poor_fit"].any()
+
+
+@pytest.mark.parametrize("scale", [np.log1p, np.positive])
+def test_a_cut_table_is_neither_stretched_nor_foreign(table, scale):
+    truth = np.random.default_rng(0).dirichlet([2] * 4, 10)
+    bulk = mixed(table, truth) * np.random.default_rng(2).lognormal(0, 0.6, len(table))
+    result = ph.tl.deconvolve(bulk[scale(bulk).var().nlargest(800).index], table)
+    assert result.obs["compression"].max() < 1.1
+    assert not result.obs["poor_fit"].any()
+
+
+def test_a_tumour_has_shares_of_the_whole(table):
+    truth = np.column_stack([0.32 * np.random.default_rng(0).dirichlet([5] * 3, 12), np.full(12, 0.68)])
+    bulk, immune = mixed(table, truth), table[["a", "b", "c"]]
+    with pytest.warns(UserWarning, match="12 of 12 samples fit poorly.*`max_unknown=1`"):
+        ph.tl.deconvolve(bulk, immune)
+    result = ph.tl.deconvolve(bulk, immune, max_unknown=1)
+    assert not result.obs["poor_fit"].any()
+    lower, whole, upper = (
+        np.column_stack([result.layers[f"whole{end}"], result.obs[f"unknown{end}"]]) for end in ("_lower", "", "_upper")
+    )
+    np.testing.assert_allclose(whole.sum(axis=1), 1)
+    np.testing.assert_allclose(whole, truth, atol=0.04)
+    assert np.mean((lower <= truth) & (truth <= upper)) >= 0.85
+    with pytest.raises(ValueError, match="`max_unknown` must be a share from 0 to 1, not 25"):
+        ph.tl.deconvolve(bulk, immune, max_unknown=25)
+
+    def drawn(specimens, **options):
+        ax = ph.pl.composition(specimens, **options)
+        return [text.get_text() for text in ax.get_legend().get_texts()], ax
+
+    names, ax = drawn(result)
+    assert names == ["a", "b", "c", "unknown"]
+    np.testing.assert_allclose([np.ptp(bar.vertices[:, 1]) for bar in ax.collections[-1].get_paths()], whole[:, -1])
+    assert drawn(result, unknown=False)[0] == ["a", "b", "c"]
+    assert drawn(result[:, :2])[0] == ["a", "b"]
+
+
+def test_exact_sums_are_recovered_from_the_markers_of_the_sums(table):
+    truth = np.random.default_rng(0).dirichlet([1] * 4, 5)
+    sums = ph.tl.deconvolve(mixed(table, truth, 0), table, types={"a": "ab", "b": "ab"})
+    np.testing.assert_allclose(sums.X, np.column_stack([truth[:, :2].sum(axis=1), truth[:, 2:]]), atol=1e-4)
+    assert len(sums.uns["deconvolution"]["markers"]) <= 3 * 90
 
 
 @may_warn
@@ -108,6 +179,7 @@ def test_other_logs_declared_as_log2(pbmc, monaco, base):
     assert (wrong.obs["poor_fit"] | (np.abs(wrong.X - right.X).max(axis=1) < 0.05)).all()
 
 
+@may_warn
 def test_sister_types_are_named_and_their_sum_is_surer(monaco, real_data):
     cells = read_reference("pbmc_sorted", real_data)[0]
     ph.tl.signature(cells, "cell_type")
@@ -118,7 +190,9 @@ def test_sister_types_are_named_and_their_sum_is_surer(monaco, real_data):
     assert families["CD19+ B"] == "CD19+ B"
     sums, name = ph.tl.deconvolve(monaco, cells, types=families), families["CD4+ T Helper2"]
     members = parts[:, families == name]
-    np.testing.assert_allclose(sums[:, name].X[:, 0], members.X.sum(axis=1))
+    same_markers = {"markers": parts.uns["deconvolution"]["markers"]}
+    apart, added = (ph.tl.deconvolve(monaco, cells, types=types, **same_markers) for types in (None, families))
+    np.testing.assert_allclose(added[:, name].X[:, 0], apart[:, families == name].X.sum(axis=1))
     widths = [(part.layers["upper"] - part.layers["lower"]).sum(axis=1) for part in (sums[:, name], members)]
     assert (widths[0] < widths[1] / 2).all()
 

@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from scphemd._core.common.blocks import row_blocks
-
 from .log_fit import PLATFORM_VARIANCE, PSEUDOCOUNT
 from .nnls import combine
 from .rows import agreement, row_quantiles
 
 INTERVAL_Z = 1.645  # 90%
-VALUES_IN_CACHE = 2**17
 
 
 def marker_fit(
@@ -49,8 +46,7 @@ def marker_fit(
 
 def _ridged_grams(signature: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return a Gram matrix for each row of weights. The ridge gives identical types a huge variance instead of none."""
-    blocks = row_blocks(len(weights), VALUES_IN_CACHE // signature.size + 1)
-    grams = np.concatenate([(signature * weights[rows, None]) @ signature.T for rows in blocks])
+    grams = np.array([(signature * row) @ signature.T for row in weights])
     return grams + 1e-10 * np.trace(grams, axis1=1, axis2=2)[:, None, None] * np.eye(len(signature))
 
 
@@ -61,16 +57,19 @@ def common_scale(profiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return np.nan_to_num(row_quantiles(levels / profiles, usable, 0.5))
 
 
-def share_intervals(
-    shares: np.ndarray, covariances: np.ndarray, to_fractions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Turn shares of RNA into fractions, with their lower and upper limits.
+def to_fractions(shares: np.ndarray, covariances: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn shares of RNA into fractions and their variances, both profiles × reported types, by the delta method.
 
-    `to_fractions`, types × reported types, divides by the RNA content and adds up the types that are reported as one.
+    `cells`, types × reported types, divides by the RNA content and adds up the types that are reported as one.
     """
-    amounts = np.einsum("st,tr->sr", shares, to_fractions)
+    amounts = np.einsum("st,tr->sr", shares, cells)
     totals = amounts.sum(axis=1, keepdims=True)
     fractions = amounts / totals
-    jacobians = (to_fractions.T - fractions[:, :, None] * to_fractions.sum(axis=1)) / totals[:, :, None]
-    margins = INTERVAL_Z * np.sqrt(((jacobians @ covariances) * jacobians).sum(axis=2).clip(0))
-    return fractions, (fractions - margins).clip(0), (fractions + margins).clip(max=1)
+    jacobians = (cells.T - fractions[:, :, None] * cells.sum(axis=1)) / totals[:, :, None]
+    return fractions, ((jacobians @ covariances) * jacobians).sum(axis=2).clip(0)
+
+
+def limits(shares: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of normal 90% intervals, cut off at 0 and 1."""
+    margins = INTERVAL_Z * np.sqrt(variances)
+    return (shares - margins).clip(0), (shares + margins).clip(max=1)

@@ -1,7 +1,6 @@
 """Robust deconvolution on the log scale."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +10,9 @@ from .nnls import System, combine, new_system, normal_equations, solve_nonnegati
 
 PSEUDOCOUNT = 8.0  # per million
 PLATFORM_VARIANCE = 0.1  # of a gene's log ratio between platforms; the reference's own error is weighed against it
-MAX_LEAK = 0.5
-PRIOR_OFFSET = 0.05  # keeps the prior finite at 0, so that a type can be absent
+LOSS_SCALE = 2.0  # the log ratio beyond which a gene counts as an outlier
 TOLERANCE = 1e-6
 MAX_ITERATIONS = 300
-_LOG_2 = np.log(2)
-
-
-class Tuning(NamedTuple):
-    """Constants of the fit. `leak` and `prior` grow with the square of a sample's mismatch, and vanish with it."""
-
-    loss_scale: float = 2.0
-    leak: float = 0.03  # of a marker into the other types' profiles, as ambient RNA and doublets cause
-    prior: float = 0.012  # towards even shares; against the weight of a type's markers, so that few are not overruled
-    dropout: float = 1.0  # how fast a marker loses weight as its log falls below every type's, where no mix can be
 
 
 def fit_log(
@@ -33,13 +21,17 @@ def fit_log(
     gene_weights: np.ndarray,
     profiles: np.ndarray,
     starts: np.ndarray,
-    tuning: Tuning,
+    leak: float,
     tolerance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each profile's shares of RNA, and whether they converged. `signature` and `errors` are types × genes.
+    """Return the shares of RNA, profiles × types, and whether each profile converged.
 
     This is Gauss-Newton with reweighting, on the residuals log(scale * profile + c) - log(shares @ signature + c).
-    A profile's mismatch is the mean square of those at its start.
+    `signature` and its variances, `errors`, are types × genes, and `profiles` is profiles × genes.
+
+    Ambient RNA and doublets put a type's markers into the other types' cells. So each value of the signature is
+    lowered by a share of its gap to the top type: `leak` times the fourth power of the residuals' root mean square at
+    `starts`. An exact mixture is therefore fitted to the signature as it is.
     """
     n_types, n_genes = signature.shape
     missing = np.isnan(profiles)
@@ -47,26 +39,17 @@ def fit_log(
     usable = np.vecdot(weights, observed) > 0
     weights, observed, shares = weights[usable], observed[usable], starts[usable]
     fitted = combine(shares, signature)
-    observed *= _root_scale(observed, fitted, weights)
-    if tuning.dropout:
-        floor = signature.min(axis=0) + PSEUDOCOUNT
-        weights /= 1 + (tuning.dropout * np.log(np.maximum(floor / (observed + PSEUDOCOUNT), 1))) ** 2
-        observed *= _root_scale(observed, fitted, weights)
-    totals = weights.sum(axis=1)
-    mismatch = np.vecdot(weights, np.log((observed + PSEUDOCOUNT) / (fitted + PSEUDOCOUNT)) ** 2) / totals
-    leaks, priors = np.minimum(tuning.leak * mismatch**2, MAX_LEAK), tuning.prior * mismatch**2 * totals / n_types
+    observed *= (np.vecdot(weights, np.sqrt(fitted)) / np.vecdot(weights, np.sqrt(observed)))[:, None] ** 2
+    squares = np.log((observed + PSEUDOCOUNT) / (fitted + PSEUDOCOUNT)) ** 2
+    leaks = leak * (np.vecdot(weights, squares) / weights.sum(axis=1)) ** 2
 
     result, converged = np.full((len(profiles), n_types), np.nan), np.zeros(len(profiles), bool)
     reference = signature, signature.max(axis=0) - signature, errors / PLATFORM_VARIANCE
     room = np.empty_like(signature), np.empty(n_genes), np.empty(n_genes), np.empty(n_types), new_system(n_types)
     settled = converged[usable]
-    _descend(*reference, weights, observed, leaks, priors, float(tuning.loss_scale), tolerance, *room, shares, settled)
+    _descend(*reference, weights, observed, leaks, LOSS_SCALE, tolerance, *room, shares, settled)
     result[usable], converged[usable] = shares, settled
     return result, converged
-
-
-def _root_scale(observed: np.ndarray, fitted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (np.vecdot(weights, np.sqrt(fitted)) / np.vecdot(weights, np.sqrt(observed)))[:, None] ** 2
 
 
 @kernel
@@ -77,7 +60,6 @@ def _descend(
     gene_weights: np.ndarray,
     profiles: np.ndarray,
     leaks: np.ndarray,
-    priors: np.ndarray,
     loss_scale: float,
     tolerance: float,
     cleaned: np.ndarray,
@@ -100,14 +82,7 @@ def _descend(
         for _ in range(MAX_ITERATIONS):
             _linearise(cleaned, errors, gene_weights[row], profiles[row], scale, own, loss_scale, weights, targets)
             normal_equations(cleaned, weights, targets, system)
-            # A Newton step on -prior * sum(log(shares / shares.sum() + offset)).
-            level = 0.0
             for kind in range(n_types):
-                level += own[kind] / (own[kind] + PRIOR_OFFSET)
-            for kind in range(n_types):
-                slope = 1 / (own[kind] + PRIOR_OFFSET)
-                system.target[kind] += priors[row] * (own[kind] * slope * slope + slope - level)
-                system.gram[kind, kind] += priors[row] * slope * slope
                 system.solution[kind] = own[kind]
             solve_nonnegative(system)
 
@@ -117,10 +92,10 @@ def _descend(
                 turn, length, removed = turn + change * previous[kind], length + change * change, removed - change
                 is_small &= abs(change) < tolerance
                 previous[kind] = change
-            pace *= 0.5 if turn < -0.5 * last_length else 1.1
-            pace, last_length = 1.0 if pace > 1 else pace, length
-            # The last step is whole, so that an absent type is exactly 0. No other may remove everything.
-            taken, total = 1.0 if is_small else 0.7 / removed if pace * removed > 0.7 else pace, 0.0
+            # Halve the steps while they swing back and forth.
+            pace, last_length = pace / 2 if turn < -last_length / 2 else (1 + pace) / 2, length
+            # The last step is whole, so that an absent type is exactly 0. No other may remove over half of the total.
+            taken, total = 1.0 if is_small else 0.5 / removed if pace * removed > 0.5 else pace, 0.0
             for kind in range(n_types):
                 own[kind] += taken * previous[kind]
                 total += own[kind]
@@ -175,4 +150,4 @@ def _log_ratio(above: float, below: float) -> float:
     square, series = ratio * ratio, 0.0
     for term in range(10):
         series = series * square + 2 / (19 - 2 * term)
-    return np.int32(exponent) * _LOG_2 + ratio * series
+    return np.int32(exponent) * math.log(2) + ratio * series

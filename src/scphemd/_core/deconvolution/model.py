@@ -6,25 +6,25 @@ from typing import Literal
 import numpy as np
 
 from .combat import Moments, combat
-from .fit_quality import INTERVAL_Z, marker_fit, share_intervals
-from .log_fit import TOLERANCE, Tuning, fit_log
+from .compression import MAX_COMPRESSION, compression
+from .fit_quality import INTERVAL_Z, limits, marker_fit, to_fractions
+from .log_fit import TOLERANCE, fit_log
 from .nnls import fit_nnls
 from .nusvr import fit_nusvr
-from .unknown import Background, compression, judge
+from .unknown import Background, judge
 
 type Method = Literal["robust", "nusvr", "nnls"]
 
 # How a method's weight on a gene grows with its expression, as the power that `marker_fit` takes.
 WEIGHT_POWER = {"robust": 0, "nusvr": 1, "nnls": 2}
-TUNING = Tuning()
+LEAK = 0.03  # see `fit_log`
 ROUGH_TOLERANCE = 1e-3
-MAX_STRETCH = 4.0
-STRETCH_DOUBT = 1.5  # one power undoes a platform's compression only roughly
-# The mismatch between a reference and real bulk does not average out over genes. In proportion to it:
-MARKER_CORRELATION = 0.04  # between the errors of one type's markers
-TYPE_BIAS = 0.6  # standard deviation of the log of a factor on all of a type's genes
-TYPE_VARIATION = 2.0  # squared coefficient of variation: 1 for the reference's cells, as much again for the sample's
+# The mismatch between a reference and real bulk does not average out over genes. It acts as a factor on all of a type's
+# genes, whose log has this standard deviation per unit of mismatch.
+TYPE_BIAS = 0.8
+MIN_FIT_R = 0.4
 N_ARTIFICIAL = 1000
+WORK_OF_A_BLOCK = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,9 @@ class Model:
     content: np.ndarray  # what shares of RNA are divided by
     n_cells: np.ndarray  # behind each profile; infinite if unknown
     background: Background
-    content_error: float = 0.0  # standard deviation of its log
-    members: np.ndarray | None = None  # types × reported types, if some are added up
+    highest: np.ndarray  # types × a sample of the whole reference's top genes, against which compression is measured
+    members: np.ndarray  # types × reported types: 1 where the first is part of the second
+    content_error: float = 0.0  # standard deviation of the log of `content`
     refitted: np.ndarray | None = None  # the markers' signature after S-mode
     adjustment: tuple[np.ndarray, np.ndarray] | None = None  # of the markers' logs, from B-mode
 
@@ -54,6 +55,11 @@ class Model:
         """Return the signature of the markers that profiles are fitted to."""
         return self.design if self.refitted is None else self.refitted
 
+    @property
+    def block_size(self) -> int:
+        """Return how many profiles to fit between chances to interrupt. The work grows as markers × types²."""
+        return int(np.clip(WORK_OF_A_BLOCK // (len(self.markers) * len(self.content) ** 2), 1, 64))
+
     def marker_logs(self, profiles: np.ndarray) -> np.ndarray:
         """Return the markers' log2(1 + x) in profiles scaled to the signature's total; NaN for an empty profile."""
         totals = np.nansum(profiles, axis=1, keepdims=True)
@@ -64,8 +70,12 @@ class Model:
 def _rough_shares(model: Model, marked: np.ndarray) -> np.ndarray:
     """Fit while trusting the reference fully, to learn how far each profile is from it."""
     even = np.full((len(marked), len(model.content)), 1 / len(model.content))
-    plain = TUNING._replace(leak=0.0, prior=0.0, dropout=0.0)
-    return fit_log(model.fitted_design, model.errors, model.gene_weights, marked, even, plain, ROUGH_TOLERANCE)[0]
+    return fit_log(model.fitted_design, model.errors, model.gene_weights, marked, even, 0.0, ROUGH_TOLERANCE)[0]
+
+
+def _compression(model: Model, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    sample = model.background
+    return compression(profiles.take(sample.genes, axis=1), (sample.signature, model.highest), shares)
 
 
 def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray]:
@@ -73,20 +83,28 @@ def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.
     if model.method != "robust":
         return None, None, np.ones(len(profiles))
     starts = _rough_shares(replace(model, refitted=None), profiles.take(model.markers, axis=1))
-    narrowing = compression(model.background, profiles, starts)
-    return starts, narrowing, np.nan_to_num(narrowing, nan=1).clip(1, MAX_STRETCH)
+    narrowing = _compression(model, profiles, starts)
+    return starts, narrowing, np.nan_to_num(narrowing, nan=1).clip(1, MAX_COMPRESSION)
+
+
+def _raised(profiles: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """Scale each row to a top of 1 and raise it to its power, in single precision, which is several times quicker."""
+    units = 1 / np.fmax(np.fmax.reduce(profiles, axis=1, keepdims=True), 1e-300)
+    raised = np.multiply(profiles, units, out=np.empty(profiles.shape, np.float32))
+    with np.errstate(divide="ignore"):
+        for row in np.flatnonzero(powers != 1):
+            np.exp(np.float32(powers[row]) * np.log(raised[row]), out=raised[row])
+    return raised
 
 
 def estimate_shares(
-    model: Model, marked: np.ndarray, starts: np.ndarray | None = None
+    model: Model, marked: np.ndarray, starts: np.ndarray | None = None, tolerance: float = TOLERANCE
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Return the shares of RNA from the markers' values, NaN where there is no fit, and what the solver reports."""
     design, report = model.fitted_design, {}
     if model.method == "robust":
         starts = _rough_shares(model, marked) if starts is None else starts
-        shares, report["converged"] = fit_log(
-            design, model.errors, model.gene_weights, marked, starts, TUNING, TOLERANCE
-        )
+        shares, report["converged"] = fit_log(design, model.errors, model.gene_weights, marked, starts, LEAK, tolerance)
     elif model.method == "nusvr":
         fits = fit_nusvr(design.T, marked)
         shares = fits.weights
@@ -109,33 +127,42 @@ def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray
         shares, report = estimate_shares(model, _adjusted(logs, model.adjustment))
     elif model.refitted is not None:
         shares, report = estimate_shares(model, marked)
-    narrowing = compression(model.background, profiles, shares) if narrowing is None else narrowing
+    narrowing = _compression(model, profiles, shares) if narrowing is None else narrowing
     # The fit is judged without the correction, which would hide a misfit and shrink the intervals for no reason.
     power = WEIGHT_POWER[model.method]
     statistics, covariances = marker_fit(model.design, model.errors, model.gene_weights, marked, shares, power)
     fit_r, fit_rmse = statistics.T
-    unknown, unexplained, mismatch = judge(model.signature, model.background, profiles, powers, shares)
-    mismatch = np.hypot(mismatch, STRETCH_DOUBT * (powers - 1) * fit_rmse)
-    covariances = _widened(model, covariances, shares, mismatch, fit_rmse)
+    unknown, unexplained, noise = judge(model.signature, model.background, _raised(profiles, powers), shares)
+    # Markers that do not follow the fit show no known cells, however the other genes lie.
+    unknown = np.maximum(unknown, 1 - (fit_r.clip(0) / MIN_FIT_R) ** 2)
+    # A platform disturbs all genes alike, but cells that differ from the reference disturb their markers more. One
+    # power undoes a compression only roughly, so that adds to the mismatch too.
+    mismatch = np.sqrt((fit_rmse**2 - noise**2).clip(0) + ((powers - 1) * fit_rmse) ** 2)
+    # Types that are reported as one share their bias, or a sum would seem the surer the more parts it had.
+    biases = shares * np.hypot(TYPE_BIAS * mismatch, model.content_error)[:, None]
+    covariances += biases[:, :, None] * biases[:, None, :] * (model.members @ model.members.T)
     # A correction may be wrong, so the intervals reach back to the fit without it.
     shifts = np.nan_to_num(shares - uncorrected) / INTERVAL_Z
     covariances += shifts[:, :, None] * shifts[:, None, :]
-    to_fractions = (np.eye(len(model.content)) if model.members is None else model.members) / model.content[:, None]
-    fractions, lower, upper = share_intervals(shares, covariances, to_fractions)
+    fractions, variances = to_fractions(shares, covariances, model.members / model.content[:, None])
+    # The unknown part is one more type with a bias. A change of its log odds moves it by up to a quarter as much.
+    parts = _parts_of_whole(fractions, variances, unknown, (TYPE_BIAS * fit_rmse / 4) ** 2)
     quality = {"fit_r": fit_r, "fit_rmse": fit_rmse, "compression": narrowing, "unexplained": unexplained}
-    quality["has_zeros"] = (profiles == 0).any(axis=1)
-    return {"fractions": fractions, "lower": lower, "upper": upper, "unknown": unknown, **quality, **report}
+    return {**parts, **quality, **report, "has_zeros": (profiles == 0).any(axis=1)}
 
 
-def _widened(
-    model: Model, covariances: np.ndarray, shares: np.ndarray, mismatch: np.ndarray, misfit: np.ndarray
-) -> np.ndarray:
-    """Add the errors that a type's markers have in common to those of independent genes."""
-    n_types, weights = len(model.content), model.gene_weights
-    correlation = MARKER_CORRELATION * (mismatch / misfit.clip(1e-12)).clip(max=1) ** 2
-    design_effect = 1 + correlation * weights.sum() ** 2 / (weights**2).sum() / n_types
-    log_variances = (TYPE_BIAS * mismatch[:, None]) ** 2 + model.content_error**2 + TYPE_VARIATION / model.n_cells
-    return design_effect[:, None, None] * covariances + (shares**2 * log_variances)[:, :, None] * np.eye(n_types)
+def _parts_of_whole(
+    fractions: np.ndarray, variances: np.ndarray, unknown: np.ndarray, unknown_variance: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return the shares among the known types, their shares of the whole sample, and the unknown rest, with limits."""
+    known = 1 - unknown[:, None]
+    whole = known * fractions
+    parts = {"fractions": fractions, "whole": whole, "unknown": unknown}
+    parts["lower"], parts["upper"] = limits(fractions, variances)
+    whole_variances = known**2 * variances + (fractions**2 + variances) * unknown_variance[:, None]
+    parts["whole_lower"], parts["whole_upper"] = limits(whole, whole_variances)
+    parts["unknown_lower"], parts["unknown_upper"] = limits(unknown, unknown_variance)
+    return parts
 
 
 def real_moments(model: Model, profiles: np.ndarray) -> Moments:

@@ -1,5 +1,6 @@
 """What each group of cells expresses and how sure that is, its RNA content, and the genes that mark it."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,6 +12,8 @@ from scphemd._core.common.grouped import group_sums
 
 PER_MILLION = 1e6
 FOLD_PSEUDOCOUNT = 25.0  # keeps a handful of reads in a faint gene from making it a marker
+N_MARKERS = 90  # of each type
+RIVAL_QUANTILE = 0.3
 WILCOXON_Z = 2.576  # two-sided p < 0.01
 MIN_MEAN_LOG = 0.5
 RELATIVE_DISTANCE = 0.35  # of the usual distance between distinct types
@@ -96,23 +99,24 @@ def wilcoxon_scores(values: sparse.csr_array, groups: np.ndarray, n_groups: int)
     return (rank_sums - sizes * (n_cells + 1) / 2) / np.sqrt(variance.clip(1e-9))
 
 
-def specific_markers(profiles: np.ndarray, n_markers: int, quantile: float = 0.6) -> np.ndarray:
+def specific_markers(profiles: np.ndarray, n_markers: int) -> np.ndarray:
     """Return a weight for each gene, which falls from 1 to 0 along each type's ranking by fold change.
 
-    The fold change is over a `quantile` of the other types, so that related types share the markers of their lineage.
-    A shorter ranking, over the highest other type, adds the genes that tell them apart.
+    `profiles` is genes × types. The fold change is over a low quantile of the other types, so that related types share
+    the markers of their lineage.
     """
-    weights = np.zeros(len(profiles))
-    for position, own in enumerate(profiles.T):
-        others = np.delete(profiles, position, axis=1)
-        rankings = (
-            (np.quantile(others, quantile, axis=1), n_markers, 1.0),
-            (others.max(axis=1), -(-n_markers // 6), 0.5),
+    ordered, weights = np.sort(profiles, axis=1), np.zeros(len(profiles))
+    position = RIVAL_QUANTILE * (profiles.shape[1] - 2)
+    for own in profiles.T:
+        # With its own value taken out of the order, those above it move down by one.
+        low, high = (
+            np.where(ordered[:, rank] < own, ordered[:, rank], ordered[:, rank + 1])
+            for rank in (math.floor(position), math.ceil(position))
         )
-        for rival, count, top_weight in rankings:
-            fold = (own + FOLD_PSEUDOCOUNT) / (rival + FOLD_PSEUDOCOUNT)
-            best = np.argsort(-fold, kind="stable")[: min(count, int((fold > 1).sum()))]
-            weights[best] = np.maximum(weights[best], top_weight * (1 - np.arange(len(best)) / count))
+        fold = (own + FOLD_PSEUDOCOUNT) / (low + position % 1 * (high - low) + FOLD_PSEUDOCOUNT)
+        raised = np.flatnonzero(fold > 1)
+        best = raised[np.argsort(-fold[raised], kind="stable")[:n_markers]]
+        weights[best] = np.maximum(weights[best], 1 - np.arange(len(best)) / n_markers)
     return weights
 
 
@@ -129,10 +133,8 @@ def conditioned_markers(profiles: np.ndarray, scores: np.ndarray, logs: np.ndarr
 
 def inseparable_pairs(profiles: np.ndarray) -> np.ndarray:
     """Say, as types × types, which profiles are proportional to within 2%."""
-    logs = np.log(profiles / profiles.mean(axis=0).clip(1e-300) + 0.01).T
-    return (np.array([np.sqrt(((logs - own) ** 2).mean(axis=1)) for own in logs]) < 0.02) & ~np.eye(
-        len(logs), dtype=bool
-    )
+    logs = np.log1p(FOLD_PSEUDOCOUNT * profiles / profiles.mean(axis=0).clip(1e-300)).T
+    return squareform(pdist(logs) / np.sqrt(len(profiles)) < 0.02)
 
 
 def families(profiles: np.ndarray) -> np.ndarray:

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 import numba
 import numpy as np
 
+from .log_fit import MAX_ITERATIONS
+
 # The objective is strongly convex, so a duality gap g puts the weights within sqrt(2 g) of the optimum.
 _LARGEST_GAP = 1e-8
 _LARGEST_IMBALANCE = 1e-5
 _SMALLEST_PIVOT = 1e-15
-_MAX_ITERATIONS = 200
 _STEP_SHARE = 0.995
 
 # Sums may be reordered, so that they vectorise.
@@ -59,7 +60,7 @@ def _solve(design: np.ndarray, n_types: int, target: np.ndarray, nus: np.ndarray
     _project(design, target, n_types, start)
     for axis in range(n_types):
         start[axis] /= 1.0 + _dot(design[axis], design[axis])
-    residual, spread = np.empty(n_genes), 1e-3
+    residual, spread = np.empty(n_genes), _LARGEST_IMBALANCE
     _combine(design, start, n_types, residual)
     for gene in range(n_genes):
         residual[gene] = target[gene] - residual[gene]
@@ -74,7 +75,7 @@ def _solve(design: np.ndarray, n_types: int, target: np.ndarray, nus: np.ndarray
             dual[edge], room[edge] = nu / 2, 1.0 - nu / 2
             margin[edge], excess[edge] = max(-beyond, 0.0) + spread, max(beyond, 0.0) + spread
 
-        for _ in range(_MAX_ITERATIONS):
+        for _ in range(MAX_ITERATIONS):
             gap = _dot(dual, margin) + _dot(room, excess)
             if gap < _LARGEST_GAP:
                 _imbalance(design, dual, current, nu, per_gene, step)

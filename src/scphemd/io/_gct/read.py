@@ -11,8 +11,8 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 
 from scphemd._utils import listed, warn
-from scphemd.io._files import PathLike, existing, require_room
-from scphemd.io._tables.metadata import check_samples, frame, ids
+from scphemd.io._files import PathLike, block_rows, existing, require_room
+from scphemd.io._tables.metadata import MISSING, check_samples, frame, ids
 
 from .hdf5 import Gctx
 from .text import Gct
@@ -44,9 +44,12 @@ def made_unique(names: Iterable[str]) -> pd.Index:
 
 
 def read_values(source: Source, rows: np.ndarray, columns: np.ndarray, remedy: str) -> np.ndarray:
-    """Read some samples and genes, if they fit in memory."""
+    """Read some samples and genes, if they fit in memory. -666 becomes NaN."""
     require_room(f"{source.path}: {len(rows):,} samples × {len(columns):,} genes", 4 * len(rows) * len(columns), remedy)
     source.fill(values := np.empty((len(rows), len(columns)), dtype=np.float32), rows, columns)
+    for start in range(0, len(values), step := block_rows(len(columns))):
+        block = values[start : start + step]
+        block[block == MISSING] = np.nan
     return values
 
 
@@ -62,8 +65,8 @@ def read_gct(path: PathLike, *, samples: Names | None = None, genes: Names | Non
 
     Returns
     -------
-    Samples × genes, with a dense float32 `X`, the file's ids as text, and its metadata in `obs` and `var`, where -666
-    is missing. Repeated gene ids are numbered, with a warning.
+    Samples × genes, with a dense float32 `X`, the file's ids as text, and its metadata in `obs` and `var`. -666 is
+    missing everywhere. Repeated gene ids are numbered, with a warning.
 
     Examples
     --------

@@ -10,7 +10,6 @@ from scphemd._utils import warn
 from scphemd.io._files import PathLike, block_rows
 from scphemd.io._gct.read import Names, open_matrix, read_values
 from scphemd.io._tables.join import Info
-from scphemd.io._tables.metadata import MISSING
 
 from .select import choose_genes, choose_wells
 
@@ -80,7 +79,6 @@ def read_lincs(
     values = read_values(source, rows, columns, "Read a part with `cell_line=`, `drugs=` or `landmarks=True`.")
     step, n_negative, n_known = block_rows(len(columns)), 0, 0
     for block in (values[start : start + step] for start in range(0, len(rows), step)):
-        block[block == MISSING] = np.nan
         n_negative, n_known = n_negative + int((block < 0).sum()), n_known + int((~np.isnan(block)).sum())
     scale = "z-score" if n_negative > _NEGATIVE_SHARE * n_known else "log2"
     sample = values[:: -(-len(values) // 100)]

@@ -18,6 +18,8 @@ MISSING = -666
 _MISSING_TEXT = re.compile(r"(-666(\.0*)?)?")
 # No leading zeros, and no more digits than a float holds: 007 and barcodes are labels.
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+# Clones are named by plate and well, as 2E10. Programs write an exponent with a sign or a small e.
+_CLONE = re.compile(r"[1-9]\d*E\d\d?")
 LABEL_COLUMN = re.compile(r"(.*_)?(id|i?name|symbol|plate|well)|cell_line|perturbation|specimen")
 
 
@@ -77,8 +79,10 @@ def column(name: str, values: np.ndarray | pd.Series) -> np.ndarray | pd.Categor
     spellings, parts = set(map(without_point, known)), {number.partition(".")[2] for number in known}
     tens = {number[:-2] for number in known if number.endswith(".10")}
     counts_on = all(part[:1] > "0" for part in parts) and any(number[:-1] in tens for number in known)
-    if (counts_on or len(set(map(float, spellings))) < len(spellings)) and not re.search("dose|conc", plain(name)):
-        note(f"The column {name!r} is read as text, since it has numbering such as 1.1 and 1.10.")
+    is_numbering = counts_on or len(set(map(float, spellings))) < len(spellings)
+    if (is_numbering or all(map(_CLONE.fullmatch, known))) and not re.search("dose|conc", plain(name)):
+        kind = "numbering such as 1.1 and 1.10" if is_numbering else f"names such as {known[0]}, and no plain number"
+        note(f"The column {name!r} is read as text, since it has {kind}.")
         return field
     numbers = np.array([np.nan if c.casefold() in NOT_A_NUMBER else float(c) for c in (*field.categories, "")])
     numbers = numbers[field.codes]

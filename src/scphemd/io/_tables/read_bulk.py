@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 from typing import Literal
+from zipfile import is_zipfile
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scphemd._utils import check_choice, listed, warn
-from scphemd.io._files import PathLike, existing, note
+from scphemd.io._files import PathLike, existing, note, open_text
 from scphemd.io._gct.read import made_unique
 
 from . import metadata as _metadata
@@ -23,12 +24,16 @@ _CORNER = re.compile(r"(\D*[\W_])?(gene|symbol|name|sample|specimen|mixture|prob
 _UNNAMED = ("", "X", "...1", "Unnamed: 0")  # what R and pandas call a column that had no name
 # Columns that describe the rows even where they hold numbers.
 _ANNOTATION = (
-    r"((gene|transcript|probe|probeset|sample|entrez|entrezgene|ensembl|ncbi|hgnc|mgi)_?)+(id|name|symbol)?s?"
+    r"((gene|transcript|probe|probeset|entrez|entrezgene|ensembl|ncbi|hgnc|mgi)_?)+(id|name|symbol)?s?"
     r"|id|name|symbol|description|chr|chrom|chromosome(_name)?|seqnames?|strand"
     r"|((gene|transcript|exon|exonic|effective|eff)_?)?length|gc_?content"
     r"|base_?mean|log_?2?_?(fold_?change|fc|cpm)|fold_?change|lfcse|aveexpr|[pq]_?val(ue)?|p_?adj|adj_p_val|fdr"
-    r"|(row_?)?(mean|average|median)|stdev|variance"
+    r"|(row_?)?(mean|average|median)|stdev|variance|absolute_score.*"
 )
+_SAMPLE_ANNOTATION = r"sample_?(id|name)?s?"  # only where the rows are samples
+# RSEM, Salmon, kallisto, StringTie and the GDC write a file for each sample, with its TPM beside other measures.
+_TPM = re.compile(r"tpm(_unstranded)?")
+_OTHER_MEASURE = re.compile(r"(expected|est)_counts?|numreads|[fr]pkm(_unstranded)?")
 # Columns that do so only beside another. By themselves, Start, B and SD may be samples.
 _BESIDE = {
     r"chr(om.*)?|seqnames?": r"(gene_?)?(start|end|stop)(_position)?|width",
@@ -58,7 +63,8 @@ def read_bulk(
     Parameters
     ----------
     path
-        CSV or TSV, plain or gzipped, or xlsx. The first column names the genes.
+        CSV or TSV, plain or gzipped, or xlsx. The first column names the genes. A quantifier's file of one sample, as
+        from RSEM, Salmon or kallisto, gives that sample's TPM under the file's name.
     metadata
         A table with a row for each sample, and the samples' names in any column or in the index.
     samples
@@ -90,9 +96,11 @@ def read_bulk(
     NA   20.0  0.25
     """
     check_choice("samples", samples, ("columns", "rows"))
-    table = Table(file := existing(path, "path"), _CORNER.fullmatch, NUMBER_LIKE.fullmatch, sheet)
-    numbers, fields = _numbers_and_fields(table, decimal)
+    _refuse_strands(file := existing(path, "path"))
+    table = Table(file, _CORNER.fullmatch, NUMBER_LIKE.fullmatch, sheet)
+    numbers, fields = _numbers_and_fields(table, decimal, [_SAMPLE_ANNOTATION] if samples == "rows" else [])
     if samples == "columns":
+        numbers, fields = _one_sample_if_measures(file, numbers, fields)
         if (fractions := fields.index.str.fullmatch(r"\d+[.,]\d*[1-9]\d*")).mean() > 0.5:
             raise ValueError(f"{file} has {listed(fields.index[fractions], 3)} for genes. Put their names in column 1.")
         fields.index = fields.index.map(_metadata.without_point)
@@ -109,11 +117,41 @@ def read_bulk(
     return AnnData(np.array(values, order="C"), obs=obs, var=_named_genes(file, var))
 
 
-def _numbers_and_fields(table: Table, decimal: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Split a table into its values and the columns that describe its rows, both under the rows' names."""
+def _refuse_strands(file: Path) -> None:
+    """Refuse STAR's counts of one sample. Only the user knows which of their columns suits the library."""
+    if is_zipfile(file):
+        return
+    with open_text(file) as text:
+        if re.fullmatch(r"N_unmapped(\W\d+){3}\s*", text.readline(200)):
+            raise ValueError(
+                f"{file} is STAR's counts of one sample. Its columns 2 to 4 count reads as unstranded, on the forward "
+                "strand and on the reverse strand. Take the one that suits the library from each sample's file, and "
+                "join those into a table with the samples' names as its header."
+            )
+
+
+def _one_sample_if_measures(
+    file: Path, numbers: pd.DataFrame, fields: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Keep only the TPM as values, under the file's name, if the columns are measures of one sample."""
+    is_tpm = np.array([bool(_TPM.fullmatch(plain(name))) for name in numbers.columns])
+    if is_tpm.sum() != 1 or not any(_OTHER_MEASURE.fullmatch(plain(name)) for name in numbers.columns):
+        return numbers, fields
+    name = re.sub(r"(\.(genes|isoforms))?\.\w+(\.gz)?$", "", file.name) or file.name
+    note(f"{file} holds one sample, {name!r}. `X` is its TPM, and {listed(numbers.columns[~is_tpm])} are in `var`.")
+    return numbers.loc[:, is_tpm].set_axis([name], axis=1), pd.concat([fields, numbers.loc[:, ~is_tpm]], axis=1)
+
+
+def _numbers_and_fields(table: Table, decimal: str | None, described: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Split a table into its values and the columns that describe its rows, both under the rows' names.
+
+    `described` are further patterns for the names of such columns.
+    """
     names, folded = table.names, list(map(plain, table.names))
     beside = [own for other, own in _BESIDE.items() if any(map(re.compile(other).fullmatch, folded))]
-    annotations = {i for i, name in enumerate(folded) if re.fullmatch("|".join([_ANNOTATION, *beside]), name)}
+    annotations = {
+        i for i, name in enumerate(folded) if re.fullmatch("|".join([_ANNOTATION, *beside, *described]), name)
+    }
     key = first = table.first
     starts_with_numbers = all(NUMBER_LIKE.fullmatch(row[first]) for row in table.top if any(row[first : first + 1]))
     if starts_with_numbers and names[first] not in _UNNAMED and not _CORNER.fullmatch(names[first]):

@@ -52,7 +52,10 @@ def unescaped(label: str) -> str:
 
 def quoted(cell: str, separator: str, *, is_label: bool) -> str:
     """Quote a cell that would otherwise be split or retyped."""
-    if re.search(f'["\r\n{separator}]', cell) or (is_label and re.fullmatch(QUOTED_LABEL, cell)):
+    # A spreadsheet splits CSV by the user's locale, and would run what follows a semicolon as a cell of its own.
+    if re.search('["\r\n\t,;]' if separator == "," else '["\r\n\t]', cell) or (
+        is_label and re.fullmatch(QUOTED_LABEL, cell)
+    ):
         return '"' + cell.replace('"', '""') + '"'
     return cell
 

@@ -13,7 +13,7 @@ from anndata import AnnData
 
 from scphemd._data.matrix import dense, expression
 from scphemd._utils import listed
-from scphemd.io._files import PathLike, note, replacing
+from scphemd.io._files import PathLike, note, replacing_together
 
 from .spelling import escaped, quoted
 from .workbook import write_sheet
@@ -52,6 +52,18 @@ def write_table(table: pd.DataFrame, path: PathLike, *, escape: bool = True) -> 
     """
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"`table` must be a DataFrame, not a {type(table).__name__}. Use `.to_df()` or `.to_frame()`.")
+    _write_tables({path: table}, escape)
+
+
+def _write_tables(tables: dict[PathLike, pd.DataFrame], escape: bool) -> None:
+    """Write all the tables, or leave all their files as they were."""
+    with replacing_together(list(tables)) as temporaries:
+        for (path, table), temporary in zip(tables.items(), temporaries, strict=True):
+            _write(table, path, temporary, escape)
+
+
+def _write(table: pd.DataFrame, path: PathLike, temporary: Path, escape: bool) -> None:
+    """Write to `temporary` in the format that `path` names."""
     name = Path(path).name.lower()
     separator = _SEPARATORS.get(Path(name.removesuffix(".gz")).suffix)
     if separator is None and not name.endswith(".xlsx"):
@@ -61,13 +73,12 @@ def write_table(table: pd.DataFrame, path: PathLike, *, escape: bool = True) -> 
         header = [*map(_text, index.names), *header]
         columns = [index.get_level_values(level).array for level in range(index.nlevels)] + columns
     rows = chain([header], zip(*(map(_cell, column) for column in columns), strict=True))
-    with replacing(path) as temporary:
-        if separator is None:
-            return write_sheet(temporary, rows, (len(table) + 1, len(header)))
-        with (gzip.open if name.endswith(".gz") else open)(temporary, "wt", encoding="utf-8", newline="") as file:
-            for line, row in enumerate(rows):
-                fields = (_field(cell, separator, escape, is_name=not (line and i)) for i, cell in enumerate(row))
-                file.write((separator.join(fields) or '""') + "\n")
+    if separator is None:
+        return write_sheet(temporary, rows, (len(table) + 1, len(header)))
+    with (gzip.open if name.endswith(".gz") else open)(temporary, "wt", encoding="utf-8", newline="") as file:
+        for line, row in enumerate(rows):
+            fields = (_field(cell, separator, escape, is_name=not (line and i)) for i, cell in enumerate(row))
+            file.write((separator.join(fields) or '""') + "\n")
 
 
 def _cell(value: object) -> object:
@@ -104,7 +115,8 @@ def write_fractions(specimens: AnnData, path: PathLike, *, escape: bool = True) 
     `specimens` lacks is left empty.
 
     That layout has no place for doubt, and programs take all other columns for types. So the intervals, `unknown` and
-    `poor_fit` go to a second table beside it: `fractions.uncertainty.csv` for `fractions.csv`.
+    `poor_fit` go to a second table beside it: `fractions.uncertainty.csv` for `fractions.csv`. A failed write leaves
+    both files as they were.
 
     Parameters
     ----------
@@ -136,11 +148,13 @@ def write_fractions(specimens: AnnData, path: PathLike, *, escape: bool = True) 
         name: next((np.asarray(specimens.obs[key]) for key in keys if key in specimens.obs), np.nan)
         for name, keys in _QUALITY.items()
     }
-    write_table(table.assign(**quality), path, escape=escape)
+    tables: dict[PathLike, pd.DataFrame] = {path: table.assign(**quality)}
     doubts = {key: specimens.obs[key].array for key in ("unknown", "poor_fit") if key in specimens.obs}
     ends = {end: specimens.to_df(end) for end in ("lower", "upper") if end in specimens.layers}
     doubts |= {f"{name} {end}": ends[end][name].array for name in specimens.var_names for end in ends}
     beside = Path(path).expanduser().with_name(re.sub(r"(?i)\.\w+(\.gz)?$", r".uncertainty\g<0>", Path(path).name))
     if doubts or beside.exists():  # One from an earlier result must not pass for this one's.
-        write_table(pd.DataFrame(doubts, table.index), beside, escape=escape)
+        tables[beside] = pd.DataFrame(doubts, table.index)
+    _write_tables(tables, escape)
+    if len(tables) > 1:
         note(f"The uncertainty of the fractions is in {beside}.")

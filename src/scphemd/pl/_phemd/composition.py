@@ -4,13 +4,15 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 
 from scphemd._data.columns import as_categorical, column
+from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
 from scphemd._results import Map, companion
 from scphemd._results.companion import LeftOut
 from scphemd.pl._draw import Panel, add_legends, length_for, literal, name_specimens, name_ticks
-from scphemd.pl._draw.colors import MISSING_LABEL, by_column, by_subtype, sort_ranks
+from scphemd.pl._draw.colors import MISSING_COLOR, MISSING_LABEL, Coloring, by_column, by_subtype, sort_ranks
 from scphemd.pl._draw.marks import MAX_SEPARATE_BARS, bars, stacked_bars, top_strips
 from scphemd.pl._input import as_specimens, measured
 
@@ -23,6 +25,7 @@ def composition(
     groupby: str | None = None,
     *,
     sort_by: str | None = None,
+    unknown: bool = True,
     key: str = "phemd",
     ax: Axes | None = None,
 ) -> Axes:
@@ -39,6 +42,9 @@ def composition(
         A column of the specimens' `obs`. Draws the mean of each of its groups, in which every specimen counts equally.
     sort_by
         A column of the specimens' `obs` to order them by. It is shown as a strip above the bars.
+    unknown
+        For bulk, draw shares of the whole sample, with the part that the reference cannot account for in grey. With
+        False, or after a selection of types, the bars are shares among the types.
     {key_if_cells, ax}
 
     Returns
@@ -58,6 +64,9 @@ def composition(
     specimens = as_specimens(adata, key)
     shares = companion.shares(specimens, allow_failed=True)
     subtypes = by_subtype(specimens)
+    if unknown and (rest := _unknown_share(specimens)) is not None:
+        shares, grey = np.column_stack([shares * (1 - rest[:, None]), rest]), to_rgba(MISSING_COLOR)
+        subtypes = Coloring(subtypes.title, np.vstack([subtypes.colors, grey]), [*subtypes.entries, ("unknown", grey)])
     strips = [] if sort_by is None else [by_column(specimens, sort_by, "sort_by")]
     if groupby is None:
         order = _specimen_order(specimens, shares, sort_by)
@@ -79,6 +88,14 @@ def composition(
         name_ticks(ax.xaxis, names, optional=len(names) > MAX_SEPARATE_BARS)
         ax.set_xlabel(literal(groupby))
     return panel.fit()
+
+
+def _unknown_share(specimens: AnnData) -> np.ndarray | None:
+    """Return the unknown share of deconvolved samples, if they still have all the types that it is the rest of."""
+    if not companion.is_bulk(specimens) or "unknown" not in specimens.obs:
+        return None
+    totals = dense(specimens.X).sum(axis=1)
+    return specimens.obs["unknown"].to_numpy(dtype=float) if np.allclose(totals[~np.isnan(totals)], 1) else None
 
 
 def _specimen_order(specimens: AnnData, shares: np.ndarray, sort_by: str | None) -> np.ndarray:

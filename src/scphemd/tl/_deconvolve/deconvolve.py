@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
+from numbers import Real
 from operator import add
 from typing import Literal
 
@@ -15,17 +16,18 @@ from scipy.spatial.distance import cdist
 
 from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution import model as core
-from scphemd._core.deconvolution.model import Method, Model
-from scphemd._core.deconvolution.signature import specific_markers
+from scphemd._core.deconvolution.compression import MAX_COMPRESSION
+from scphemd._core.deconvolution.model import MIN_FIT_R, Method, Model
+from scphemd._core.deconvolution.signature import N_MARKERS, specific_markers
 from scphemd._core.screen.gene_wells import choose_genes, well_logs
 from scphemd._data.columns import text_array
 from scphemd._data.genes import SharedGenes, closest_names, only_measured, share_genes
 from scphemd._data.mudata import CellData, is_mudata
-from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, TypeProfiles, read_signature, write
+from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, Signature, TypeProfiles, read_signature, write
 from scphemd._results.companion import GROUND_DISTANCE
+from scphemd._results.effects import GeneEvidence
 from scphemd._results.reference import technical_doubts
 from scphemd._utils import check_choice, check_count, listed, warn
-from scphemd.tl._screen.evidence import keep_genes
 
 from .entropy import entropy
 from .markers import Markers, build_model
@@ -35,13 +37,7 @@ from .relatives import describe_relatives, membership, sum_stored_truth, summed_
 type Correction = Literal["s_mode", "b_mode"]
 type Share = Literal["cell", "rna"]
 
-BLOCK_SIZE = 64
-PROFILES_IN_CACHE = 128
-N_GROUND_MARKERS = 60
 CONTENT_ERROR = 0.15  # standard deviation of the log of a cell's RNA, when that is judged from its counts
-MAX_UNKNOWN = 0.25
-MIN_FIT_R = 0.4
-MAX_COMPRESSION = 2.0  # beyond any platform's
 MAX_SEQUENCED_COMPRESSION = 1.3  # of logs with zeros; natural logs taken for log2 have about 1.4
 _TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
 
@@ -57,6 +53,7 @@ def deconvolve(
     share: Share | None = None,
     rna_content: Mapping[str, float] | pd.Series | None = None,
     types: Mapping[str, str] | pd.Series | None = None,
+    max_unknown: float = 0.25,
     gene_lengths: str | Mapping[str, float] | pd.Series | None = None,
     markers: Markers = None,
     n_markers: int | None = None,
@@ -93,14 +90,18 @@ def deconvolve(
     rna_content
         The RNA in a cell of each type, in any unit. By default the mean counts of the reference's cells.
     types
-        A name for each type of the reference. Those with one name are fitted apart and reported as their sum, with its
-        own interval. Types that it leaves out keep their names. `var["family"]` of a first result sums close relatives.
+        A name for each type of the reference. Those with one name are fitted apart, on the markers of their sum, and
+        reported as that sum with its own interval. Types that it leaves out keep their names. `var["family"]` of a
+        first result sums close relatives.
+    max_unknown
+        A sample with a larger `unknown` share is a `poor_fit`. Pass 1 if the reference is not meant to cover the
+        sample, as with immune types and tumours.
     gene_lengths
         For counts of reads against a reference of UMIs: a column of the bulk's `var`, or each gene's length by
         name. Counts are divided by it, and genes without a length are left out.
     markers
         `"specific"`, by fold change; `"wilcoxon"`, as in the paper; `"all"`; or a list of genes. The default is
-        "specific" for the robust fit. For the others it is "wilcoxon" with cells, and "all" with a table.
+        "specific", but ν-SVR and NNLS take "wilcoxon" with cells, and "all" with a table of under 5,000 genes.
     n_markers
         Markers for each type. By default 90 specific ones, or 300 to 500 by the signature's condition number.
     landmarks
@@ -118,10 +119,13 @@ def deconvolve(
     `X`, `layers["lower"]`, `layers["upper"]`
         Shares among the reference's types, and their 90% intervals, which widen with the sample's misfit. A sample that
         cannot be fitted is NaN.
+    `layers["whole"]`, `layers["whole_lower"]`, `layers["whole_upper"]`
+        Shares of the whole sample, which sum to 1 with `obs["unknown"]`, and their 90% intervals.
     `obs`
-        The bulk's columns; `unknown`, the share of the sample that the reference cannot account for; `poor_fit`;
-        `fit_r` and `fit_rmse`, of the markers' logs; `unexplained`, the share of RNA far above the fit; `compression`;
-        `entropy`; and for ν-SVR `nusvr_nu`, `nusvr_r`, `nusvr_rmse` and `nusvr_pvalue`.
+        The bulk's columns; `unknown`, the share of the sample that the reference cannot account for, from
+        `unknown_lower` to `unknown_upper`; `poor_fit`; `fit_r` and `fit_rmse`, of the markers' logs; `unexplained`, the
+        share of RNA far above the fit; `compression`; `entropy`; and for ν-SVR `nusvr_nu`, `nusvr_r`, `nusvr_rmse` and
+        `nusvr_pvalue`.
     `var`
         `family`, one name for close relatives; `inseparable_from`, a type with the same profile; the `rna_content`
         if it is known; and the technical property that a subpopulation `follows`, if any does.
@@ -139,6 +143,8 @@ def deconvolve(
     """
     check_choice("correction", correction, Correction, optional=True)
     check_count("n_permutations", n_permutations, 0)
+    if not isinstance(max_unknown, Real) or not 0 <= max_unknown <= 1:
+        raise ValueError(f"`max_unknown` must be a share from 0 to 1, not {max_unknown!r}.")
     if not isinstance(bulk, pd.DataFrame):
         if not isinstance(bulk, AnnData) and not is_mudata(bulk):
             raise TypeError(
@@ -146,6 +152,11 @@ def deconvolve(
             )
         samples = Cells(bulk, layer=layer)
         bulk, layer = samples.adata, samples.layer
+    if isinstance(reference, AnnData) and not Signature.keys_in(reference):
+        raise KeyError(
+            "`reference` holds no result of `ph.tl.signature`. If it is cells, run that first. If it is a signature "
+            "table from `ph.io.read_bulk`, pass `reference.to_df().T`."
+        )
     bulk, signature, generator = as_bulk(bulk), read_signature(reference, key), np.random.default_rng(rng)
     share, content = _share_and_content(signature, share, rna_content)
     members = membership(signature.names, types)
@@ -156,9 +167,8 @@ def deconvolve(
         genes = _per_length(genes, bulk.var, gene_lengths)
     profiles = read_profiles(bulk, layer, scale, genes.other)
     divisor = content if content is not None and share == "cell" else np.ones(len(signature.names))
-    model = build_model(signature, genes, method, markers, n_markers, divisor)
-    content_error = CONTENT_ERROR if share == "cell" and rna_content is None else 0.0
-    model = replace(model, members=members.to_numpy(), content_error=content_error)
+    model = build_model(signature, genes, method, markers, n_markers, divisor, members)
+    model = replace(model, content_error=CONTENT_ERROR if share == "cell" and rna_content is None else 0.0)
     if correction is not None:
         model = _corrected(model, correction, profiles, signature, genes, generator)
 
@@ -169,7 +179,7 @@ def deconvolve(
     logs = results.pop("logs")
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
-    trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R) & (results["unknown"] <= MAX_UNKNOWN)
+    trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R) & (results["unknown"] <= max_unknown)
     is_sequenced_log2 = results.pop("has_zeros") & (profiles.scale == "log2")
     is_narrow = results["compression"] > np.where(is_sequenced_log2, MAX_SEQUENCED_COMPRESSION, MAX_COMPRESSION)
     results["poor_fit"] = ~trusted | is_narrow
@@ -195,11 +205,12 @@ def deconvolve(
         markers=genes.names[model.markers],
         genes=genes.report,
         min_fit_r=MIN_FIT_R,
-        max_unknown=MAX_UNKNOWN,
+        max_unknown=float(max_unknown),
     )
     write(specimens, result, {Deconvolution.signature: design})
-    keep_genes(specimens, logs, genes.names[kept], means[kept])
-    _warn_if_doubtful(specimens, is_narrow=bool(is_narrow.any()))
+    evidence = {GeneEvidence.logs: logs, GeneEvidence.columns: np.arange(specimens.n_vars)[:, None]}
+    write(specimens, GeneEvidence(genes=genes.names[kept], signature=means[kept]), evidence)
+    _warn_if_doubtful(specimens, max_unknown, is_narrow=bool(is_narrow.any()))
     return specimens
 
 
@@ -225,7 +236,7 @@ def _shared_genes(bulk: AnnData, signature: TypeProfiles) -> SharedGenes:
         return share_genes(signature.var, bulk.var, "bulk", len(signature.names) + 1)
     except ValueError:
         (_, genes), (_, samples) = closest_names(signature.var, bulk.obs)
-        if samples.isin(genes).sum() > max(len(signature.names), 0.05 * min(len(genes), len(samples))):
+        if samples.isin(genes).sum() > max(len(signature.names), min(len(genes), len(samples)) / 4):
             raise ValueError("`bulk` is genes × samples, but must be samples × genes. Pass `bulk.T`.") from None
         raise
 
@@ -250,11 +261,12 @@ def _per_length(genes: SharedGenes, var: pd.DataFrame, given: str | Mapping[str,
 
 
 def _over_profiles[Result](
-    function: Callable[[np.ndarray], Result], profiles: Profiles, description: str
+    function: Callable[[np.ndarray], Result], model: Model, profiles: Profiles, description: str
 ) -> Iterator[Result]:
     """Map over blocks that are small enough to share out a small cohort, and large enough to read a big one quickly."""
     n_samples = len(profiles.names)
-    blocks = row_blocks(n_samples, int(np.clip(n_samples // 32, BLOCK_SIZE, profiles.matrix.block_size)))
+    size = min(max(n_samples // 32, model.block_size), 32 * model.block_size, profiles.matrix.block_size)
+    blocks = row_blocks(n_samples, size)
     return distribute(
         lambda part: function(part.read(slice(None))), lambda rows: (profiles.part(rows),), blocks, description
     )
@@ -264,13 +276,13 @@ def _fit_profiles(model: Model, profiles: Profiles, kept: np.ndarray) -> dict[st
     """Return the fit of all profiles, and the `logs` of their `kept` genes, from one pass over the bulk."""
 
     def fit(block: np.ndarray) -> list[dict[str, np.ndarray]]:
-        parts = (block[rows] for rows in row_blocks(len(block), PROFILES_IN_CACHE))
+        parts = (block[rows] for rows in row_blocks(len(block), 2 * model.block_size))
         return [{**core.deconvolve_block(model, part), "logs": well_logs(part.take(kept, axis=1))} for part in parts]
 
     # Filled as the parts arrive, because the logs of a large screen should not be in memory twice.
     results: dict[str, np.ndarray] = {}
     start = 0
-    for part in chain.from_iterable(_over_profiles(fit, profiles, "profiles")):
+    for part in chain.from_iterable(_over_profiles(fit, model, profiles, "profiles")):
         for name, values in part.items():
             if start == 0:
                 results[name] = np.empty((len(profiles.names), *values.shape[1:]), values.dtype)
@@ -287,11 +299,11 @@ def _corrected(
     genes: SharedGenes,
     rng: np.random.Generator,
 ) -> Model:
-    real = reduce(add, _over_profiles(partial(core.real_moments, model), profiles, "platform"))
+    real = reduce(add, _over_profiles(partial(core.real_moments, model), model, profiles, "platform"))
     if real.count.max() < 3:
         raise ValueError(f"`correction={correction!r}` learns from the samples, and needs 3 or more. Leave it out.")
     if correction == "b_mode":
-        rebuilt = _over_profiles(partial(core.rebuilt_moments, model), profiles, "first fit")
+        rebuilt = _over_profiles(partial(core.rebuilt_moments, model), model, profiles, "first fit")
         return core.b_mode(model, real, reduce(add, rebuilt))
     variances = signature.statistics.get("variance", 0 * signature.statistics["mean"])
     return core.s_mode(model, real, (genes.reference @ variances)[model.markers].T, rng)
@@ -306,14 +318,15 @@ def _pvalues(
         return observed
     values = profiles.read(np.sort(rng.permutation(fitted)[:256]))
     mixtures = rng.choice(values[~np.isnan(values)], (n_permutations, len(model.markers)))
-    blocks = row_blocks(n_permutations, BLOCK_SIZE)
+    blocks = row_blocks(n_permutations, model.block_size)
     parts = map_blocks(lambda rows: core.estimate_shares(model, mixtures[rows])[1]["nusvr_r"], blocks, "permutations")
     null = np.sort(np.nan_to_num(np.concatenate(list(parts)), nan=-1))
     return np.where(np.isnan(observed), np.nan, (1 + len(null) - np.searchsorted(null, observed)) / (1 + len(null)))
 
 
 def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, results: dict[str, np.ndarray]) -> AnnData:
-    fractions, limits = results.pop("fractions"), {name: results.pop(name) for name in ("lower", "upper")}
+    fractions = results.pop("fractions")
+    layers = {slot.name(): results.pop(slot.name()) for slot in Deconvolution.slots() if slot.attribute == "layers"}
     obs = bulk.obs.copy()
     for name in obs.columns.intersection([*results, "entropy"]):
         free = f"{name}_of_bulk"
@@ -325,10 +338,10 @@ def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, result
         var["rna_content"] = signature.rna_content
     if signature.follows is not None:
         var["follows"] = signature.follows
-    specimens = AnnData(fractions, obs=obs, var=var, layers=limits, uns={"format_version": FORMAT_VERSION})
+    specimens = AnnData(fractions, obs=obs, var=var, layers=layers, uns={"format_version": FORMAT_VERSION})
     # On the reference's own markers, so that distances do not depend on the bulk's panel or on the method.
     profiles = signature.statistics["mean"]
-    logs = np.log1p(profiles[specific_markers(profiles, N_GROUND_MARKERS) > 0] / 100).T
+    logs = np.log1p(profiles[specific_markers(profiles, N_MARKERS) > 0] / 100).T
     GROUND_DISTANCE.write(specimens, cdist(logs, logs))
     specimens.obsm.update({name: np.array(bulk.obsm[name]) for name in _TRUTH if name in bulk.obsm})
     kept = ["true_groups", *(f"{name}_colors" for name in bulk.obs.columns)]
@@ -337,7 +350,7 @@ def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, result
     return specimens
 
 
-def _warn_if_doubtful(specimens: AnnData, *, is_narrow: bool) -> None:
+def _warn_if_doubtful(specimens: AnnData, max_unknown: float, *, is_narrow: bool) -> None:
     failed, poor = np.isnan(specimens.X[:, 0]), specimens.obs["poor_fit"].to_numpy()
     notes = technical_doubts(text_array(specimens.var_names), specimens.var.get("follows"))
     if failed.any():
@@ -346,8 +359,9 @@ def _warn_if_doubtful(specimens: AnnData, *, is_narrow: bool) -> None:
         notes.append(
             f"{(poor & ~failed).sum():,} of {len(poor):,} samples fit poorly (`obs['poor_fit']`): they hold cells that "
             "the reference lacks, or a treatment or the platform has changed their genes."
-            + " Their range is so narrow that `scale` may be wrong."
-            * is_narrow
+            + " Their range is so narrow that `scale` may be wrong." * is_narrow
+            + " If such cells are expected, as in tumours, pass `max_unknown=1` and read `layers['whole']`."
+            * bool((specimens.obs["unknown"] > max_unknown).any())
         )
     if len(twins := specimens.var_names[specimens.var["inseparable_from"].notna()]):
         notes.append(f"{listed(text_array(twins))} are inseparable on these genes. Use only their sum, or merge them.")

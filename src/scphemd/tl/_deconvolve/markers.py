@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,17 +10,19 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
-from scphemd._core.deconvolution.model import Method, Model, estimate_shares
-from scphemd._core.deconvolution.signature import conditioned_markers, specific_markers
+from scphemd._core.deconvolution.compression import highest_genes
+from scphemd._core.deconvolution.model import ROUGH_TOLERANCE, Method, Model, estimate_shares
+from scphemd._core.deconvolution.signature import N_MARKERS, conditioned_markers, specific_markers
 from scphemd._core.deconvolution.unknown import background
 from scphemd._data.columns import text_array
 from scphemd._data.genes import SharedGenes, comparable, only_measured, share_genes
 from scphemd._data.mudata import CellData
 from scphemd._results import TypeProfiles, read_signature
+from scphemd._results.reference import MIN_WHOLE_TRANSCRIPTOME
 from scphemd._utils import check_choice, check_count, listed, warn
 
-N_SPECIFIC = 90
-RIVAL_QUANTILE = 0.3
+from .relatives import membership, summed_signature
+
 WILCOXON_COUNTS = list(range(300, 501, 10))
 
 type Markers = Literal["specific", "wilcoxon", "all"] | Sequence[str] | None
@@ -33,16 +36,25 @@ def build_model(
     markers: Markers,
     n_markers: int | None,
     content: np.ndarray,
+    members: pd.DataFrame,
 ) -> Model:
-    """Choose markers among the shared genes."""
+    """Choose markers among the shared genes.
+
+    Specific markers are those of the reported types in `members`. A lineage that brought markers for each of its parts
+    would outweigh the others in the fit, and gain share.
+    """
     check_choice("method", method, Method)
     check_count("n_markers", n_markers, optional=True)
     shared = {name: genes.reference @ values for name, values in signature.statistics.items()}
     profiles = shared["mean"]
+    reported = genes.reference @ summed_signature(signature, members).statistics["mean"]
     # Whatever is fitted, unknown content is judged on these.
-    usual = specific_markers(profiles, N_SPECIFIC, RIVAL_QUANTILE)
-    if markers is None:
-        markers = "specific" if method == "robust" else "wilcoxon" if "wilcoxon" in shared else "all"
+    usual = specific_markers(reported, N_MARKERS)
+    if markers is None and method != "robust" and "wilcoxon" in shared:
+        markers = "wilcoxon"
+    elif markers is None:
+        # A short table is a published signature, whose genes are markers already.
+        markers = "all" if method != "robust" and len(signature.var) < MIN_WHOLE_TRANSCRIPTOME else "specific"
     if not isinstance(markers, str):
         weights = _named(genes.names, pd.Index(list(markers)).astype(str))
     else:
@@ -51,7 +63,7 @@ def build_model(
         )
         weights = profiles.any(axis=1).astype(float)
         if markers == "specific":
-            specific = specific_markers(profiles, n_markers, RIVAL_QUANTILE) if n_markers else usual
+            specific = specific_markers(reported, n_markers) if n_markers else usual
             # With very few markers, the genes that types share are needed to pin the fit.
             weights = specific if np.count_nonzero(specific) > 2 * len(content) else weights
         elif markers == "wilcoxon":
@@ -68,9 +80,11 @@ def build_model(
     errors = shared.get("error", np.zeros_like(profiles))[chosen]
     used = weights[chosen] if method == "robust" else np.ones(len(chosen))
     n_cells = np.full(len(content), np.inf) if signature.n_cells is None else signature.n_cells
-    n_counts = n_cells * (np.inf if signature.rna_content is None else signature.rna_content)
-    judged = background(profiles.T, usual if np.count_nonzero(usual) > 2 * len(content) else weights, n_counts)
-    return Model(method, profiles.T.copy(), chosen, used, errors.T.copy(), content, n_cells, judged)
+    judged = background(profiles.T, usual if np.count_nonzero(usual) > 2 * len(content) else weights)
+    highest = highest_genes(signature.statistics["mean"].T, len(profiles))
+    return Model(
+        method, profiles.T.copy(), chosen, used, errors.T.copy(), content, n_cells, judged, highest, members.to_numpy()
+    )
 
 
 def _named(names: np.ndarray, wanted: pd.Index) -> np.ndarray:
@@ -143,11 +157,13 @@ def separability(
     mean = signature.statistics["mean"]
     offset = generator.normal(size=mean.shape) * np.sqrt(signature.statistics.get("error", 0))
     half = replace(signature, statistics={**signature.statistics, "mean": (mean + offset).clip(0)})
-    model = build_model(half, shared, method, markers, n_markers, np.ones(n_types))
+    model = build_model(half, shared, method, markers, n_markers, np.ones(n_types), membership(signature.names, None))
     truth = generator.dirichlet(np.ones(n_types), n_mixtures)
     mixtures = truth @ (shared.reference @ (mean - offset).clip(0))[model.markers].T
     mixtures *= generator.lognormal(0, noise, mixtures.shape)
-    parts = map_blocks(lambda rows: estimate_shares(model, mixtures[rows])[0], row_blocks(n_mixtures, 64), "mixtures")
+    blocks = row_blocks(n_mixtures, model.block_size)
+    fit = partial(estimate_shares, model, tolerance=ROUGH_TOLERANCE)  # the simulated noise is far larger
+    parts = map_blocks(lambda rows: fit(mixtures[rows])[0], blocks, "mixtures")
     estimates = np.nan_to_num(np.vstack(list(parts)), nan=1 / n_types)
 
     spread = (estimates.std(axis=0) * truth.std(axis=0)).clip(1e-12)

@@ -77,8 +77,9 @@ class Profiles:
             refuse(centred & (highest < -5 * lowest) | centred & (not is_log), _Z_SCORES)
         if is_log:
             refuse(highest > 2 * MAX_LOG_VALUE, f"are too large to be {self.scale} values. Pass `scale='linear'`.")
-            for base, fault in _OTHER_BASES[str(self.scale)].items():
-                refuse(_is_log1p_to_base(values, base), fault)
+            for name, (base, fault) in _BASES.items():
+                if name != self.scale:
+                    refuse(_is_log1p_to_base(values, base), fault)
             return
         # Batch correction leaves faint genes a little below 0, in values that are plainly linear.
         refuse(
@@ -102,10 +103,10 @@ def _is_log1p_to_base(values: np.ndarray, base: float) -> np.ndarray:
     return found
 
 
-_DECIMAL = "are decimal logs. Undo that with `10**values - 1`, and leave `scale` out."
-_OTHER_BASES: dict[str, dict[float, str]] = {
-    "log2": {np.e: "are natural logs, not log2. Pass `scale='log1p'`.", 10: _DECIMAL},
-    "log1p": {2: "are log2 values, not natural logs. Pass `scale='log2'`.", 10: _DECIMAL},
+_BASES = {
+    "log1p": (np.e, "are natural logs, not log2. Pass `scale='log1p'`."),
+    "log2": (2, "are log2 values, not natural logs. Pass `scale='log2'`."),
+    "log10": (10, "are decimal logs. Undo that with `10**values - 1`, and leave `scale` out."),
 }
 _Z_SCORES = (
     "are centred on 0, like z-scores or fold changes (L1000 Levels 4 and 5), which are not mixtures of cells. "

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.deconvolution.signature import Sums, block_sums, per_million, rna_content, summarise, wilcoxon_scores
+from scphemd._data.bulk import require_cells
 from scphemd._data.columns import first_rows, labels, text_array
 from scphemd._data.matrix import Matrix
 from scphemd._data.mudata import CellData
@@ -22,7 +23,6 @@ type Scale = Literal["linear", "log1p", "log2"]
 
 MAX_RANKED_CELLS = 10_000
 MIN_CELLS = 10
-SAME_CELLS = 0.75  # Jaccard index at which a group is a subpopulation under another name
 
 
 def signature[Data: CellData](
@@ -82,6 +82,7 @@ def signature[Data: CellData](
     check_choice("scale", scale, Scale, optional=True)
     source = Cells(adata, layer=layer, copy=copy)
     data, layer = source.adata, source.layer
+    require_cells(data, "tl.signature", or_profiles=True)  # sorted samples may stand for cells
     check_free(data, Signature, key_added)
     used = usable_cells(data, [groupby]) & (mask_obs is None or source.mask(mask_obs, "mask_obs"))
     groups = labels(data, groupby, "groupby", where=used)
@@ -115,7 +116,7 @@ def signature[Data: CellData](
     _warn_if_doubtful(data, groupby, groups.names, sums.n_cells, donor_key, follows)
 
     # Normalised cells are fractional or, if rounded, have one total.
-    has_depth = scale is None and is_counts(sample[0]) and totals.std() > 0.02 * totals.mean()
+    has_depth = scale is None and is_counts(sample[0]) and not _are_alike(totals)
     params = {"groupby": groupby, "layer": layer, "mask_obs": mask_obs, "donor_key": donor_key, "scale": scale}
     result = Signature(
         key=key_added,
@@ -149,7 +150,8 @@ def _followed(adata: AnnData, codes: np.ndarray) -> np.ndarray | None:
         for name, cause in zip(names, found.report.get("follows", [""] * len(names)), strict=True):
             inside = np.bincount(codes[used & (present == name)], minlength=len(follows))
             if cause:
-                follows[inside >= SAME_CELLS * (np.bincount(codes[used]) + inside.sum() - inside)] = cause
+                # Only one group can share over half of their joint cells with a subpopulation.
+                follows[2 * inside > np.bincount(codes[used]) + inside.sum() - inside] = cause
     return text_array(follows) if any(follows) else None
 
 
@@ -181,7 +183,12 @@ def _read_linear(matrix: Matrix, rows: np.ndarray, scale: str | None) -> sparse.
 
 def _has_one_total(block: sparse.csr_array) -> bool:
     totals = block.sum(axis=1)
-    return block.data.min(initial=0) >= 0 and np.allclose(totals[totals > 0], totals.max(), rtol=1e-3, atol=0)
+    return block.data.min(initial=0) >= 0 and _are_alike(totals[totals > 0])
+
+
+def _are_alike(totals: np.ndarray) -> bool:
+    """Say whether cells' totals differ by no more than rounding after a normalisation explains."""
+    return len(totals) == 0 or totals.std() <= 0.02 * totals.mean()
 
 
 def _ranked_cells(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -14,18 +14,12 @@ from scphemd._core.screen.effects import Wells
 from scphemd._core.screen.gene_wells import GeneWells
 from scphemd._core.screen.genes import MIN_SPARE_GENES, gene_changes
 from scphemd._data.screen import Design, codes_of
-from scphemd._results import Slot, companion, write
+from scphemd._results import Slot, companion
 from scphemd._results.effects import Effects, GeneEvidence
 from scphemd._utils import listed, warn
 
 _MAX_MISSING = 0.1  # of a gene's wells, and of a well's genes
 _ON_SHARES = "A change of expression may pass for a loss there, so only a kill counts as depleted."
-
-
-def keep_genes(specimens: AnnData, logs: np.ndarray, genes: np.ndarray, signature: np.ndarray) -> None:
-    """Store the wells' logs and the signature on the genes that the test uses."""
-    slots = {GeneEvidence.logs: logs, GeneEvidence.columns: np.arange(specimens.n_vars)[:, None]}
-    write(specimens, GeneEvidence(genes=genes, signature=signature), slots)
 
 
 @dataclass(frozen=True)

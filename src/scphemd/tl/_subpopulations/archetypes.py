@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from scphemd._core.archetypes.multilevel import cell_weights, fit_archetypes
 from scphemd._core.common.progress import steps
+from scphemd._data.bulk import require_cells
 from scphemd._data.channels import analysed_embedding, has_usable_pca
 from scphemd._data.columns import Labels, first_rows, text_array
 from scphemd._data.matrix import Matrix, dense, embedding
@@ -79,6 +80,7 @@ def archetypes[Data: CellData](
     check_count("n_archetypes", n_archetypes, 2, optional=True)
     check_count("max_iter", max_iter)
     cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
+    require_cells(cells.adata, "tl.archetypes")
     check_free(cells.adata, Archetypes, key_added)
     use_rep, layer = cells.use_rep or _default_embedding(cells.adata), cells.layer
     require_current_embedding(cells.adata, use_rep)

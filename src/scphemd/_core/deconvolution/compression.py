@@ -1,0 +1,47 @@
+"""How much a platform narrows the range of expression, as arrays and beads do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .nnls import combine
+from .signature import N_MARKERS
+
+N_SAMPLED = 1500
+MAX_COMPRESSION = 2.0  # beyond any platform's
+
+
+def sampled_genes(signature: np.ndarray) -> np.ndarray:
+    """Return the positions of genes that are evenly spread over the levels of a signature, types × genes."""
+    stride = max(signature.shape[1] // N_SAMPLED, 1)
+    return np.sort(np.argsort(signature.mean(axis=0), kind="stable")[stride // 2 :: stride])
+
+
+def highest_genes(reference: np.ndarray, n_genes: int) -> np.ndarray:
+    """Return types × a sample of the `n_genes` highest genes of a whole reference.
+
+    A table that was cut by its own values has lost its faint genes, and so has a narrower range than the reference has
+    on the same genes. Against the reference's own top genes, no selection can pass for compression.
+    """
+    highest = reference[:, np.argsort(-reference.mean(axis=0), kind="stable")[:n_genes]]
+    return highest.take(sampled_genes(highest), axis=1)
+
+
+def compression(observed: np.ndarray, references: Sequence[np.ndarray], shares: np.ndarray) -> np.ndarray:
+    """Return how many times wider the range of the fit's logs is than each profile's, at the least.
+
+    `observed` is profiles × sampled genes, and `shares` profiles × types. `references` are the signature on those genes
+    and on `highest_genes`. The range is from the median to the 90th percentile, as fainter genes are mostly noise.
+    """
+    low, high = _range(observed)
+    fitted_low, fitted_high = np.stack([_range(combine(shares, reference)) for reference in references], axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        top = np.log1p(fitted_high)
+        ratios = ((top - np.log1p(fitted_low)) / (top - np.log1p(low / high * fitted_high))).min(axis=0)
+    has_range = (~np.isnan(observed)).sum(axis=1) >= N_MARKERS  # a few markers have no quantiles to speak of
+    return np.where(has_range & np.isfinite(ratios), ratios, np.nan)
+
+
+def _range(values: np.ndarray) -> np.ndarray:
+    n_seen = (~np.isnan(values)).sum(axis=1, keepdims=True, dtype=np.int32)
+    return np.take_along_axis(np.sort(values, axis=1), (n_seen * [0.5, 0.9]).astype(int), axis=1).T
