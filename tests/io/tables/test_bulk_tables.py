@@ -233,7 +233,7 @@ def test_any_result_can_be_written(tmp_path):
         pd.MultiIndex.from_tuples([("d", 0.5), ("e", 1)], names=["drug", "dose"]),
     )
     ph.io.write_table(table, tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text() == "drug,dose,killed,n,ok,x\nd,0.5,a; b,1,True,inf\ne,1.0,,,False,\n"
+    assert (tmp_path / "out.csv").read_text() == 'drug,dose,killed,n,ok,x\nd,0.5,"a; b",1,True,inf\ne,1.0,,,False,\n'
 
 
 @pytest.mark.parametrize(

@@ -44,4 +44,6 @@ def compression(observed: np.ndarray, references: Sequence[np.ndarray], shares: 
 
 def _range(values: np.ndarray) -> np.ndarray:
     n_seen = (~np.isnan(values)).sum(axis=1, keepdims=True, dtype=np.int32)
-    return np.take_along_axis(np.sort(values, axis=1), (n_seen * [0.5, 0.9]).astype(int), axis=1).T
+    ordered = values.astype(np.float32)  # which sorts twice as quickly
+    ordered.sort(axis=1)
+    return np.take_along_axis(ordered, (n_seen * [0.5, 0.9]).astype(int), axis=1).T.astype(float)

@@ -1,6 +1,7 @@
 """Deconvolving one block of profiles, by any method, with either correction for the platform."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -21,10 +22,10 @@ LEAK = 0.03  # see `fit_log`
 ROUGH_TOLERANCE = 1e-3
 # The mismatch between a reference and real bulk does not average out over genes. It acts as a factor on all of a type's
 # genes, whose log has this standard deviation per unit of mismatch.
-TYPE_BIAS = 0.8
-MIN_FIT_R = 0.4
+TYPE_BIAS = 0.75
+MIN_CORRELATION = 0.5  # of the markers with their fit; below it, the reference explains less and less
 N_ARTIFICIAL = 1000
-WORK_OF_A_BLOCK = 20_000_000
+WORK_OF_A_BLOCK = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Model:
     refitted: np.ndarray | None = None  # the markers' signature after S-mode
     adjustment: tuple[np.ndarray, np.ndarray] | None = None  # of the markers' logs, from B-mode
 
-    @property
+    @cached_property
     def design(self) -> np.ndarray:
         """Return the uncorrected signature of the markers."""
         return self.signature.take(self.markers, axis=1)
@@ -67,10 +68,10 @@ class Model:
         return np.log2(1 + profiles.take(self.markers, axis=1) * wanted / np.where(totals > 0, totals, np.nan))
 
 
-def _rough_shares(model: Model, marked: np.ndarray) -> np.ndarray:
+def _rough_shares(model: Model, design: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Fit while trusting the reference fully, to learn how far each profile is from it."""
     even = np.full((len(marked), len(model.content)), 1 / len(model.content))
-    return fit_log(model.fitted_design, model.errors, model.gene_weights, marked, even, 0.0, ROUGH_TOLERANCE)[0]
+    return fit_log(design, model.errors, model.gene_weights, marked, even, 0.0, ROUGH_TOLERANCE)[0]
 
 
 def _compression(model: Model, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -82,7 +83,7 @@ def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.
     """Return a first, uncorrected robust fit, each profile's compression, and the power that undoes it."""
     if model.method != "robust":
         return None, None, np.ones(len(profiles))
-    starts = _rough_shares(replace(model, refitted=None), profiles.take(model.markers, axis=1))
+    starts = _rough_shares(model, model.design, profiles.take(model.markers, axis=1))
     narrowing = _compression(model, profiles, starts)
     return starts, narrowing, np.nan_to_num(narrowing, nan=1).clip(1, MAX_COMPRESSION)
 
@@ -103,7 +104,7 @@ def estimate_shares(
     """Return the shares of RNA from the markers' values, NaN where there is no fit, and what the solver reports."""
     design, report = model.fitted_design, {}
     if model.method == "robust":
-        starts = _rough_shares(model, marked) if starts is None else starts
+        starts = _rough_shares(model, design, marked) if starts is None else starts
         shares, report["converged"] = fit_log(design, model.errors, model.gene_weights, marked, starts, LEAK, tolerance)
     elif model.method == "nusvr":
         fits = fit_nusvr(design.T, marked)
@@ -134,7 +135,7 @@ def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray
     fit_r, fit_rmse = statistics.T
     unknown, unexplained, noise = judge(model.signature, model.background, _raised(profiles, powers), shares)
     # Markers that do not follow the fit show no known cells, however the other genes lie.
-    unknown = np.maximum(unknown, 1 - (fit_r.clip(0) / MIN_FIT_R) ** 2)
+    unknown = np.maximum(unknown, 1 - (fit_r.clip(0) / MIN_CORRELATION) ** 2)
     # A platform disturbs all genes alike, but cells that differ from the reference disturb their markers more. One
     # power undoes a compression only roughly, so that adds to the mismatch too.
     mismatch = np.sqrt((fit_rmse**2 - noise**2).clip(0) + ((powers - 1) * fit_rmse) ** 2)

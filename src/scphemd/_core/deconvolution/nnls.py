@@ -26,7 +26,7 @@ def new_system(size: int) -> System:
     return System(gram, target, solution, trial, factor, np.zeros(size, bool))
 
 
-@step
+@step(fastmath=REORDERED)
 def solve_nonnegative(system: System) -> None:
     """Improve a feasible `solution` to the best, by Lawson and Hanson's active set."""
     gram, target, solution, trial, factor, free = system
@@ -39,9 +39,9 @@ def solve_nonnegative(system: System) -> None:
         for row in range(size):
             value = target[row]
             for column in range(row + 1):
-                entry = gram[row, column]
-                for inner in range(column):
-                    entry -= factor[row, inner] * factor[column, inner]
+                entry, own, other = gram[row, column], factor[row], factor[column]
+                for inner in range(np.uintp(column)):  # unsigned, so that the sum vectorises
+                    entry -= own[inner] * other[inner]
                 if column < row:
                     factor[row, column] = entry * factor[column, column]
                     value -= factor[row, column] * trial[column]
@@ -76,15 +76,30 @@ def solve_nonnegative(system: System) -> None:
 @step(fastmath=REORDERED)
 def normal_equations(design: np.ndarray, weights: np.ndarray, values: np.ndarray, system: System) -> None:
     """Set the two sides of weighted least squares; `design` is unknowns × observations."""
-    for row in range(len(design)):
-        for column in range(row + 2):
-            other, total = values if column > row else design[column], 0.0
+    last = len(design) - 1
+    # Two rows meet four others in each pass, since reading the values takes longer than multiplying them. The row after
+    # the last stands for `values`, and a tile that overhangs repeats its last row.
+    for row in range(0, last + 1, 2):
+        below = row + (row < last)
+        upper, lower = design[row], design[below]
+        for column in range(row, last + 2, 4):
+            first = design[column] if column <= last else values
+            second = design[column + 1] if column + 1 <= last else values
+            third = design[column + 2] if column + 2 <= last else values
+            fourth = design[column + 3] if column + 3 <= last else values
+            a = b = c = d = e = f = g = h = 0.0
             for position in range(len(weights)):
-                total += design[row, position] * weights[position] * other[position]
-            if column > row:
-                system.target[row] = total
-            else:
-                system.gram[row, column] = system.gram[column, row] = total
+                top, bottom = upper[position] * weights[position], lower[position] * weights[position]
+                a, e = a + top * first[position], e + bottom * first[position]
+                b, f = b + top * second[position], f + bottom * second[position]
+                c, g = c + top * third[position], g + bottom * third[position]
+                d, h = d + top * fourth[position], h + bottom * fourth[position]
+            for own, totals in ((row, (a, b, c, d)), (below, (e, f, g, h))):
+                for offset in range(4):
+                    if column + offset <= last:
+                        system.gram[own, column + offset] = system.gram[column + offset, own] = totals[offset]
+                    else:
+                        system.target[own] = totals[offset]
 
 
 def combine(coefficients: np.ndarray, design: np.ndarray) -> np.ndarray:

@@ -14,8 +14,8 @@ import numpy as np
 from .log_fit import MAX_ITERATIONS
 
 # The objective is strongly convex, so a duality gap g puts the weights within sqrt(2 g) of the optimum.
+# The squared gradient has the same limit.
 _LARGEST_GAP = 1e-8
-_LARGEST_IMBALANCE = 1e-5
 _SMALLEST_PIVOT = 1e-15
 _STEP_SHARE = 0.995
 
@@ -60,7 +60,7 @@ def _solve(design: np.ndarray, n_types: int, target: np.ndarray, nus: np.ndarray
     _project(design, target, n_types, start)
     for axis in range(n_types):
         start[axis] /= 1.0 + _dot(design[axis], design[axis])
-    residual, spread = np.empty(n_genes), _LARGEST_IMBALANCE
+    residual, spread = np.empty(n_genes), _LARGEST_GAP
     _combine(design, start, n_types, residual)
     for gene in range(n_genes):
         residual[gene] = target[gene] - residual[gene]
@@ -79,7 +79,7 @@ def _solve(design: np.ndarray, n_types: int, target: np.ndarray, nus: np.ndarray
             gap = _dot(dual, margin) + _dot(room, excess)
             if gap < _LARGEST_GAP:
                 _imbalance(design, dual, current, nu, per_gene, step)
-                if _dot(step[: width + 1], step[: width + 1]) < _LARGEST_IMBALANCE**2:
+                if _dot(step[: width + 1], step[: width + 1]) < _LARGEST_GAP:
                     converged[position] = True
                     break
             _invert(dual, room, margin, excess, inverse_dual, inverse_room, stiffness)

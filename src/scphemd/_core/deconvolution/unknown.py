@@ -57,7 +57,7 @@ def judge(signature: np.ndarray, genes: Background, profiles: np.ndarray, shares
     weights = (marked > 0) * genes.marker_weights * expected / (expected + PSEUDOCOUNT)
     scales = weighted_medians(expected / marked, weights)
     marker_residuals = np.log((scales[:, None] * marked + PSEUDOCOUNT) / (expected + PSEUDOCOUNT))
-    marker_noise = _MAD_TO_SD * _medians(np.abs(marker_residuals), ~np.isnan(marker_residuals))
+    marker_noise = _MAD_TO_SD * _medians(np.abs(marker_residuals, dtype=np.float32), ~np.isnan(marker_residuals))
 
     levels = combine(shares, genes.signature).astype(np.float32)
     sampled = (scales[:, None] * profiles.take(genes.genes, axis=1)).astype(np.float32)

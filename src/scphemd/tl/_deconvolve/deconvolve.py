@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution import model as core
 from scphemd._core.deconvolution.compression import MAX_COMPRESSION
-from scphemd._core.deconvolution.model import MIN_FIT_R, Method, Model
+from scphemd._core.deconvolution.model import Method, Model
 from scphemd._core.deconvolution.signature import N_MARKERS, specific_markers
 from scphemd._core.screen.gene_wells import choose_genes, well_logs
 from scphemd._data.columns import text_array
@@ -38,6 +38,7 @@ type Correction = Literal["s_mode", "b_mode"]
 type Share = Literal["cell", "rna"]
 
 CONTENT_ERROR = 0.15  # standard deviation of the log of a cell's RNA, when that is judged from its counts
+MIN_FIT_R = 0.4
 MAX_SEQUENCED_COMPRESSION = 1.3  # of logs with zeros; natural logs taken for log2 have about 1.4
 _TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -162,8 +161,10 @@ def separability(
     mixtures = truth @ (shared.reference @ (mean - offset).clip(0))[model.markers].T
     mixtures *= generator.lognormal(0, noise, mixtures.shape)
     blocks = row_blocks(n_mixtures, model.block_size)
-    fit = partial(estimate_shares, model, tolerance=ROUGH_TOLERANCE)  # the simulated noise is far larger
-    parts = map_blocks(lambda rows: fit(mixtures[rows])[0], blocks, "mixtures")
+    # The truth is as good a start as a first fit, and the simulated noise is far larger than a rough fit's error.
+    parts = map_blocks(
+        lambda rows: estimate_shares(model, mixtures[rows], truth[rows], ROUGH_TOLERANCE)[0], blocks, "mixtures"
+    )
     estimates = np.nan_to_num(np.vstack(list(parts)), nan=1 / n_types)
 
     spread = (estimates.std(axis=0) * truth.std(axis=0)).clip(1e-12)
