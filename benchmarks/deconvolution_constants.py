@@ -113,7 +113,7 @@ def left_out_unknown(sets):
     """
     inputs = {name: (prepared(sets[name]), prepared(sets[name].without_commonest(0))) for name in COMPLETE}
     tables = {}
-    for fold, top, bias in product((30.0, 40.0, 50.0, 70.0), (2.0, 2.5, 3.0), (0.3, 0.5)):
+    for fold, top, bias in product((30.0, 40.0, 50.0, 70.0), (2.0, 2.5, 3.0), (0.15, 0.25, 0.4)):
         rows = {}
         for name, (complete, (*lacking, truth)) in inputs.items():
             with patch.multiple(unknown, MARKER_FOLD=fold, TOP_OF_NOISE=top, SELECTION_BIAS=bias):

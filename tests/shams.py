@@ -47,11 +47,15 @@ def sham_rates(wells, n_triplicates):
     return dict(zip(["depleted", "killed", "the paper's rule"], np.mean(calls, axis=0), strict=True))
 
 
+# About those of the DMSO wells. They are fixed, so that what is planted does not depend on the method under test.
+_CLUSTER_SHARES = (0.001, 0.018, 0.01, 0.092, 0.081, 0.073, 0.384, 0.133, 0.074, 0.134)
+
+
 def removal_statuses(name, share, n_triplicates, data=DATA):
     """Take a cluster with this `share` out of three real DMSO wells at a time; return tries × clusters of statuses."""
     bulk, signature, rng = level3(data), table(TEN_CLUSTERS, data), np.random.default_rng(0)
     bulk = bulk[bulk.obs["perturbation"] == "DMSO", bulk.var_names.isin(signature.index)].copy()
-    others = ph.tl.deconvolve(bulk, signature, landmarks=False).to_df().mean().drop(name)
+    others = pd.Series(_CLUSTER_SHARES, signature.columns).drop(name)
     parts = signature.loc[bulk.var_names] * pd.Series({name: share, **(1 - share) * others / others.sum()})
     change, statuses = np.log2(1 - parts[name] / parts.sum(axis=1) + 1e-3).fillna(0).to_numpy(), []
     for _ in range(n_triplicates):

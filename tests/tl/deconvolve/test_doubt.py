@@ -68,7 +68,7 @@ def test_real_mixtures(real_data):
     assert flags["flagged, whole"].mean() <= 0.25
     assert flags["flagged, lacking"].mean() >= 0.6
     whole = pd.DataFrame([score_of_whole(sets[name]) for name in COMPLETE]).mean()
-    assert whole["RMSE"] <= 0.125
+    assert whole["RMSE"] <= 0.12
     assert whole["coverage"] >= 0.8
     assert sets["newman"].deconvolve().obs["poor_fit"].all()
     arrays, rats = sets["immune_array"], sets["rat_tissues"]

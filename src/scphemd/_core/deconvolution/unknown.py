@@ -19,7 +19,7 @@ from .signature import FOLD_PSEUDOCOUNT, N_MARKERS
 
 MARKER_FOLD = 50.0  # by which the markers of an unknown type exceed the known cells' level of them
 TOP_OF_NOISE = 2.5  # standard deviations above the fit, at which noise alone puts the top genes
-SELECTION_BIAS = 0.5  # per unit of variance: markers were chosen for being high, and so are lower on another platform
+SELECTION_BIAS = 0.25  # per unit of variance: markers were chosen for being high, and so are lower on another platform
 _MAD_TO_SD = 1.4826
 
 
@@ -56,8 +56,6 @@ def judge(signature: np.ndarray, genes: Background, profiles: np.ndarray, shares
     marked, expected = profiles.take(genes.markers, axis=1), combine(shares, markers)
     weights = (marked > 0) * genes.marker_weights * expected / (expected + PSEUDOCOUNT)
     scales = weighted_medians(expected / marked, weights)
-    marker_residuals = np.log((scales[:, None] * marked + PSEUDOCOUNT) / (expected + PSEUDOCOUNT))
-    marker_noise = _MAD_TO_SD * _medians(np.abs(marker_residuals, dtype=np.float32), ~np.isnan(marker_residuals))
 
     levels = combine(shares, genes.signature).astype(np.float32)
     sampled = (scales[:, None] * profiles.take(genes.genes, axis=1)).astype(np.float32)
@@ -66,7 +64,7 @@ def judge(signature: np.ndarray, genes: Background, profiles: np.ndarray, shares
     noise = _MAD_TO_SD * _medians(np.abs(residuals - _medians(residuals, expressed)[:, None]), expressed)
     differences = np.broadcast_to(genes.differences, expressed.shape)
     is_shared = expressed & (differences <= _medians(differences, expressed)[:, None])
-    diluted = 1 - np.exp(SELECTION_BIAS * marker_noise**2) / _medians(sampled / levels, is_shared)
+    diluted = 1 - np.exp(SELECTION_BIAS * noise**2) / _medians(sampled / levels, is_shared)
     # Unknown cells express the markers too, about as the lowest known type does, which hides some of the dilution.
     diluted /= 1 - weighted_medians(markers.min(axis=0) / expected, weights)
 
