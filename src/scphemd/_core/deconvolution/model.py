@@ -23,7 +23,7 @@ ROUGH_TOLERANCE = 1e-3
 # The mismatch between a reference and real bulk does not average out over genes. It acts as a factor on all of a type's
 # genes, whose log has this standard deviation per unit of mismatch.
 TYPE_BIAS = 0.75
-MIN_CORRELATION = 0.5  # of the markers with their fit; below it, the reference explains less and less
+MIN_CORRELATION = 0.55  # of the markers with their fit; below it, the reference explains less and less
 N_ARTIFICIAL = 1000
 WORK_OF_A_BLOCK = 200_000_000
 
