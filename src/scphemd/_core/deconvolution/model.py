@@ -25,7 +25,7 @@ ROUGH_TOLERANCE = 1e-3
 TYPE_BIAS = 0.75
 MIN_CORRELATION = 0.55  # of the markers with their fit; below it, the reference explains less and less
 N_ARTIFICIAL = 1000
-WORK_OF_A_BLOCK = 200_000_000
+WORK_OF_A_BLOCK = 80_000_000
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,8 @@ def _to_folds(profile: np.ndarray, scale: float, far: float, levels: np.ndarray)
     zero: Any = np.float32(0)
     floor, excess, total = np.float32(PSEUDOCOUNT), 0.0, 0.0
     for gene in range(len(profile)):
-        value, level = np.float32(scale * profile[gene]), levels[gene]
+        value: Any = np.float32(scale * profile[gene])
+        level = levels[gene]
         fold = (value + floor) / (level + floor)
         levels[gene] = fold if fold > 0 else np.float32(1)  # a missing gene agrees with the fit
         excess += value - level if (fold > far) | (fold * far < 1) else zero
