@@ -64,6 +64,8 @@ def judge(signature: np.ndarray, genes: Background, profiles: np.ndarray, shares
     noise = _MAD_TO_SD * _medians(np.abs(residuals - _medians(residuals, expressed)[:, None]), expressed)
     differences = np.broadcast_to(genes.differences, expressed.shape)
     is_shared = expressed & (differences <= _medians(differences, expressed)[:, None])
+    # A table that was cut by its values keeps a faint gene only if the platform raised it, so take the stronger half.
+    is_shared &= levels >= _medians(levels, is_shared)[:, None]
     diluted = 1 - np.exp(SELECTION_BIAS * noise**2) / _medians(sampled / levels, is_shared)
     # Unknown cells express the markers too, about as the lowest known type does, which hides some of the dilution.
     diluted /= 1 - weighted_medians(markers.min(axis=0) / expected, weights)
