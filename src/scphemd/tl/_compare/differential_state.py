@@ -10,6 +10,7 @@ from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import TermColumns, crossed
 from scphemd._core.stats.moderated import moderated_fit
+from scphemd._data.bulk import require_cells
 from scphemd._data.columns import column, recoded
 from scphemd._data.design import is_known
 from scphemd._data.matrix import expression
@@ -117,6 +118,7 @@ def differential_state(
     check_count("min_cells", min_cells)
     check_level("confidence", confidence)
     cells = Cells(adata, key=phemd_key, layer=layer, announce=False)
+    require_cells(cells.adata, "tl.differential_state")
     census = take_census(
         cells.adata, phemd_key, specimen_key, subtype_key, min_cells if specimen_key or subtype_key else None
     )

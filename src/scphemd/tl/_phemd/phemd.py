@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from scphemd._core.common.progress import steps
 from scphemd._data.artefacts import unmarked
+from scphemd._data.bulk import require_cells
 from scphemd._data.columns import labels, text_array
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Cohort, Distances, Groups, Map, Slot, Subtyped, check_free
@@ -114,6 +115,7 @@ def phemd[Data: CellData](
     (20, 8)
     """
     cells = Cells(adata, use_rep=use_rep, layer=layer, copy=copy)
+    require_cells(cells.adata, "tl.phemd")
     check_free(cells.adata, Cohort, key_added, adopted=subtype_key)
     check_count("n_states", n_states, optional=True)
     check_count("min_cells", min_cells)
