@@ -5,7 +5,7 @@ from .cohort_results import *
 from .deconvolution_results import *
 from .dependencies import DISTANCES, computed_from, read, read_distances
 from .derived import derived_columns
-from .effects import Effects, read_effects, require_one_line, statuses
+from .effects import Effects, read_effects, require_one_line
 from .groups import NamedGroups, named_groups, read_groups, recipes, top_genes, with_archetypes
 from .handler import Cells, as_cells
 from .map_results import *

@@ -11,9 +11,6 @@ from scphemd._utils import listed
 
 from .record import Param, Result, Slot
 
-STATUSES = ("resistant", "depleted", "killed", "undetectable")
-LARGE_LOSS = 0.5  # as a fold change
-_DOMINANT = 0.9  # a share that hardly falls when its cells die
 
 
 class GeneEvidence(Result):
@@ -104,44 +101,3 @@ def read_calls(effects: AnnData) -> Calls:
     from_genes = record.genes is not None and record.fdr is not None
     values = as_susceptibility(fold) if from_genes else values
     return Calls(values, fold, lower, upper, depleted, killed, testable, from_genes)
-
-
-def _top_doses(conditions: pd.DataFrame) -> np.ndarray:
-    series = conditions.groupby(["perturbation", "perturbation_type", "dose_unit"], dropna=False, observed=True)
-    return ~(conditions["dose"] < series["dose"].transform("max")).to_numpy()[:, None]
-
-
-def _poor_fits(conditions: pd.DataFrame) -> np.ndarray:
-    return np.asarray(conditions.get("poor_fit", np.zeros(len(conditions))), dtype=bool)[:, None]
-
-
-def hidden_losses(conditions: pd.DataFrame, calls: Calls) -> np.ndarray:
-    """Mark the top doses that fit so poorly that they could hide a large loss."""
-    return _poor_fits(conditions) & _top_doses(conditions) & (calls.lower < LARGE_LOSS) & ~calls.depleted
-
-
-def statuses(effects: AnnData) -> np.ndarray:
-    """Call each subpopulation killed, depleted, resistant if the intervals rule out a large loss, or undetectable."""
-    calls = read_calls(effects)
-    share = np.asarray(effects.layers["control"])
-    if Effects.signal_share.is_in(effects):
-        cultures = np.asarray(Effects.culture.read(effects))[:, 0].astype(int)
-        share = np.fmax(share, np.asarray(Effects.signal_share.read(effects)).T[cultures])
-    # The whole shrinks too when half of a subpopulation's cells die, so its share falls by less.
-    halved = LARGE_LOSS / (1 - (1 - LARGE_LOSS) * share)
-    ruled_out = calls.testable & (calls.lower > halved) & (share < _DOMINANT)
-    # A large loss that missed the call still speaks against resistance, unless so many conditions would give one.
-    pvalues, hidden = np.asarray(effects.layers.get("pvalue", 0 * calls.fold)), hidden_losses(effects.obs, calls)
-    # A response widens the errors, so a loss that it could hide is judged only among its like.
-    by_chance = pvalues * np.where(hidden, hidden.sum(axis=0), effects.n_obs) > 0.5
-    poor_fit = _poor_fits(effects.obs)
-    suspected = ((calls.fold <= LARGE_LOSS) & (poor_fit & (calls.upper < 1) | ~by_chance)).any(axis=0)
-    # Drugs that do nothing cannot vouch for those whose response could hide a loss.
-    active = (poor_fit | calls.depleted.any(axis=1, keepdims=True)) & _top_doses(effects.obs)
-    vouched = (active & ruled_out).sum(axis=0) >= hidden.sum(axis=0)
-    resistant = (ruled_out.mean(axis=0) >= 0.5) & vouched & ~suspected
-    return np.select(
-        [calls.killed.any(axis=0), calls.depleted.any(axis=0), resistant],
-        ["killed", "depleted", "resistant"],
-        "undetectable",
-    )

@@ -38,6 +38,7 @@ def screen(
     plate_effect: float = 0.05,
     platform_effect: float = _MEASURED_PLATFORM,
     response: float = 0.5,
+    side_response: float = 0.25,
     rng: int | np.random.Generator = 0,
 ) -> AnnData:
     """Simulate an L1000-like drug screen on the cell line of :func:`cell_line`.
@@ -47,9 +48,9 @@ def screen(
     to 75% of one, change only the expression of genes, or do nothing. Effects follow a Hill curve over six doses from
     0.04 to 10 µM. Each dose is in three wells, on different plates, and each plate has 12 wells of DMSO.
 
-    A well is a mix of the mean profiles of the subpopulations' cells, as the platform sees them. The drugs that kill
-    change only that mix, whereas real drugs also change the expression of the survivors. All kinds of variation are
-    standard deviations of a natural log.
+    A well is a mix of the mean profiles of the subpopulations' cells, as the platform sees them. As real drugs do, those
+    that kill also change the expression of the survivors. All kinds of variation are standard deviations of a natural
+    log.
 
     Parameters
     ----------
@@ -68,6 +69,8 @@ def screen(
         L1000. In proportion to it, differences in expression shrink: by default to 0.65 of their log, give or take 0.3.
     response
         Variation of the genes under the full dose of a drug that changes only expression.
+    side_response
+        The same for a drug that also removes cells.
     rng
         Seed or generator. The same seed and `n_genes` give the same cell line as :func:`cell_line`.
 
@@ -102,6 +105,7 @@ def screen(
         "plate_effect": plate_effect,
         "platform_effect": platform_effect,
         "response": response,
+        "side_response": side_response,
     }
     for argument, value in spreads.items():
         check_nonnegative(argument, value)
@@ -128,6 +132,10 @@ def screen(
         wells = rows // len(_DOSES) == drug
         logs[wells] += response * _response(programmes, rng)[rows[wells] % len(_DOSES)]
     logs += rng.normal(0, plate_effect, (plates.max() + 1, len(panel)))[plates] + rng.normal(0, noise, logs.shape)
+    for drug in range(n_drugs):
+        if _KINDS[drug % len(_KINDS)] not in ("state", "inert"):
+            wells = rows // len(_DOSES) == drug
+            logs[wells] += side_response * _response(programmes, rng)[rows[wells] % len(_DOSES)]
 
     return AnnData(
         (logs / np.log(2)).astype(np.float32),

@@ -5,10 +5,11 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._data.mudata import CellData
-from scphemd._results import read_effects, require_one_line, statuses
-from scphemd._results.effects import STATUSES, hidden_losses, read_calls
+from scphemd._results import read_effects, require_one_line
+from scphemd._results.effects import read_calls
 from scphemd._utils import listed
 
+from ._resistance import STATUSES, verdicts
 from ._subpopulations import archetype_makeup, markers
 
 
@@ -17,11 +18,10 @@ def resistance(
 ) -> pd.DataFrame:
     """Rank the subpopulations, the most resistant first.
 
-    A subpopulation is `"killed"` or `"depleted"` if any condition is. It is `"resistant"` only on evidence: in half of
-    the conditions or more its interval rules out the loss of half its cells, and none suggests such a loss beyond
-    chance. That says nothing of drugs that fit so poorly that they could hide a loss, and those must not outnumber the
-    active drugs that rule one out. A share of 90% or more can hardly fall, and is never resistant. Otherwise it is
-    `"undetectable"`, and the screen cannot tell.
+    A subpopulation is `"killed"` or `"depleted"` if any condition is. It is `"resistant"` if the interval at every
+    drug's top dose rules out the loss of half its cells. That takes a second subpopulation that is shown to be there,
+    since the share of a lone one cannot fall. Otherwise it is `"undetectable"`, and `n_ruled_out` says how many drugs
+    did rule out the loss.
 
     Parameters
     ----------
@@ -37,9 +37,11 @@ def resistance(
     Returns
     -------
     A row for each subpopulation: its `status`; its mean `control_share`; the conditions in which it is testable,
-    depleted and killed, `n_testable`, `n_depleted` and `n_killed`; `n_hidden`, the top doses whose poor fit could hide
-    its loss; its `lowest` susceptibility, and the `median` where it is testable, both from the genes if the test was;
-    and with `reference`, its main `archetype` and its `markers`.
+    depleted and killed, `n_testable`, `n_depleted` and `n_killed`; the drugs whose top dose rules out the loss of half
+    its cells, `n_ruled_out`, and those that neither rule it out nor deplete it, `n_hidden`; the `detectable_loss`, the
+    smallest part of its cells whose death the median drug's top dose would have shown, or NaN if not even all; its
+    `lowest` susceptibility, and the `median` where it is testable, both from the genes if the test was; and with
+    `reference`, its main `archetype` and its `markers`.
 
     Examples
     --------
@@ -52,15 +54,21 @@ def resistance(
     """
     calls = read_calls(effects)
     require_one_line(effects)
+    found = verdicts(effects)
+    # Earlier formats do not have it.
+    detectable = np.asarray(effects.layers.get("detectable_loss", np.nan * calls.fold))[found.top]
+    typical = np.median(np.nan_to_num(detectable, nan=np.inf), axis=0)
     values = pd.DataFrame(calls.values, columns=effects.var_names)
     table = pd.DataFrame(
         {
-            "status": pd.Categorical(statuses(effects), list(STATUSES)),
+            "status": pd.Categorical(found.status, list(STATUSES)),
             "control_share": effects.to_df("control").mean(),
             "n_testable": effects.to_df("testable").sum(),
             "n_depleted": calls.depleted.sum(axis=0),
             "n_killed": effects.to_df("killed").sum(),
-            "n_hidden": hidden_losses(effects.obs, calls).sum(axis=0),
+            "n_ruled_out": found.ruled_out.sum().to_numpy(),
+            "n_hidden": found.hidden.sum().to_numpy(),
+            "detectable_loss": np.where(np.isfinite(typical), typical, np.nan),
             "lowest": values.mask(calls.untestable & calls.from_genes).min(),
             "median": values.where(calls.testable).median(),
         }
@@ -76,7 +84,7 @@ def resistance(
         table["archetype"] = makeup.idxmax(axis=1)
         table["markers"] = [genes["target"][genes["source"] == name].tolist() for name in table.index]
     depleted_share = table["n_depleted"] / table["n_testable"].clip(lower=1)
-    return table.iloc[np.lexsort((-table["lowest"], depleted_share, table["status"].cat.codes))]
+    return table.iloc[np.lexsort((-table["lowest"], -table["n_ruled_out"], depleted_share, table["status"].cat.codes))]
 
 
 def controls(effects: AnnData) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from scphemd._core.common.grouped import group_sums
 from .effects import Wells
 
 TAIL = 0.05  # on each side of an interval
-_PRIOR_FREEDOM = 4
+PRIOR_FREEDOM = 4  # the wells or drugs that a prior on a variance counts as
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ class Changes:
     share: np.ndarray
     treated: np.ndarray  # the variance from the treated wells, which more doses average away
     controls: np.ndarray  # from the controls, which doses share
-    state: np.ndarray  # from changes of expression
-    trend_state: np.ndarray  # the same for the mean with the lower doses
+    state: np.ndarray  # from the drug's response, which doses share too
     freedom: np.ndarray
     treated_at_fold: np.ndarray  # `treated` at the estimated share, not at the controls'
     share_variance: np.ndarray
@@ -32,14 +31,21 @@ class Changes:
         """Return the share as a multiple of the controls'; NaN if those have none."""
         return (1 + self.change / np.where(self.share > 0, self.share, np.nan)).clip(0)
 
+    @property
+    def variance(self) -> np.ndarray:
+        """Return the variance of the change if there is none."""
+        return self.treated + self.controls + self.state + 1e-30
+
     def pvalues(self) -> np.ndarray:
         """Return the one-sided p-value of a fall; 1 without a variance to judge it by."""
-        errors = np.sqrt(self.treated + self.controls + self.state + 1e-30)
-        return np.where(self.freedom > 0, special.stdtr(self.freedom.clip(1), self.change / errors), 1)
+        scores = self.change / np.sqrt(self.variance)
+        return np.where(self.freedom > 0, special.stdtr(self.freedom.clip(1), scores), 1)
 
-    def if_lost(self) -> "Changes":
-        """Return what a complete loss would have looked like, if the share is as small as it may be."""
-        return replace(self, change=-(self.share + special.ndtri(0.01) * np.sqrt(self.share_variance)).clip(0))
+    def detectable_fall(self, level: float) -> np.ndarray:
+        """Return the part of the share whose loss has this p-value, if the share is as small as it may be."""
+        least = self.share + special.ndtri(TAIL) * np.sqrt(self.share_variance)
+        fall = -special.stdtrit(self.freedom.clip(1).round(), level) * np.sqrt(self.variance)
+        return np.divide(fall, least, out=np.full(fall.shape, np.inf), where=(least > 0) & (self.freedom > 0))
 
     def trend(self, weights: sparse.csr_array) -> "Changes":
         """Average each condition with its lower doses."""
@@ -48,7 +54,7 @@ class Changes:
             change=weights @ self.change,
             treated=weights.power(2) @ self.treated,
             controls=(weights @ np.sqrt(self.controls)) ** 2,
-            state=self.trend_state,
+            state=(weights @ np.sqrt(self.state)) ** 2,
         )
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
@@ -84,23 +90,22 @@ class Scatter:
         known = shape > 0
         squares = self.treated + self.controls
         dispersion = (squares[known] / shape[known]).sum() / max((self.freedom * known).sum(), 1)
-        prior = (screen_freedom * n_free_types - self.freedom).clip(0, _PRIOR_FREEDOM)
+        prior = (screen_freedom * n_free_types - self.freedom).clip(0, PRIOR_FREEDOM)
         freedom = self.freedom + prior
         # With one control well, identical replicates do not show that the controls agree too.
         return (squares + prior * dispersion * shape) / freedom.clip(1), freedom * self.has_controls + 0 * shape
 
 
-def scatter(wells: Wells, treated: np.ndarray, controls: np.ndarray, *, proportional: bool = False) -> Scatter:
-    """Measure how wells vary. An effect adds to each plate's own level, or is `proportional` to it."""
+def _scatter(wells: Wells, treated: np.ndarray, controls: np.ndarray) -> Scatter:
+    """Measure how wells vary, if an effect is proportional to each plate's own level."""
     n_replicates, pool_sizes, uses = wells.n_replicates, np.bincount(wells.control_pools), wells.uses
     pool_means = wells.pool_means(controls)
     baseline = pool_means[wells.pools]
     expected = wells.means(treated - baseline)[wells.conditions]
     control_freedom = (uses > 0) @ (pool_sizes - 1)
-    if proportional:
-        # Where no plate has two controls, only the plates show how controls vary.
-        level, replicated = wells.means(baseline)[wells.conditions], (control_freedom > 0)[wells.conditions, None]
-        expected = expected * np.divide(baseline, level, out=np.ones_like(level), where=replicated & (level != 0))
+    # Where no plate has two controls, only the plates show how controls vary.
+    level, replicated = wells.means(baseline)[wells.conditions], (control_freedom > 0)[wells.conditions, None]
+    expected = expected * np.divide(baseline, level, out=np.ones_like(level), where=replicated & (level != 0))
     by_pool = group_sums((controls - pool_means[wells.control_pools]) ** 2, wells.control_pools, len(pool_sizes))
     return Scatter(
         treated=group_sums((treated - baseline - expected) ** 2, wells.conditions, len(n_replicates)),
@@ -108,7 +113,7 @@ def scatter(wells: Wells, treated: np.ndarray, controls: np.ndarray, *, proporti
         freedom=(control_freedom + n_replicates - 1)[:, None],
         treated_scale=1 / n_replicates[:, None],
         control_scale=wells.control_scale[:, None],
-        has_controls=((uses > 0) @ pool_sizes > 1)[:, None],
+        has_controls=wells.has_controls[:, None],
     )
 
 
@@ -122,7 +127,7 @@ def share_changes(
 ) -> Changes:
     """Compare shares between wells. `n_cells` are those of treated and control wells, if they were counted."""
     share, after = wells.means(wells.baseline(controls)), wells.means(treated)
-    spread = scatter(wells, treated, controls, proportional=True)
+    spread = _scatter(wells, treated, controls)
     variance, freedom = spread.variance(share * (1 - share), int(controls.any(axis=0).sum()) - 1, wells.freedom)
     one_cell = np.zeros((len(share), 1))
     if n_cells is not None:
@@ -139,20 +144,42 @@ def share_changes(
         treated=variance * spread.treated_scale,
         controls=variance * spread.control_scale,
         state=np.zeros_like(share),
-        trend_state=np.zeros_like(share),
         freedom=freedom,
         treated_at_fold=at_fold * spread.treated_scale + 3 * one_cell**2,  # no cell seen allows for three
         share_variance=np.zeros_like(share),
     )
 
 
-def mean_change_pvalues(wells: Wells, treated: np.ndarray, controls: np.ndarray) -> np.ndarray:
-    """Return the two-sided p-value of a t-test with the variance of controls and treated wells."""
-    spread = scatter(wells, treated, controls, proportional=True)
-    freedom = spread.freedom.clip(1)
-    variance = (spread.treated + spread.controls) / freedom * (spread.treated_scale + spread.control_scale)
-    statistic = wells.means(treated - wells.baseline(controls)) / np.sqrt(variance + 1e-30)
-    return np.where(spread.has_controls & (spread.freedom > 0), 2 * special.stdtr(freedom, -np.abs(statistic)), 1)
+def cells_lost(fall: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the part of a type's cells whose death lowers its share by the part `fall`; NaN if all would not.
+
+    The whole shrinks too when cells die, so a share falls by less than its cells do.
+    """
+    possible = (fall <= 1) & (shares < 1)
+    fall = np.where(possible, fall, np.nan)
+    return fall / (1 - (1 - fall) * shares + 1e-30)
+
+
+def entropy_changes(changes: Changes, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each condition's change of entropy in bits, and its two-sided p-value by the delta method.
+
+    `scale` turns the shares and changes into shares of the whole.
+    """
+    before, after = changes.share * scale, (changes.share + changes.change).clip(0) * scale
+    before, after = (part / part.sum(axis=1, keepdims=True).clip(1e-30) for part in (before, after))
+    change = (special.entr(after) - special.entr(before)).sum(axis=1)
+    # The slope is taken halfway, since it vanishes in an even mix and is infinite where a type is gone.
+    middle = (before + after) / 2
+    slopes = -np.log(middle + 1e-12) - special.entr(middle).sum(axis=1, keepdims=True)
+    relative_variance = changes.share_variance / (changes.share**2 + 1e-30)
+    parts = (slopes * scale) ** 2 * changes.variance / (1 - middle + 1e-12) + (after - before) ** 2 * relative_variance
+    parts = np.where(middle > 0, parts, 0) + 1e-30
+    freedom = (parts * changes.freedom).sum(axis=1) / parts.sum(axis=1)
+    pvalues = 2 * special.stdtr(freedom.clip(1), -np.abs(change) / np.sqrt(parts.sum(axis=1)))
+    # Noise alone lowers the entropy of an even mix, so some share must be shown to have moved as well.
+    falls = changes.pvalues()
+    moved = (2 * np.minimum(falls, 1 - falls)).min(axis=1) * max(falls.shape[1] - 1, 1)
+    return change / np.log(2), np.where(freedom > 0, np.maximum(pvalues, moved).clip(max=1), 1)
 
 
 def dose_weights(series: np.ndarray, doses: np.ndarray) -> sparse.csr_array:

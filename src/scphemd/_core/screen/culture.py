@@ -7,7 +7,8 @@ from scipy import optimize
 
 _GAIN_ERROR = 0.1  # of the reading of a complete loss, beyond what the culture's own error explains
 _SURVIVOR_SPREAD = 0.25  # between the folds of the types that a drug does not plainly deplete
-_LEAST_FOLD = 0.02  # of a type in some controls, against all controls
+_POWERS = 0.4, 1.2  # the range of the power by which a platform compresses expression
+FAINT = 0.02  # what is left of a gene or a type when it is gone, and the quantile of genes that show only that
 
 
 @dataclass(frozen=True)
@@ -17,14 +18,8 @@ class Culture:
     shares: np.ndarray
     supply: np.ndarray
 
-    def at(self, baseline: np.ndarray | None, weights: np.ndarray) -> "Culture":
-        """Return the mix in some controls, whose genes are `baseline` times those of all. None is no difference."""
-        if baseline is None:
-            return self
-        weighted = self.supply.T * weights
-        # The ridge keeps types with like profiles in proportion.
-        normal = weighted @ self.supply + 0.02 * np.eye(len(self.shares))
-        folds = (1 + np.linalg.solve(normal, weighted @ (baseline - 1))).clip(_LEAST_FOLD)
+    def at(self, folds: np.ndarray) -> "Culture":
+        """Return the mix in which the types are `folds` times as large."""
         return Culture(
             self.shares * folds / (self.shares @ folds), self.supply * folds / (self.supply @ folds)[:, None]
         )
@@ -32,11 +27,11 @@ class Culture:
 
 @dataclass(frozen=True)
 class Loss:
-    """The genes' `ratios` where some types have plainly fallen, which are `survivors`, and the controls' `baseline`."""
+    """The genes' `ratios` where some types have plainly fallen, which are `survivors`, and the folds at the `start`."""
 
     ratios: np.ndarray
     survivors: np.ndarray
-    baseline: np.ndarray | None
+    start: np.ndarray
 
     def explain(self, design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the folds, if survivors rise nearly alike, and the residuals that this prior adds."""
@@ -56,10 +51,10 @@ class CultureModel:
     def __init__(self, signature: np.ndarray, levels: np.ndarray) -> None:
         self.levels, self.n_types = levels, signature.shape[1]
         typical = np.median(signature.mean(axis=1))
-        self.logs = np.log(signature / typical + 0.02)
+        self.logs = np.log(signature / typical + FAINT)
         # The faintest genes show the background, which does not go when a type does.
-        self.signal = (1 - np.exp(np.quantile(levels, 0.02) - levels)).clip(0)[:, None]
-        self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), 0.8])
+        self.signal = (1 - np.exp(np.quantile(levels, FAINT) - levels)).clip(0)[:, None]
+        self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), np.mean(_POWERS)])
 
     def mix(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the shares, and what each type adds to each gene. The parameters are log sizes, then the power."""
@@ -92,7 +87,7 @@ class CultureModel:
             sizes = parameters[:-1]
             rows, priors = [gaps - gaps.mean()], [np.sign(sizes) * np.sqrt(2 * (np.expm1(sizes) - sizes).clip(0))]
             for loss, error in zip(losses, errors[1:], strict=True):
-                design = root[:, None] * culture.at(loss.baseline, weights).supply
+                design = root[:, None] * culture.at(loss.start).supply
                 basis, triangle = np.linalg.qr(design)
                 folds, prior = loss.explain(triangle / error, (root * loss.ratios) @ basis / error)
                 rows.append(root * loss.ratios - design @ folds)
@@ -103,8 +98,8 @@ class CultureModel:
             rows, priors = misfits(parameters, errors)
             return np.r_[(rows / errors).ravel(), priors]
 
-        errors = np.full((1 + len(losses), 1), 0.1)
-        bounds = np.r_[np.full(self.n_types, -12), 0.4], np.r_[np.full(self.n_types, 5), 1.2]
+        errors = np.ones((1 + len(losses), 1))
+        bounds = np.r_[np.full(self.n_types, -12), _POWERS[0]], np.r_[np.full(self.n_types, 5), _POWERS[1]]
         for _ in range(3):
             errors = np.sqrt((misfits(parameters, errors)[0] ** 2).mean(axis=1, keepdims=True) + 1e-4)
             result = optimize.least_squares(
@@ -118,18 +113,11 @@ class CultureModel:
         )
         return parameters, np.array([covariance, covariance @ (scores.T @ scores + of_prior.T @ of_prior) @ covariance])
 
-    def gain_variance(
-        self,
-        parameters: np.ndarray,
-        covariance: np.ndarray,
-        reader: np.ndarray,
-        baseline: np.ndarray | None,
-        weights: np.ndarray,
-    ) -> np.ndarray:
-        """Return the relative variance of what a complete loss of each type would read."""
+    def gain_variance(self, parameters: np.ndarray, covariance: np.ndarray, reader: np.ndarray) -> np.ndarray:
+        """Return the relative variance of what a types × genes `reader` would make of each type's complete loss."""
 
         def readings(trial: np.ndarray) -> np.ndarray:
-            return np.einsum("kg,gk->k", reader, self.culture(trial).at(baseline, weights).supply)
+            return np.einsum("kg,gk->k", reader, self.culture(trial).supply)
 
-        slopes = optimize.approx_fprime(parameters, readings, 1e-5)
+        slopes = optimize.approx_fprime(parameters, readings)
         return np.einsum("kp,cpq,kq->ck", slopes, covariance, slopes).max(axis=0) + _GAIN_ERROR**2

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from scphemd._core.common.grouped import group_means, group_sums
+
+MAD_TO_SD = 1 / float(special.ndtri(3 / 4))
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Wells:
         return self.uses.power(2) @ (1 / np.bincount(self.control_pools)) / self.n_replicates**2
 
     @property
+    def has_controls(self) -> np.ndarray:
+        """Mark the conditions that have two control wells or more."""
+        return (self.uses > 0) @ np.bincount(self.control_pools) > 1
+
+    @property
     def freedom(self) -> int:
         """Return the degrees of freedom between all replicates of the screen."""
         return int((self.n_replicates - 1).sum() + (np.bincount(self.control_pools) - 1).sum())
@@ -83,5 +90,5 @@ def unusual_rows(shares: np.ndarray, groups: np.ndarray, peers: np.ndarray) -> t
     gaps[np.bincount(groups)[groups] < 3] = np.nan
     typical = pd.Series(gaps).groupby(peers).transform("median")
     # Distances in few dimensions have a long tail, which a small sample's deviation underrates.
-    spread = np.maximum(1.4826 * (gaps - typical).abs().groupby(peers).transform("median"), typical / 2)
+    spread = np.maximum(MAD_TO_SD * (gaps - typical).abs().groupby(peers).transform("median"), typical / 2)
     return gaps, (gaps > np.maximum(0.05, typical + 4 * spread)).to_numpy()

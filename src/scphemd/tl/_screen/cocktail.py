@@ -8,9 +8,10 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.screen.cover import exact_cover, greedy_cover
-from scphemd._results import read_effects, require_one_line, statuses
-from scphemd._results.effects import Calls, as_fold, hidden_losses, read_calls
+from scphemd._results import read_effects, require_one_line
+from scphemd._results.effects import Calls, as_fold, read_calls
 from scphemd._utils import check_choice, check_count, listed, warn
+from scphemd.get._resistance import verdicts
 
 _NO_DRUG = "no drug"
 
@@ -57,8 +58,8 @@ def cocktail(
     it only `depletes`, those it `adds` to the rows above, and those `remaining` after it; and `alternatives`, other
     drugs that could stand in for it. Every row also lists what the whole cocktail leaves, as `resistant`,
     `undetectable`, `spared` or `unreached` (it can be depleted, but not within these limits), and the `unreadable`
-    drugs, which fit too poorly to rule out a loss of a resistant one. An empty cocktail has these in a row named
-    "no drug", whose `perturbation` is missing. `attrs` has them too, and those `covered`.
+    drugs, which keep an undetectable one from being resistant where other drugs rule out its loss. An empty cocktail
+    has these in a row named "no drug", whose `perturbation` is missing. `attrs` has them too, and those `covered`.
 
     Examples
     --------
@@ -105,11 +106,12 @@ def cocktail(
     _add_depletions(targets, calls, rows, falls, drugs, max_size or len(names))
     chosen = list(targets)
 
-    status = np.select([falls[chosen].any(axis=0), spared], ["covered", "spared"], statuses(effects))
+    found = verdicts(effects)
+    status = np.select([falls[chosen].any(axis=0), spared], ["covered", "spared"], found.status)
     status = np.where(np.isin(status, ["killed", "depleted"]), "unreached", status)
     left = {kind: names[status == kind].tolist() for kind in ("resistant", "undetectable", "spared", "unreached")}
-    could_hide = hidden_losses(obs, calls)[:, status == "resistant"].any(axis=1)
-    left["unreadable"] = obs["perturbation"][could_hide].unique().tolist()
+    nearly_resistant = (status == "undetectable") & found.ruled_out.any().to_numpy()
+    left["unreadable"] = found.hidden.index[found.hidden.loc[:, nearly_resistant].any(axis=1)].tolist()
     table = obs.iloc[rows[chosen]][["perturbation", "dose", "dose_unit", "time"]]
     table = table.astype({"perturbation": object, "dose_unit": object})
     roles = _roles(kills, falls, drugs, targets, names, spared)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from scphemd._core.common.grouped import group_sums
 from scphemd._core.screen.changes import Changes
@@ -108,9 +107,11 @@ class GeneTest:
     obs: dict[str, np.ndarray]
     slots: dict[Slot, object]
     control_fit: np.ndarray
+    shares: np.ndarray  # conditions × subpopulations, in the controls
+    unadjusted: np.ndarray  # the folds if no response is learned from other drugs
 
 
-def read_changes(evidence: Evidence, design: Design, trends: sparse.csr_array, min_fit: float) -> GeneTest:
+def read_changes(evidence: Evidence, design: Design, min_fit: float) -> GeneTest:
     """Estimate the changes in each culture: a cell line with one kind of control."""
     codes = codes_of(pd.concat([design.treated, design.controls]), ["cell_line", "control"])
     of_treated, of_controls = np.split(codes, [len(design.treated)])
@@ -125,7 +126,7 @@ def read_changes(evidence: Evidence, design: Design, trends: sparse.csr_array, m
         screen = GeneWells(wells, evidence.logs, treated.index.to_numpy(), controls.index.to_numpy())
         model = CultureModel(evidence.signature, screen.levels)
         _require_fit(model, min_fit, treated["cell_line"].iloc[0])
-        results.append(gene_changes(screen, model, evidence.cells_per_signal, drugs, trends[own][:, own]))
+        results.append(gene_changes(screen, model, evidence.cells_per_signal, drugs))
         fits.append(model.correlation)
         conditions.append(own)
         starts.append(len(cultures) + results[-1].culture)
@@ -147,6 +148,8 @@ def read_changes(evidence: Evidence, design: Design, trends: sparse.csr_array, m
             Effects.signal_share: np.stack([culture.shares[columns] for culture in cultures], 1),
         },
         np.array(fits),
+        joined(results, "shares")[:, columns],
+        joined(results, "unadjusted")[:, columns],
     )
 
 

@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scphemd._core.screen import effects as screen
-from scphemd._core.screen.changes import Changes, dose_weights, fall_pvalues, mean_change_pvalues, share_changes
+from scphemd._core.screen.changes import Changes, cells_lost, dose_weights, entropy_changes, fall_pvalues, share_changes
 from scphemd._core.screen.curves import dose_curves
 from scphemd._core.stats.fdr import qvalues
 from scphemd._data.columns import first_rows
@@ -17,7 +17,6 @@ from scphemd._data.screen import CONDITION, DRUG, Design, codes_of, condition_na
 from scphemd._results import Effects, companion, write
 from scphemd._results.effects import as_fold, as_susceptibility
 from scphemd._utils import check_count, check_level
-from scphemd.tl._deconvolve.entropy import entropy_bits
 
 from .evidence import drop_unseen, read_changes, read_evidence
 
@@ -137,7 +136,7 @@ def susceptibility(
     dose_series = codes_of(conditions.assign(dose=np.isnan(doses)), CONDITION)
     trends = dose_weights(dose_series, doses)
 
-    on_genes = None if evidence is None else read_changes(evidence, design, trends, min_fit)
+    on_genes = None if evidence is None else read_changes(evidence, design, min_fit)
     estimated = on_genes is not None or companion.is_bulk(specimens)
     if on_genes is None:
         n_cells = companion.cell_counts(specimens)
@@ -151,6 +150,12 @@ def susceptibility(
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
     passes = effect <= threshold + 1e-12
     layers |= _calls(changes, trends, None if estimated else passes, as_fold(threshold), fdr or 0.05)
+    scale = np.ones_like(effect) if on_genes is None else on_genes.shares
+    layers["detectable_loss"] = cells_lost(layers["detectable_loss"], changes.share * scale)
+    if on_genes is not None:
+        # A loss that drugs share along with their response is learned as part of it, so it is never ruled out that way.
+        with np.errstate(divide="ignore"):
+            layers["log2_fold_lower"] = np.minimum(layers["log2_fold_lower"], np.log2(on_genes.unadjusted))
     if estimated and on_genes is None:
         # Without the genes, most partial losses that the shares show are changes of expression.
         layers["depleted"] = layers["killed"].copy()
@@ -165,8 +170,12 @@ def susceptibility(
     series = codes_of(conditions.assign(dose=np.isnan(doses), time=np.isnan(times)), CONDITION)
     layers["consistency"] = screen.consistency(tested, series, doses, times)
 
+    entropy, pvalues = entropy_changes(changes, scale)
     obs = _condition_table(conditions).assign(
-        n_replicates=wells.n_replicates, **_entropy_change(wells, treated, controls), **on_genes.obs if on_genes else {}
+        n_replicates=wells.n_replicates,
+        entropy_change=entropy,
+        entropy_qvalue=qvalues(pvalues),
+        **on_genes.obs if on_genes else {},
     )
     effects = AnnData(effect, obs=obs, var=specimens.var.copy(), layers=layers)
     params: dict[str, object] = {f"{name}_key": key for name, key in keys.items()}
@@ -207,10 +216,10 @@ def _calls(
     adjusted = np.maximum(qvalues(pvalues), np.column_stack([qvalues(column) for column in pvalues.T]))
     depleted = adjusted <= fdr
     complete = (lower <= gone if passes is None else passes) & (upper <= gone + _MAX_REMNANT * (1 - gone))
-    could_pass = changes.if_lost().pvalues() <= fdr * (depleted.sum() + 1) / max(defined.sum(), 1)
+    fall = changes.detectable_fall(min(fdr * (depleted.sum() + 1) / max(defined.sum(), 1), fdr))
     with np.errstate(divide="ignore"):
         folds = {"log2_fold": np.log2(fold), "log2_fold_lower": np.log2(lower), "log2_fold_upper": np.log2(upper)}
-    calls = {"depleted": depleted, "killed": depleted & complete, "testable": depleted | could_pass & defined}
+    calls = {"depleted": depleted, "killed": depleted & complete, "testable": depleted | (fall <= 1), "detectable_loss": fall}
     return folds | calls | {"pvalue": pvalues, "qvalue": adjusted, "trend_qvalue": qvalues(trend)}
 
 
@@ -226,14 +235,6 @@ def _categories(values: np.ndarray) -> pd.Categorical:
     """Make "" a missing value."""
     names = pd.Index(pd.unique(values), dtype=str).drop("", errors="ignore")
     return pd.Categorical.from_codes(names.get_indexer(values), names)
-
-
-def _entropy_change(wells: screen.Wells, treated: np.ndarray, controls: np.ndarray) -> dict[str, np.ndarray]:
-    after, before = entropy_bits(treated)[:, None], entropy_bits(controls)[:, None]
-    return {
-        "entropy_change": wells.means(after - wells.baseline(before))[:, 0],
-        "entropy_qvalue": qvalues(mean_change_pvalues(wells, after, before))[:, 0],
-    }
 
 
 def _control_table(design: Design, shares: np.ndarray) -> pd.DataFrame:

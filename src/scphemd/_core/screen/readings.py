@@ -1,0 +1,101 @@
+"""From fitted folds to changes of share, with their errors from noise and from the drug's response."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from scphemd._core.common.blocks import map_blocks, row_blocks
+
+from .changes import PRIOR_FREEDOM
+from .covariance import Noise
+from .culture import FAINT, Culture
+from .reader import Covariance, Reader, expected_logs, share_contrasts
+
+# The prior on how far a response imitates a change of share, which the screen's drugs then correct. Genes respond in
+# programmes of a few, and a type's genes also move all together, by this part of a typical gene's response.
+_PROGRAMME, _WHOLE_TYPE = 3, 0.3
+_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Conditions × genes `logs` against their controls, with each one's drug and effective number of wells.
+
+    `start` is conditions × types: the folds of their controls against the culture.
+    """
+
+    logs: np.ndarray
+    drugs: np.ndarray
+    n_wells: np.ndarray
+    start: np.ndarray
+
+    def select(self, rows: np.ndarray) -> "Conditions":
+        """Return some of the conditions."""
+        return Conditions(self.logs[rows], self.drugs[rows], self.n_wells[rows], self.start[rows])
+
+    def expected(self, folds: np.ndarray, supply: np.ndarray) -> np.ndarray:
+        """Return the logs that conditions × types `folds` would give."""
+        return expected_logs(folds * self.start, supply) - expected_logs(self.start, supply)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Conditions × types: the `signal_fold` as it was fitted, the `fold` in share of the cells, and its variances."""
+
+    signal_fold: np.ndarray
+    fold: np.ndarray
+    well_variance: np.ndarray
+    from_response: np.ndarray  # by the prior
+    steepness: np.ndarray  # how much more the genes follow a fold at its estimate than at 1
+    from_others: np.ndarray  # from the changes of like types
+    response: np.ndarray  # conditions × 1: the mean square that noise does not explain
+
+
+class ShareReader:
+    """A `Reader` whose folds become changes of share, with the errors that replicates show when it reads them.
+
+    `sizes` are the types' shares of the cells, and `n_wells` the effective number in a typical condition.
+    """
+
+    def __init__(self, culture: Culture, sizes: np.ndarray, covariance: Covariance, noise: Noise, n_wells: float) -> None:
+        self.reader, self.shares, self.sizes = Reader(culture.supply, covariance), culture.shares, sizes
+        self.contrasts, self.from_others = share_contrasts(n_wells * self.reader.information, sizes)
+        self.solver = self.contrasts @ self.reader.solver
+        independent = self.solver**2 @ noise.variances + 1e-30
+        self.from_response = _PROGRAMME * (self.solver**2).sum(axis=1) + (_WHOLE_TYPE * (1 - sizes)) ** 2
+        self.well_variance, self.noise_left = independent, noise.variances.mean()
+        if noise.freedom:
+            readings, residuals = self.reader.read_linearly(noise.deviations)
+            seen = ((readings @ self.contrasts.T) ** 2).mean(axis=0)
+            moderated = noise.freedom * seen + PRIOR_FREEDOM * independent * np.mean(seen / independent)
+            self.well_variance = noise.flattery * moderated / (noise.freedom + PRIOR_FREEDOM)
+            self.noise_left = noise.flattery * (residuals**2).mean()
+
+    def read(self, conditions: Conditions) -> Readings:
+        """Read a block of conditions."""
+        logs, start = conditions.logs, conditions.start
+        if (start != 1).any():
+            logs = logs + expected_logs(start, self.reader.supply)
+        fit = self.reader.fit(logs, conditions.drugs, self.shares)
+        response = ((fit.residuals**2).mean(axis=1) - self.noise_left / conditions.n_wells).clip(0)[:, None]
+        whole = (fit.folds @ self.sizes).clip(FAINT)[:, None]
+        before = start / (start @ self.sizes)[:, None]
+        scale = 1 / (whole * before).clip(max=1) ** 2
+        return Readings(
+            signal_fold=fit.folds / start,
+            fold=1 + (fit.folds / whole - before) @ self.contrasts.T / before,
+            well_variance=scale * self.well_variance,
+            from_response=scale * response * fit.clipped * self.from_response,
+            from_others=scale * self.from_others,
+            steepness=fit.steepness,
+            response=response,
+        )
+
+
+def read_all(conditions: Conditions, readers: list[ShareReader], choices: np.ndarray) -> Readings:
+    """Read each condition with the reader that its entry of `choices` numbers."""
+    members = [np.flatnonzero(choices == choice) for choice in range(len(readers))]
+    blocks = [rows[block] for rows in members for block in row_blocks(len(rows), _BLOCK)]
+    parts = list(map_blocks(lambda rows: readers[choices[rows[0]]].read(conditions.select(rows)), blocks, "conditions"))
+    order = np.argsort(np.concatenate(blocks))
+    return Readings(*(np.vstack([getattr(part, field.name) for part in parts])[order] for field in fields(Readings)))
