@@ -10,17 +10,18 @@ from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
-from scphemd._core.common.separation import as_labels, join_closest, separation
+from scphemd._core.common.separation import as_labels, discriminant, join_closest, separation
 
-from .cell_graph import N_CANDIDATES, dissolve_small, mutual_graph, nearest_distributions
+from .cell_graph import N_CANDIDATES, closest_graph, dissolve_small, mutual_graph, nearest_distributions
 from .signal import Signal, absorb_mixtures
 from .technical import technical_share
 
 MIN_CELLS = 10
 MUCH_NEARER = 1.5  # a rare group may well be wider than its neighbour
-# Two groups need a little more separation than the halves of a normal cloud, and more still if their cells are few,
-# since a small sample has gaps by chance.
-MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 300, 6.0
+# Two groups need a little more separation than the halves of a normal cloud, by three standard errors. That of a
+# separation is about 3 over the root of the number of cells.
+MIN_SEPARATION, THREE_ERRORS = 2.5, 9
+_N_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ def find_subpopulations(
     """
     neighbors, gaps = nearest_distributions(shares, len(points), np.arange(len(points)), N_CANDIDATES, seed)
     distances, connectivities = mutual_graph(neighbors, gaps)
-    labels = dissolve_small(leiden(connectivities, resolution, seed, start), neighbors, gaps, MIN_CELLS)
+    # Weights cannot part groups that lack archetypes of their own, but the embedding can.
+    graph = closest_graph(points, neighbors) if merge else connectivities
+    labels = dissolve_small(leiden(graph, resolution, seed, start), neighbors, gaps, MIN_CELLS)
     if merge:
         with one_thread():
             places, strength = signal.project(points), 1 / max(resolution, 1)
             labels = _join_unseparated(
-                absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength
+                absorb_mixtures(labels, points, signal.noise, strength), places, measures, strength
             )
             labels = _trim_rare(labels, places)
     return Communities(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], distances, connectivities)
@@ -62,11 +65,29 @@ def find_subpopulations(
 
 def _join_unseparated(labels: np.ndarray, points: np.ndarray, measures: np.ndarray, strength: float) -> np.ndarray:
     def gap(first: np.ndarray, second: np.ndarray) -> float:
-        needed = min(MIN_SEPARATION + SMALL_SAMPLE_CELLS / (len(first) + len(second)), SURE_SEPARATION)
-        found = min(separation(points[first], points[second]), 1e6)
+        needed = MIN_SEPARATION + THREE_ERRORS / np.sqrt(len(first) + len(second))
+        found = min(held_out_separation(points[first], points[second]), 1e6)
         return found * (1 - technical_share(points, measures, first, second)) / needed
 
     return as_labels(join_closest(members(labels, labels.max() + 1), gap, strength))
+
+
+def held_out_separation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the separation of two groups of cells × axes, each cell placed by a discriminant fitted without it.
+
+    In many dimensions a discriminant parts any two small groups that it was fitted to.
+    """
+    groups = first, second
+    folds, places = [np.arange(len(group)) % _N_FOLDS for group in groups], [np.empty(len(group)) for group in groups]
+    if min(map(len, groups)) < 2:
+        return 0.0
+    for fold in range(_N_FOLDS):
+        rest = [group[own != fold] for group, own in zip(groups, folds, strict=True)]
+        direction, middle = discriminant(*rest), (rest[0].mean(axis=0) + rest[1].mean(axis=0)) / 2
+        direction /= np.linalg.norm(direction) or 1
+        for group, own, place in zip(groups, folds, places, strict=True):
+            place[own == fold] = (group[own == fold] - middle) @ direction
+    return separation(places[0][:, None], places[1][:, None])
 
 
 def _trim_rare(labels: np.ndarray, points: np.ndarray) -> np.ndarray:

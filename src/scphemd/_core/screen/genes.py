@@ -17,7 +17,7 @@ from .culture import FAINT, Culture, CultureModel, Loss
 from .effects import Wells
 from .gene_wells import GeneWells
 from .null import PLAIN, Null, learn_null, survivors_rise
-from .reader import Covariance, expected_logs
+from .reader import Covariance, Reader, expected_logs
 from .readings import Conditions, Readings, ShareReader, read_all
 
 MIN_SPARE_GENES = 5  # beyond one for each type
@@ -57,6 +57,15 @@ class _Setting:
         reader = self.reader(self.noise.covariance)
         return read_all(conditions, [reader], np.zeros(len(conditions.logs), int))
 
+    def cleaned(self, conditions: Conditions, responses: Covariance, marked: np.ndarray) -> Conditions:
+        """Take from the `marked` conditions what other drugs' responses explain of them."""
+        own, supply, logs = conditions.select(marked), self.culture.supply, conditions.logs.copy()
+        if marked.any():
+            start = expected_logs(own.start, supply)
+            fit = Reader(supply, responses).fit(own.logs + start, own.drugs, self.culture.shares)
+            logs[marked] = expected_logs(fit.folds, supply) + fit.residuals - start
+        return replace(conditions, logs=logs)
+
     def read(self, conditions: Conditions, responses: Covariance, strengths: np.ndarray) -> tuple[Readings, Null]:
         """Read conditions whose responses are these parts of their variance, to the nearest half."""
         parts, choices = np.unique((2 * strengths).round() / 2, return_inverse=True)
@@ -80,6 +89,7 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
         plain = setting.read_plainly(conditions)
         response, typical = plain.response[:, 0], np.median(noise.variances)
         strengths = response / (response + typical / n_wells)
+        poor = response > noise.variances.mean()
         # Lone wells that show neither a response nor a change of share are replicates of the controls.
         unmoved = ((plain.fold - 1) ** 2 * n_wells[:, None] < PLAIN**2 * plain.well_variance).all(axis=1)
         quiet = np.flatnonzero((wells.n_replicates == 1) & unmoved & (strengths < 1 / 2))
@@ -96,8 +106,8 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
             rise = survivors_rise(found.signal_fold, fallen, setting.culture.shares)
             losses = teachers.expected(np.where(fallen, found.signal_fold, rise), setting.culture.supply)
             responses = response_covariance(teachers.logs - losses, teachers.drugs, weights, noise)
-            if turn == 1 and (plainest := _plainest_losses(teachers, scores)):
-                parameters, covariance = model.fit(plainest, 2 * typical / (noise.variances + typical), parameters)
+            if turn == 1 and (plainest := _plainest_losses(setting.cleaned(teachers, responses, poor[chosen]), scores)):
+                parameters, covariance = model.fit(plainest, 1 / noise.variances / np.mean(1 / noise.variances), parameters)
                 setting = replace(setting, culture=model.culture(parameters))
         start, start_variance = _starts(screen, setting)
         found, null = setting.read(replace(conditions, start=start), responses, strengths)
@@ -113,7 +123,7 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
         culture=culture,
         log2_ratios=_against_whole(conditions.logs, found.signal_fold * start, start, setting.culture),
         misfit=np.sqrt(response),
-        poor_fit=response > noise.variances.mean(),
+        poor_fit=poor,
     )
 
 

@@ -8,8 +8,8 @@ from scipy import linalg
 from .effects import MAD_TO_SD
 
 _HUBER = 1.345  # standard deviations, for 95% efficiency in normal noise
-_LINEAR_BELOW = 0.1  # a ratio under which the log is continued by its tangent, so that a fold may pass 0
-_N_STEPS = 4
+_LINEAR_BELOW = 0.25  # a ratio under which the log is continued by its tangent, so that a fold may pass 0
+_N_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ class Reader:
         self._basis = np.vstack([design, rows]).astype(np.float32)
         self._coefficients = np.vstack([solver, loadings]).T.astype(np.float32)
         self._of_rows = self._basis[len(design) :] @ self._coefficients
-        self._slopes = (solver[:, None] * design).reshape(-1, len(supply)).T.astype(np.float32)
+        # Newton's slopes are those for independent genes, which are never singular. They do not move the solution.
+        plain = np.linalg.solve(design @ design.T + self._ridge, design)
+        self._slopes = (plain[:, None] * design).reshape(-1, len(supply)).T.astype(np.float32)
 
     def _regress(self, values: np.ndarray, drugs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the types' coefficients and the residuals of standardised profiles, each without its drug's rows."""
