@@ -59,9 +59,10 @@ elif not arguments.cells:
     print(f"Simulated screen: {wells.n_obs} wells, {effects.n_obs} conditions, {effects.n_vars} subpopulations")
     for condition, roles in cocktail[["kills", "depletes"]].iterrows():
         print(f"  {condition}: {'; '.join(f'{role} ' + ', '.join(names) for role, names in roles.items() if names)}")
-    for status in ("resistant", "undetectable"):
-        print(f"  {status}: {', '.join(cocktail[status].iloc[-1]) or 'none'}")
-    print(f"  drugs that fit too poorly to show resistance: {len(cocktail['unreadable'].iloc[-1])}")
+    for name, row in ph.get.resistance(effects).query("status in ['resistant', 'undetectable']").iterrows():
+        print(
+            f"  {name} is {row.status}: {row.n_ruled_out} of {row.n_ruled_out + row.n_hidden} drugs rule out its loss"
+        )
 
     save(ph.pl.susceptibility(effects), "susceptibility")
     save(ph.pl.dose_response(effects, cocktail["perturbation"].iloc[0]), "dose_response")

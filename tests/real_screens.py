@@ -19,10 +19,12 @@ def table(name, data=DATA):
     return pd.read_csv(data / name, sep="\t", index_col=0)
 
 
-def mixed_screen(seed, culture=CULTURE, *, responses=None, survivals=(0, 0.5), both=0, series=False, data=DATA):
+def mixed_screen(
+    seed, culture=CULTURE, *, responses=None, survivals=(0, 0.5), both=0, series=False, n_each=4, data=DATA
+):
     """Return wells × genes, the reference, and drugs × lines: the share of each line that survives.
 
-    Each line has four drugs for each of the `survivals`, which also get `both` times a response. Twenty drugs do
+    Each line has `n_each` drugs for each of the `survivals`, which also get `both` times a response. Twenty drugs do
     nothing, and forty only multiply the genes by one of the `responses`, genes × natural-log ratios. Each is in three
     wells, or as a `series` in one well of each of six doses.
     """
@@ -33,7 +35,7 @@ def mixed_screen(seed, culture=CULTURE, *, responses=None, survivals=(0, 0.5), b
         f"{line} to {left} #{number}": np.where(np.array(lines) == line, left, 1.0)
         for line in lines
         for left in survivals
-        for number in range(4)
+        for number in range(n_each)
     }
     strengths = np.repeat([both, 0, 1], [len(drugs), 20, 40])
     for kind, count in (("inert", 20), ("state", 40)):
@@ -108,6 +110,30 @@ def hidden_status(seed, line, data=DATA):
     bulk.X[killer] = responding.X[killer]
     wells = ph.tl.deconvolve(bulk[killer | ~drugs.str.match(f"state|{line}")], reference)
     return ph.get.resistance(ph.tl.susceptibility(wells)).loc[line, ["status", "n_hidden"]]
+
+
+def class_rates(seed, n_members, *, alike, data=DATA):
+    """Score a class of drugs that all remove one line, among responding drugs. If `alike` they share half a response."""
+    rng, line = np.random.default_rng(seed), list(CULTURE)[seed % len(CULTURE)]
+    responses = table("l1000/responses.tsv.gz", data).to_numpy().T
+    bulk, reference, _ = mixed_screen(seed, survivals=(0,), n_each=n_members, data=data)
+    bulk = bulk[bulk.obs["perturbation"].str.match(f"DMSO|state|{line}")].copy()
+    shared = responses[rng.integers(len(responses))]
+    for drug in (members := [drug for drug in bulk.obs["perturbation"].unique() if drug.startswith(line)]):
+        own = responses[rng.integers(len(responses))]
+        bulk.X[(bulk.obs["perturbation"] == drug).to_numpy()] *= np.exp((shared + own) / np.sqrt(2) if alike else own)
+    effects = ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference))
+    ruled_out = effects[members, line].layers["log2_fold_lower"] > -1
+    return {"depleted": effects[members, line].layers["depleted"].mean(), "wrongly ruled out": ruled_out.mean()}
+
+
+def pure_culture(data=DATA):
+    """Return the effects of real drugs on SKBR3, read as a mix of six other lines, among them its sister AU565."""
+    cells = ad.read_h5ad(data / "references" / "breast_lines.h5ad")
+    means = cells.to_df().groupby(cells.obs["line"], observed=True).mean().T
+    means = means.groupby(cells.var["symbol"].astype(str)).sum()
+    lines = ["AU565", "MCF7", "T47D", "BT474", "HCC1954", "MDAMB468"]
+    return ph.tl.susceptibility(ph.tl.deconvolve(ad.read_h5ad(data / "l1000" / "skbr3.h5ad"), means[lines]))
 
 
 def real_plate(line, data=DATA):

@@ -54,7 +54,8 @@ def test_heatmap_tells_kills_untestable_and_missing_cells_from_no_effect(effects
     np.testing.assert_array_equal(lines(ax, "killed")[0][:, ::-1], np.argwhere(effects.layers["killed"]))
     struck = np.mean(ax.collections[0].get_segments(), axis=1)
     np.testing.assert_array_equal(struck, [[3, row] for row in range(12)])
-    assert texts(ax.get_legend().get_texts()) == ["killed", "not testable", "no value"]
+    assert texts(ax.get_legend().get_texts()) == ["killed", "not testable", "not significant", "no value"]
+    np.testing.assert_array_equal(image.get_alpha()[:, :3] == 1, (effects.layers["depleted"] | (effects.layers["log2_fold_lower"] > 0))[:, :3])
     assert ax.get_title() == ""
 
 

@@ -12,7 +12,6 @@ from scphemd._utils import listed
 from .record import Param, Result, Slot
 
 
-
 class GeneEvidence(Result):
     """Deconvolved wells on some `genes`, and the `signature` of all types, of which `columns` follows a selection."""
 
@@ -84,6 +83,11 @@ class Calls:
     def untestable(self) -> np.ndarray:
         """Mark where there is a value, but no loss could have been called."""
         return ~self.testable & ~self.depleted & ~np.isnan(self.values)
+
+    @property
+    def shown(self) -> np.ndarray:
+        """Mark the changes that the data show: the depletions, and the rises whose interval lies above no change."""
+        return self.depleted | (self.lower > 1)
 
 
 def read_calls(effects: AnnData) -> Calls:

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cohorts import saved_and_read
+from scipy import stats
 
 import scphemd as ph
 
@@ -179,6 +180,29 @@ def test_profiles_must_be_deconvolved_first(tmp_path):
     for profiles in (ph.io.read_lincs(tmp_path / "screen.gctx"), planted(600)[0]):
         with pytest.raises(ValueError, match="Deconvolve them first"):
             effects_of(profiles)
+
+
+def test_a_series_that_only_changes_expression_draws_no_kill():
+    bulk, reference = planted()
+    rng, controls, doses = np.random.default_rng(0), bulk[:6], 3.0 ** np.arange(6)
+    # The response lowers the genes of "a" by chance, among many others.
+    response = rng.normal(0, 1, bulk.n_vars) - 0.3 * (reference["a"] / reference.sum(axis=1)).to_numpy()
+    values = controls.X[rng.integers(6, size=6)] * np.exp(np.outer(doses / (doses + 20), response))
+    obs = pd.DataFrame({"perturbation": ["DMSO"] * 6 + ["x"] * 6, "dose": np.r_[[0] * 6, doses]}).rename(index=str)
+    effects = effects_of(ph.tl.deconvolve(ad.AnnData(np.vstack([controls.X, values]), obs, bulk.var), reference))
+    assert not called(effects)
+    for line in ph.pl.dose_response(effects, "x").lines:
+        if line.get_label()[0] in "abcd" and line.get_ydata()[-1] < 0:
+            assert line.get_linestyle() == "None" and line.get_alpha() < 0.5
+    (image,) = ph.pl.susceptibility(effects).images
+    assert image.get_alpha()[image.get_array() < 0].max() < 0.5
+
+
+def test_entropy_falls_with_a_loss_and_not_with_a_response(wells):
+    obs = effects_of(wells).obs
+    truth = stats.entropy(CULTURE[1:], base=2) - stats.entropy(CULTURE, base=2)
+    assert obs.loc["lose", "entropy_change"] == pytest.approx(truth, abs=0.2)
+    assert obs.loc["lose", "entropy_qvalue"] <= 0.05 < obs.loc["state", "entropy_qvalue"]
 
 
 def test_the_plot_shows_genes_on_the_curve_of_a_loss(wells):

@@ -3,7 +3,17 @@
 import anndata as ad
 import pytest
 import shams
-from real_screens import CULTURE, hidden_status, mixed_screen, plate_responses, rates, real_plate, table
+from real_screens import (
+    CULTURE,
+    class_rates,
+    hidden_status,
+    mixed_screen,
+    plate_responses,
+    pure_culture,
+    rates,
+    real_plate,
+    table,
+)
 
 import scphemd as ph
 
@@ -39,20 +49,37 @@ def test_a_line_of_which_a_fifth_survives_is_seldom_killed(real_data):
     assert scores["halved, depleted"] >= 0.95 and scores["halved, killed"] <= 0.08
 
 
-def test_a_loss_that_comes_with_a_response_is_often_found(real_data):
+def test_a_loss_that_comes_with_a_response_is_found(real_data):
     responses = plate_responses("MCF7", real_data)
     scores = rates(mixed_screen(seed, responses=responses, both=1, data=real_data) for seed in range(2))
-    assert scores["lost, depleted"] >= 0.65 and scores[["false depleted", "state-only called"]].max() <= 0.05
+    assert scores["lost, depleted"] >= 0.95 and scores[["false depleted", "state-only called"]].max() <= 0.05
 
 
-def test_a_drug_that_fits_poorly_is_counted_but_leaves_resistance_to_the_others(real_data):
+def test_a_loss_is_found_through_a_strong_response(real_data):
+    scores = rates(mixed_screen(seed, both=1, data=real_data) for seed in range(2))
+    assert scores["lost, depleted"] >= 0.8 and scores["false depleted"] <= 0.08 and scores["resistant"] == 0
+
+
+def test_drugs_that_all_kill_one_line_do_not_explain_each_other_away(real_data):
+    assert class_rates(0, 8, alike=False, data=real_data) == {"depleted": 1, "wrongly ruled out": 0}
+    assert class_rates(0, 8, alike=True, data=real_data)["wrongly ruled out"] == 0
+
+
+def test_an_unharmed_line_is_resistant_until_a_response_could_hide_its_loss(real_data):
     bulk, reference, _ = mixed_screen(1, survivals=(0,), data=real_data)
-    bulk = bulk[~bulk.obs["perturbation"].str.match(r"state #\d\d|VCAP")].copy()
-    table = ph.get.resistance(effects := ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference)))
+    wells = ph.tl.deconvolve(bulk[~bulk.obs["perturbation"].str.match(r"state #\d\d|VCAP")], reference)
+    table = ph.get.resistance(ph.tl.susceptibility(wells[~wells.obs["perturbation"].str.match("state")]))
     assert table.index[table["status"] == "resistant"].tolist() == ["VCAP"]
-    assert 1 <= table.loc["VCAP", "n_hidden"] <= 10
+    row = ph.get.resistance(effects := ph.tl.susceptibility(wells)).loc["VCAP"]
+    assert row["status"] == "undetectable" and 1 <= row["n_hidden"] <= 10
     drugs = ph.tl.cocktail(effects)["unreadable"].iloc[-1]
-    assert len(drugs) == table.loc["VCAP", "n_hidden"] and all(drug.startswith("state") for drug in drugs)
+    assert len(drugs) == row["n_hidden"] and all(drug.startswith("state") for drug in drugs)
+
+
+def test_a_pure_culture_has_no_resistant_line_and_no_change_of_entropy(real_data):
+    effects = pure_culture(real_data)
+    assert set(ph.get.resistance(effects)["status"]) == {"undetectable"}
+    assert (effects.obs["entropy_qvalue"] > 0.05).all()
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -62,9 +89,8 @@ def test_a_loss_that_a_response_hides_is_not_resistance(real_data, seed):
     assert "resistant" not in set(ph.get.resistance(ph.tl.susceptibility(ph.tl.deconvolve(bulk, reference)))["status"])
 
 
-def test_a_lone_killer_with_a_response_is_counted_and_mostly_bars_resistance(real_data):
-    found = [hidden_status(0, line, real_data) for line in CULTURE]
-    assert min(row["n_hidden"] for row in found) >= 1 and sum(row["status"] == "resistant" for row in found) <= 2
+def test_a_lone_killer_with_a_response_bars_resistance(real_data):
+    assert "resistant" not in {hidden_status(0, line, real_data)["status"] for line in CULTURE}
 
 
 def test_a_real_plate_of_one_line_with_one_well_a_dose_keeps_its_wells_and_its_mix(real_data):

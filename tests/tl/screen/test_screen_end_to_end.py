@@ -9,18 +9,30 @@ from scphemd.datasets._cell_line import subpopulation_profiles
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* of 576 samples")
 NO_NOISE = dict.fromkeys(["composition_noise", "noise", "plate_effect", "platform_effect", "response"], 0)
+NO_NOISE["side_response"] = 0
 
 
 @pytest.mark.parametrize("n_seeds", [1, pytest.param(5, marks=pytest.mark.slow)])
 def test_the_planted_screen_is_recovered(n_seeds):
     rows = []
     for seed in range(n_seeds):
-        cells, bulk = learn(seed), ph.datasets.screen(rng=seed)
+        cells, bulk = learn(seed), ph.datasets.screen(side_response=0, rng=seed)
         rows.append(score(ph.tl.susceptibility(deconvolve_file(bulk, cells)), bulk, planted_names(cells)))
     scores = pd.DataFrame(rows).mean()
     assert scores["lost, depleted"] >= 0.8 and scores["lost, killed"] >= 0.4
     assert scores[["false depleted", "killed, but over a third left", "state-only called"]].max() <= 0.05
-    assert (scores[["resistant", "undetectable", "covered"]] == 1).all() and scores["false resistant"] == 0
+    assert (scores[["resistant first", "covered"]] == 1).all() and scores["false resistant"] == 0
+
+
+def test_simulated_killers_respond_too_and_their_losses_are_found():
+    bulk, silent = ph.datasets.screen(), ph.datasets.screen(side_response=0)
+    responding = set(bulk.obs["perturbation"][(bulk.X != silent.X).any(axis=1)])
+    assert set(bulk.uns["true_kills"]["perturbation"]) <= responding and "DMSO" not in responding
+    effects = ph.tl.susceptibility(ph.tl.deconvolve(bulk, subpopulation_profiles(2000, np.random.default_rng(0))))
+    kills = bulk.uns["true_kills"].query("dose == 10 and subpopulation != 'S5'")  # S5 is too small
+    depleted = effects.to_df("depleted")
+    assert all(depleted.loc[f"{row.perturbation}, 10 µM, 24 h", row.subpopulation] for row in kills.itertuples())
+    assert not depleted["S3"].any()
 
 
 def test_kills_of_even_a_small_subpopulation_are_shown_at_low_noise():

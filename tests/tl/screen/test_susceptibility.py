@@ -40,8 +40,8 @@ def test_formula_worked_by_hand():
     np.testing.assert_allclose(effects.X[0], expected, rtol=1e-14)
     assert not effects.layers["killed"].any()
     assert not effects.layers["testable"][0, 2]
-    entropies = stats.entropy(shares, base=2, axis=1)
-    assert effects.obs["entropy_change"].item() == pytest.approx(entropies[3:].mean() - entropies[:3].mean())
+    before, after = stats.entropy([np.mean(shares[:3], axis=0), np.mean(shares[3:], axis=0)], base=2, axis=1)
+    assert effects.obs["entropy_change"].item() == pytest.approx(after - before)
 
 
 def test_qvalues_come_from_a_pooled_t_test():
@@ -266,6 +266,27 @@ def test_a_dominant_subpopulation_that_mostly_dies_is_not_resistant(before, afte
     wells = counted(sizes, np.random.default_rng(0), 200, perturbation=list("ccccccxx"))
     effects = ph.tl.susceptibility(wells, control="c", fdr=1e-9)
     assert ph.get.resistance(effects).loc["a", "status"] == "undetectable"
+
+
+def test_one_drug_whose_interval_allows_a_large_loss_bars_resistance():
+    effects = ph.tl.susceptibility(screen(*[(f"drug {number}", 1, "") for number in range(9)]))
+    assert ph.get.resistance(effects).loc["a", ["status", "n_ruled_out", "n_hidden"]].tolist() == ["resistant", 9, 0]
+    for name, value in {"log2_fold": -np.inf, "log2_fold_lower": -np.inf, "log2_fold_upper": np.log2(1.8)}.items():
+        effects.layers[name][0, 0] = value
+    assert ph.get.resistance(effects).loc["a", ["status", "n_ruled_out", "n_hidden"]].tolist() == ["undetectable", 8, 1]
+    with pytest.warns(UserWarning, match="empty"):
+        assert ph.tl.cocktail(effects).attrs["unreadable"] == ["drug 0"]
+
+
+def test_the_detectable_loss_is_called_about_half_of_the_time():
+    rng = np.random.default_rng(0)
+
+    def run(left):
+        wells = counted([[3, 4, 3]] * 12 + [[3 * left, 4, 3]] * 3, rng, perturbation=["c"] * 12 + ["x"] * 3)
+        return ph.tl.susceptibility(wells, control="c")
+
+    loss = np.median([ph.get.resistance(run(1)).loc["a", "detectable_loss"] for _ in range(10)])
+    assert 0.3 <= np.mean([run(1 - loss).layers["depleted"][0, 0] for _ in range(40)]) <= 0.7
 
 
 def test_noisy_wells_show_no_resistance():

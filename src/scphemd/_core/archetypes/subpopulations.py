@@ -10,18 +10,17 @@ from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
-from scphemd._core.common.separation import as_labels, discriminant, join_closest, separation
+from scphemd._core.common.separation import as_labels, join_closest, separation
 
 from .cell_graph import N_CANDIDATES, closest_graph, dissolve_small, mutual_graph, nearest_distributions
-from .signal import Signal, absorb_mixtures
+from .signal import Signal, absorb_mixtures, find_signal
 from .technical import technical_share
 
 MIN_CELLS = 10
 MUCH_NEARER = 1.5  # a rare group may well be wider than its neighbour
-# Two groups need a little more separation than the halves of a normal cloud, by three standard errors. That of a
-# separation is about 3 over the root of the number of cells.
-MIN_SEPARATION, THREE_ERRORS = 2.5, 9
-_N_FOLDS = 5
+# Two groups need a little more separation than the halves of a normal cloud, and a margin for chance gaps that falls,
+# as a standard error does, with the root of their number of cells.
+MIN_SEPARATION, CHANCE_GAP = 2.5, 15
 
 
 @dataclass(frozen=True)
@@ -56,38 +55,19 @@ def find_subpopulations(
     if merge:
         with one_thread():
             places, strength = signal.project(points), 1 / max(resolution, 1)
-            labels = _join_unseparated(
-                absorb_mixtures(labels, points, signal.noise, strength), places, measures, strength
-            )
-            labels = _trim_rare(labels, places)
+            # A group without an archetype of its own stands apart only along axes that the archetypes do not span.
+            labels = absorb_mixtures(labels, find_signal(points).project(points), signal.noise, strength)
+            labels = _trim_rare(_join_unseparated(labels, places, measures, strength), places)
     return Communities(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], distances, connectivities)
 
 
 def _join_unseparated(labels: np.ndarray, points: np.ndarray, measures: np.ndarray, strength: float) -> np.ndarray:
     def gap(first: np.ndarray, second: np.ndarray) -> float:
-        needed = MIN_SEPARATION + THREE_ERRORS / np.sqrt(len(first) + len(second))
-        found = min(held_out_separation(points[first], points[second]), 1e6)
+        needed = MIN_SEPARATION + CHANCE_GAP / np.sqrt(len(first) + len(second))
+        found = min(separation(points[first], points[second]), 1e6)
         return found * (1 - technical_share(points, measures, first, second)) / needed
 
     return as_labels(join_closest(members(labels, labels.max() + 1), gap, strength))
-
-
-def held_out_separation(first: np.ndarray, second: np.ndarray) -> float:
-    """Return the separation of two groups of cells × axes, each cell placed by a discriminant fitted without it.
-
-    In many dimensions a discriminant parts any two small groups that it was fitted to.
-    """
-    groups = first, second
-    folds, places = [np.arange(len(group)) % _N_FOLDS for group in groups], [np.empty(len(group)) for group in groups]
-    if min(map(len, groups)) < 2:
-        return 0.0
-    for fold in range(_N_FOLDS):
-        rest = [group[own != fold] for group, own in zip(groups, folds, strict=True)]
-        direction, middle = discriminant(*rest), (rest[0].mean(axis=0) + rest[1].mean(axis=0)) / 2
-        direction /= np.linalg.norm(direction) or 1
-        for group, own, place in zip(groups, folds, places, strict=True):
-            place[own == fold] = (group[own == fold] - middle) @ direction
-    return separation(places[0][:, None], places[1][:, None])
 
 
 def _trim_rare(labels: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -18,6 +18,12 @@ class Culture:
     shares: np.ndarray
     supply: np.ndarray
 
+    def folds_of(self, ratios: np.ndarray, root_weights: np.ndarray) -> np.ndarray:
+        """Return the types' folds that best give the genes' `ratios`."""
+        if np.allclose(ratios, 1):
+            return np.ones(len(self.shares))
+        return optimize.nnls(root_weights[:, None] * self.supply, root_weights * ratios)[0].clip(FAINT)
+
     def at(self, folds: np.ndarray) -> "Culture":
         """Return the mix in which the types are `folds` times as large."""
         return Culture(
@@ -27,11 +33,11 @@ class Culture:
 
 @dataclass(frozen=True)
 class Loss:
-    """The genes' `ratios` where some types have plainly fallen, which are `survivors`, and the folds at the `start`."""
+    """The genes' `ratios` where some types have plainly fallen, which are `survivors`, and the controls' `baseline`."""
 
     ratios: np.ndarray
     survivors: np.ndarray
-    start: np.ndarray
+    baseline: np.ndarray
 
     def explain(self, design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the folds, if survivors rise nearly alike, and the residuals that this prior adds."""
@@ -87,7 +93,8 @@ class CultureModel:
             sizes = parameters[:-1]
             rows, priors = [gaps - gaps.mean()], [np.sign(sizes) * np.sqrt(2 * (np.expm1(sizes) - sizes).clip(0))]
             for loss, error in zip(losses, errors[1:], strict=True):
-                design = root[:, None] * culture.at(loss.start).supply
+                start = culture.folds_of(loss.baseline, root)
+                design = root[:, None] * culture.at(start).supply
                 basis, triangle = np.linalg.qr(design)
                 folds, prior = loss.explain(triangle / error, (root * loss.ratios) @ basis / error)
                 rows.append(root * loss.ratios - design @ folds)

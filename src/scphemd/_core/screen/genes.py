@@ -106,9 +106,14 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
             rise = survivors_rise(found.signal_fold, fallen, setting.culture.shares)
             losses = teachers.expected(np.where(fallen, found.signal_fold, rise), setting.culture.supply)
             responses = response_covariance(teachers.logs - losses, teachers.drugs, weights, noise)
-            if turn == 1 and (plainest := _plainest_losses(setting.cleaned(teachers, responses, poor[chosen]), scores)):
-                parameters, covariance = model.fit(plainest, 1 / noise.variances / np.mean(1 / noise.variances), parameters)
-                setting = replace(setting, culture=model.culture(parameters))
+            if turn == 1:
+                # The losses also show the culture's shares better than the controls' levels do.
+                cleaned = setting.cleaned(teachers, responses, poor[chosen])
+                if plainest := _plainest_losses(cleaned, found.fold, scores, setting.culture.supply):
+                    precision = 1 / noise.variances
+                    parameters, covariance = model.fit(plainest, precision / precision.mean(), parameters)
+                    setting = replace(setting, culture=model.culture(parameters))
+                    teachers = replace(teachers, start=_starts(screen, setting)[0][chosen])
         start, start_variance = _starts(screen, setting)
         found, null = setting.read(replace(conditions, start=start), responses, strengths)
         gain_variance = model.gain_variance(parameters, covariance, setting.reader(noise.covariance).reader.solver)
@@ -116,7 +121,7 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
     mixes, culture = np.unique(start, axis=0, return_inverse=True)
     sizes = setting.culture.shares * counted * start
     return GeneChanges(
-        changes=_changes(found, null, wells, noise, gain_variance + start_variance),
+        changes=_changes(found, null, wells, noise, gain_variance / start.clip(max=1) ** 2 + start_variance),
         unadjusted=plain.fold.clip(0),
         shares=sizes / sizes.sum(axis=1, keepdims=True),
         cultures=[setting.culture.at(mix) for mix in mixes],
@@ -133,7 +138,10 @@ def _variance(found: Readings, null: Null, n_wells: np.ndarray) -> np.ndarray:
 
 def _changes(found: Readings, null: Null, wells: Wells, noise: Noise, share_variance: np.ndarray) -> Changes:
     """Split each fold's variance by its source, and give the sum Satterthwaite's degrees of freedom."""
-    treated, controls = found.well_variance / wells.n_replicates[:, None], found.well_variance * wells.control_scale[:, None]
+    treated, controls = (
+        found.well_variance / wells.n_replicates[:, None],
+        found.well_variance * wells.control_scale[:, None],
+    )
     response, between = null.factor * found.from_response, treated + controls
     noise_freedom = 1 / (1 / (noise.freedom + min(PRIOR_FREEDOM, noise.freedom) + 1e-12) + 1 / _TAIL_FREEDOM)
     response_freedom = 1 / (1 / null.freedom + 1 / _TAIL_FREEDOM)
@@ -166,16 +174,16 @@ def _starts(screen: GeneWells, setting: _Setting) -> tuple[np.ndarray, np.ndarra
     return start, uses.power(2) @ (distinct * variance) / start**2
 
 
-def _plainest_losses(conditions: Conditions, scores: np.ndarray) -> list[Loss]:
-    """Return, for each type that plainly falls, the genes' mean ratios in the few conditions where that is surest."""
+def _plainest_losses(conditions: Conditions, folds: np.ndarray, scores: np.ndarray, supply: np.ndarray) -> list[Loss]:
+    """Return, for each type that plainly falls, the genes' mean ratios in the few conditions where it falls most."""
     losses = {}
-    for column in scores.T:
-        surest = np.argsort(column, kind="stable")[:PRIOR_FREEDOM]
-        if len(surest := surest[column[surest] < special.ndtri(TAIL / scores.size)]):
-            surest = surest[(conditions.start[surest] == conditions.start[surest[0]]).all(axis=1)]
-            ratios = np.exp(conditions.logs[surest].mean(axis=0, dtype=float))
-            survivors = (scores[surest] > -PLAIN).all(axis=0)
-            losses[frozenset(surest)] = Loss(ratios / ratios.mean(), survivors, conditions.start[surest[0]])
+    for column, fold in zip(scores.T, folds.T, strict=True):
+        plain = np.flatnonzero(column < special.ndtri(TAIL / scores.size))
+        if len(deepest := plain[np.argsort(fold[plain], kind="stable")[:PRIOR_FREEDOM]]):
+            deepest = deepest[(conditions.start[deepest] == conditions.start[deepest[0]]).all(axis=1)]
+            ratios = np.exp(conditions.logs[deepest].mean(axis=0, dtype=float))
+            survivors = (scores[deepest] > -PLAIN).all(axis=0)
+            losses[frozenset(deepest)] = Loss(ratios / ratios.mean(), survivors, supply @ conditions.start[deepest[0]])
     return list(losses.values())
 
 

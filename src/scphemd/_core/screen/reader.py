@@ -91,7 +91,9 @@ class Reader:
         # What the ridge leaves out of the slopes, so that they are the identity where nothing has changed.
         unresolved = np.eye(n_types) - self._slopes.sum(axis=0, dtype=float).reshape(n_types, n_types)
         for _ in range(_N_STEPS):
-            reading, residuals = self._regress((logs - level - expected_logs(folds, self.supply)) / spread - outlying, drugs)
+            reading, residuals = self._regress(
+                (logs - level - expected_logs(folds, self.supply)) / spread - outlying, drugs
+            )
             steepness = 1 / np.maximum(folds.astype(np.float32) @ supply, _LINEAR_BELOW)
             slopes = (steepness @ self._slopes).reshape(-1, n_types, n_types) + unresolved
             step = np.linalg.solve(slopes, reading[..., None])[..., 0]

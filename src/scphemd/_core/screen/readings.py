@@ -57,7 +57,9 @@ class ShareReader:
     `sizes` are the types' shares of the cells, and `n_wells` the effective number in a typical condition.
     """
 
-    def __init__(self, culture: Culture, sizes: np.ndarray, covariance: Covariance, noise: Noise, n_wells: float) -> None:
+    def __init__(
+        self, culture: Culture, sizes: np.ndarray, covariance: Covariance, noise: Noise, n_wells: float
+    ) -> None:
         self.reader, self.shares, self.sizes = Reader(culture.supply, covariance), culture.shares, sizes
         self.contrasts, self.from_others = share_contrasts(n_wells * self.reader.information, sizes)
         self.solver = self.contrasts @ self.reader.solver

@@ -12,7 +12,7 @@ from scphemd._results.effects import as_susceptibility, read_calls
 from scphemd._utils import listed
 from scphemd.pl._draw import Panel, add_legends, by_subtype, length_for, literal, name_ticks
 
-from .susceptibility import mark_depletions, mark_kills, threshold_label, value_label
+from .susceptibility import FAINT, mark_depletions, mark_kills, threshold_label, value_label
 
 _FATES = ("covered", "resistant", "undetectable", "spared", "unreached")
 # From one drug's zero to the next, in units of susceptibility.
@@ -24,9 +24,9 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
     """Draw what each drug of a cocktail does to each subpopulation, as in Figure 5A of the Premnas paper.
 
     Each drug has a row of bars, with their 90% intervals. Stars mark the kills that the cocktail counts on, dots its
-    other depletions, and bars are hollow where not even a complete loss could have been called. Subpopulations that
-    remain are shaded, under the reason that :func:`~scphemd.tl.cocktail` gives. An empty cocktail shows instead how
-    close any condition came: each subpopulation's lowest testable susceptibility.
+    other depletions. Bars are pale where the change is not significant, and hollow where not even a complete loss could
+    have been called. Subpopulations that remain are shaded, under the reason that :func:`~scphemd.tl.cocktail` gives.
+    An empty cocktail shows instead how close any condition came: each subpopulation's lowest testable susceptibility.
 
     Parameters
     ----------
@@ -51,17 +51,18 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
     threshold = read_effects(effects).threshold
     rows, kills, falls, fates = _read_cocktail(effects, cocktail)
     calls = read_calls(effects)
-    values, untestable = calls.values, calls.untestable
+    values, untestable, shown = calls.values, calls.untestable, calls.shown
     if len(rows):
         names, title = (
             list(effects.obs_names[rows]),
             f"{(kills | falls).any(axis=0).sum()} of {effects.n_vars} subpopulations covered",
         )
-        values, untestable = values[rows], untestable[rows]
+        values, untestable, shown = values[rows], untestable[rows], shown[rows]
         ends = as_susceptibility(np.array([calls.lower[rows], calls.upper[rows]]))
     else:
         names, title = ["lowest of any condition"], "The cocktail is empty"
         values = np.fmin.reduce(np.where(untestable, np.nan, values), keepdims=True)
+        shown = calls.depleted.any(axis=0, keepdims=True)
         untestable, ends = np.zeros(values.shape, bool), np.full((2, *values.shape), np.nan)
     zeros = -_PITCH * np.arange(len(names))
     x, base = np.meshgrid(np.arange(effects.n_vars), zeros)
@@ -70,7 +71,7 @@ def cocktail(effects: AnnData, cocktail: pd.DataFrame, *, ax: Axes | None = None
 
     panel = Panel(ax, (max(length_for(effects.n_vars, 0.45), 3), length_for(len(names), 0.85)))
     ax = panel.ax
-    faces = np.where(untestable[..., None], 1, colors)
+    faces = np.where(untestable[..., None], 1, np.where(shown[..., None], colors, 1 - FAINT * (1 - colors)))
     ax.bar(x[known], values[known], 0.7, base[known], color=faces[known], edgecolor=colors[known], linewidth=0.8)
     low, high = base + ends
     ax.vlines(x.ravel(), low.ravel(), high.ravel(), "k", linewidth=0.7)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from difflib import get_close_matches
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from scphemd._results.effects import read_calls
 from scphemd._utils import check_choice, listed, warn
 from scphemd.pl._draw import Panel, add_legends, by_subtype, literal
 
-from .susceptibility import mark_depletions, mark_kills, threshold_label, value_label
+from .susceptibility import FAINT, mark_depletions, mark_kills, threshold_label, value_label
 
 _SERIES = ["cell_line", "perturbation_type", "dose_unit", "time_unit", "time"]
 _CURVE = ["ec50", "ec50_lower", "ec50_upper", "hill_slope", "plateau"]
@@ -36,9 +36,9 @@ def dose_response(
     """Draw the susceptibility of each subpopulation to one drug, over its doses on a logarithmic axis.
 
     Where the doses show an EC50, the line is the fitted Hill curve and the legend gives the EC50 with its 90% interval;
-    elsewhere it joins the points. Stars mark kills and dots other depletions, and points are hollow where not even a
-    complete loss could have been called. Each time, unit of dose and cell line has lines of its own style. A warning
-    names conditions whose dose is missing or 0.
+    elsewhere it joins the points. A subpopulation with no significant change is pale and has no line. Stars mark kills
+    and dots other depletions, and points are hollow where not even a complete loss could have been called. Each time,
+    unit of dose and cell line has lines of its own style. A warning names conditions whose dose is missing or 0.
 
     Parameters
     ----------
@@ -81,6 +81,7 @@ def dose_response(
     curves = np.stack([np.asarray(effects.layers.get(name, np.nan * calls.fold))[rows] for name in _CURVE], axis=-1)
     if y != "share" and on_genes and not calls.from_genes:
         curves[:] = np.nan  # the paper's rule draws the deconvolved shares, to which no curve was fitted
+    rose = calls.lower[rows] > 1
     doses = obs["dose"].to_numpy(dtype=float)
     coloring = replace(by_subtype(effects), title="Subpopulation")
     labels = _labels(obs)
@@ -99,16 +100,21 @@ def dose_response(
         marks.append(mark_depletions(ax, doses[np.nonzero(fallen)[0]], values[fallen]))
     if untestable.any():
         marks.append(Line2D([], [], ls="", marker="o", ms=4, color="k", mfc="w", label="not testable"))
+    if not calls.shown[rows].any(axis=0).all():
+        marks.append(Line2D([], [], ls="", marker="o", ms=4, color="k", alpha=2 * FAINT, label="not significant"))
     for code, (dashes, marker) in enumerate(_STYLES[: series.max() + 1]):
         own = series == code
         for column, (name, color) in enumerate(zip(effects.var_names, coloring.colors, strict=True)):
             points, hollow = values[own, column], untestable[own, column]
             ec50, lower, upper, slope, plateau = curves[own, column][0]
-            style = dashes if np.isnan(ec50) else ""
-            ax.plot(doses[own], points, ls=style, lw=1.3, marker=marker, ms=5, color=color, label=literal(name))
+            # A line that ends lower than it starts needs a depletion, and one that ends higher a rise.
+            moved = (calls.depleted[rows] | rose & (calls.fold[rows][own][-1] > 1))[own, column].any()
+            alpha, style = 1 if moved else 2 * FAINT, dashes if moved and np.isnan(ec50) else ""
+            look: dict[str, Any] = {"marker": marker, "ms": 5, "color": color, "alpha": alpha}
+            ax.plot(doses[own], points, ls=style, lw=1.3, label=literal(name), **look)
             if hollow.any():
-                ax.plot(doses[own][hollow], points[hollow], ls="", marker=marker, ms=5, color=color, mfc="w")
-            if not np.isnan(ec50):
+                ax.plot(doses[own][hollow], points[hollow], ls="", mfc="w", **look)
+            if moved and not np.isnan(ec50):
                 grid, start = np.geomspace(doses[own][0], doses[own][-1], 100), controls[own, column].mean()
                 curve = start + (plateau - start) / (1 + (ec50 / grid) ** slope)
                 curve = curve if y == "share" else (curve - start) / (curve + start)

@@ -16,6 +16,7 @@ from scphemd._results.effects import Calls, read_calls
 from scphemd._utils import check_count
 from scphemd.pl._draw import Coloring, Panel, add_legends, by_subtype, heatmap, length_for, name_ticks, top_strip
 
+FAINT = 0.15  # the opacity of a change that is not shown
 _UNDEFINED = "0.6"
 # Inches for a row, and for all of them.
 _PITCH, _MAX_HEIGHT = 0.17, 30
@@ -25,8 +26,9 @@ def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | Non
     """Draw the susceptibility of each subpopulation to each condition, blue for a loss and red for a gain.
 
     Stars mark kills, and dots other depletions. If the test was on genes, the colours are its fold changes on the same
-    scale. A cell is struck through if not even a complete loss could have been called, and grey if it has
-    no value: neither means that there was no effect.
+    scale. Falls that were not called, and rises whose interval includes no change, are pale. A cell is struck through
+    if not even a complete loss could have been called, and grey if it has no value: neither means that there was no
+    effect.
 
     Parameters
     ----------
@@ -67,6 +69,8 @@ def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | Non
     ax = panel.ax
     image = heatmap(ax, values)
     image.set(cmap=mpl.colormaps["RdBu_r"].with_extremes(bad=_UNDEFINED), clim=(-1, 1))
+    unshown = ~calls.shown[rows] & ~np.isnan(values)
+    image.set_alpha(np.where(unshown, FAINT, 1))
     ax.autoscale(enable=False)
     top_strip(ax, by_subtype(effects).colors)
     row_points = 72 * ax.bbox.height / ax.figure.dpi / len(rows)
@@ -77,9 +81,10 @@ def susceptibility(effects: AnnData, *, max_conditions: int = 40, ax: Axes | Non
         marks.append(mark_depletions(ax, fallen_columns, fallen_rows, float(np.clip(0.35 * row_points, 2, 4))))
     if untestable.any():
         strokes = np.argwhere(untestable)[:, None, ::-1] + np.array([[-0.5, 0.5], [0.5, -0.5]])
-        colors = np.where(np.abs(values[untestable]) > 0.6, "w", "k").tolist()
-        ax.add_collection(LineCollection(list(strokes), colors=colors, linewidths=0.7))
+        ax.add_collection(LineCollection(list(strokes), colors="k", linewidths=0.7))
         marks.append(Line2D([], [], ls="", marker=(2, 2, -60), color="k", mew=0.7, ms=10, label="not testable"))
+    if unshown.any():
+        marks.append(Patch(color=image.to_rgba(np.array(-1.0)), alpha=FAINT, linewidth=0, label="not significant"))
     if np.isnan(values).any():
         marks.append(Patch(color=_UNDEFINED, linewidth=0, label="no value"))
     ax.set_xlabel("Subpopulation")

@@ -42,10 +42,10 @@ def susceptibility(
     r"""Measure how each perturbation, dose and time changes the share of each subpopulation.
 
     Deconvolved wells are compared with the controls of their plate gene by gene, so that the platform's factor on each
-    gene cancels. A loss lowers each gene by as much as the subpopulation supplied of it. What a drug does besides
-    widens the interval, so a change of expression is seldom taken for a loss. Counted cells, and shares that come
-    without their genes, are compared between wells; of such shares, only a kill counts as depleted. Lower doses of a
-    drug add to the evidence for a higher one.
+    gene cancels. A loss lowers each gene by as much as the subpopulation supplied of it. What a drug does besides is
+    its response, whose covariance is learned from the screen's other drugs, so that generalised least squares can see
+    a loss through it. Counted cells, and shares that come without their genes, are compared between wells; of such
+    shares, only a kill counts as depleted. Lower doses of a drug add to the evidence for a higher one.
 
     The paper's susceptibility is the mean over replicates of :math:`(T - C) / (T + C)`, where :math:`T` is the share in
     a treated well and :math:`C` the mean share in its controls. All results are about shares, not numbers of cells.
@@ -90,13 +90,17 @@ def susceptibility(
     `layers["depleted"]`, `layers["killed"]`, `layers["testable"]`
         Whether the share fell; whether the loss is also shown to be nearly complete; and whether a complete loss would
         have been called.
+    `layers["detectable_loss"]`
+        The smallest part of the subpopulation's cells whose death would have been called, half of the time; NaN if not
+        even that of all would.
     `layers`
         The `pvalue` and `qvalue` of a fall, and the `trend_qvalue` over the doses up to this one. `consistency`, the
         median susceptibility at this dose and time or more. The `sd` of `X`, and the mean shares `treated` and
         `control`. With four doses or more, a Hill curve: `ec50`, `ec50_lower`, `ec50_upper`, `hill_slope`, `plateau`.
     `obs`
-        The condition, `n_replicates`, and the `entropy_change` in bits with its `entropy_qvalue`. With genes, the
-        `misfit` that neither composition nor noise explains, and `poor_fit` where that is most of the response.
+        The condition, `n_replicates`, and the `entropy_change` in bits with its `entropy_qvalue`, both from the fold
+        changes. With genes, the `misfit`: the size of the response, as a standard deviation of natural logs. `poor_fit`
+        marks where it exceeds one well's noise.
     `uns["susceptibility"]`
         The wells `left_out`, with reasons, and the table of :func:`scphemd.get.controls`.
 
@@ -219,7 +223,12 @@ def _calls(
     fall = changes.detectable_fall(min(fdr * (depleted.sum() + 1) / max(defined.sum(), 1), fdr))
     with np.errstate(divide="ignore"):
         folds = {"log2_fold": np.log2(fold), "log2_fold_lower": np.log2(lower), "log2_fold_upper": np.log2(upper)}
-    calls = {"depleted": depleted, "killed": depleted & complete, "testable": depleted | (fall <= 1), "detectable_loss": fall}
+    calls = {
+        "depleted": depleted,
+        "killed": depleted & complete,
+        "testable": depleted | (fall <= 1),
+        "detectable_loss": fall,
+    }
     return folds | calls | {"pvalue": pvalues, "qvalue": adjusted, "trend_qvalue": qvalues(trend)}
 
 
