@@ -1,7 +1,6 @@
 """Score the default analysis on screens mixed from real L1000 wells, and on two real plates. Prints Markdown tables.
 
-The test's constants were chosen on other seeds, with all five lines and half of the A375 responses. The range of its
-factor on the misfit was read from the responses of both plates, and the limit of a kill with sight of these seeds.
+The model was chosen with sight of these wells and of both plates' responses.
 """
 
 import warnings
@@ -9,7 +8,18 @@ import warnings
 import numpy as np
 import pandas as pd
 from common import markdown
-from real_screens import CULTURE, PLATES, hidden_status, mixed_screen, plate_responses, rates, real_plate, table
+from real_screens import (
+    CULTURE,
+    PLATES,
+    class_rates,
+    hidden_status,
+    mixed_screen,
+    plate_responses,
+    pure_culture,
+    rates,
+    real_plate,
+    table,
+)
 
 import scphemd as ph
 
@@ -59,6 +69,17 @@ def main():
     print(markdown(pd.DataFrame({line: plate_calls(line) for line in PLATES}).T.rename_axis("Plate"), 3))
     hidden = pd.DataFrame([hidden_status(seed, line) for seed in range(5) for line in CULTURE])
     print("\nLines whose only killer has a strong response:", hidden.value_counts().to_dict())
+    classes = {
+        f"{n_members} drugs, {'half a response in common' if alike else 'their own responses'}": pd.DataFrame(
+            [class_rates(seed, n_members, alike=alike) for seed in range(5)]
+        ).mean()
+        for n_members in (8, 20)
+        for alike in (False, True)
+    }
+    print("", markdown(pd.DataFrame(classes).T.rename_axis("A class that removes one line")), sep="\n")
+    pure = pure_culture()
+    print("\nA pure culture:", ph.get.resistance(pure)["status"].value_counts().to_dict())
+    print(f"Its entropy changes in {(pure.obs['entropy_qvalue'] <= 0.05).sum()} of {pure.n_obs} conditions.")
 
 
 if __name__ == "__main__":

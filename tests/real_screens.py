@@ -84,6 +84,8 @@ def tally(effects, truth):
         "state-only called": depleted[state].any(axis=1),
         "state-only marked": effects.obs["poor_fit"][state],
         "others marked": effects.obs["poor_fit"][~state],
+        "entropy, lost": (effects.obs["entropy_qvalue"] <= 0.05)[gone.any(axis=1)],
+        "entropy, state-only": (effects.obs["entropy_qvalue"] <= 0.05)[state],
         "resistant": ph.get.resistance(effects)["status"] == "resistant",
         "covered, lost": covered[gone],
         "covered, halved": covered[halved],
@@ -113,7 +115,7 @@ def hidden_status(seed, line, data=DATA):
 
 
 def class_rates(seed, n_members, *, alike, data=DATA):
-    """Score a class of drugs that all remove one line, among responding drugs. If `alike` they share half a response."""
+    """Score drugs that all remove one line, among responding drugs. If `alike`, they share half a response."""
     rng, line = np.random.default_rng(seed), list(CULTURE)[seed % len(CULTURE)]
     responses = table("l1000/responses.tsv.gz", data).to_numpy().T
     bulk, reference, _ = mixed_screen(seed, survivals=(0,), n_each=n_members, data=data)

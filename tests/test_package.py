@@ -132,8 +132,8 @@ def test_quickstart(tmp_path):
         "40,000 cells, 20 specimens",
         "576 wells",
         ": kills P-",
-        "resistant: P-3\n",
-        "undetectable: P-6\n",
+        "P-3 is undetectable: ",
+        "P-6 is undetectable: 0 of 28 drugs rule out its loss\n",
     ):
         assert expected in summary
     for figure in ("specimen_map", "susceptibility", "dose_response", "cocktail"):

@@ -55,7 +55,9 @@ def test_heatmap_tells_kills_untestable_and_missing_cells_from_no_effect(effects
     struck = np.mean(ax.collections[0].get_segments(), axis=1)
     np.testing.assert_array_equal(struck, [[3, row] for row in range(12)])
     assert texts(ax.get_legend().get_texts()) == ["killed", "not testable", "not significant", "no value"]
-    np.testing.assert_array_equal(image.get_alpha()[:, :3] == 1, (effects.layers["depleted"] | (effects.layers["log2_fold_lower"] > 0))[:, :3])
+    np.testing.assert_array_equal(
+        image.get_alpha()[:, :3] == 1, (effects.layers["depleted"] | (effects.layers["log2_fold_lower"] > 0))[:, :3]
+    )
     assert ax.get_title() == ""
 
 

@@ -48,9 +48,9 @@ def screen(
     to 75% of one, change only the expression of genes, or do nothing. Effects follow a Hill curve over six doses from
     0.04 to 10 µM. Each dose is in three wells, on different plates, and each plate has 12 wells of DMSO.
 
-    A well is a mix of the mean profiles of the subpopulations' cells, as the platform sees them. As real drugs do, those
-    that kill also change the expression of the survivors. All kinds of variation are standard deviations of a natural
-    log.
+    A well is a mix of the mean profiles of the subpopulations' cells, as the platform sees them. As real drugs do,
+    those that kill also change the expression of the survivors. All kinds of variation are standard deviations of a
+    natural log.
 
     Parameters
     ----------

@@ -8,8 +8,7 @@ from scipy import stats
 
 import scphemd as ph
 from scphemd._core.stats.composition import share_changes
-from scphemd._core.stats.model import TermColumns
-from scphemd._core.stats.model import model_of
+from scphemd._core.stats.model import TermColumns, model_of
 from scphemd._core.transport import emd
 
 

@@ -9,8 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import kruskal
 
 import scphemd as ph
-from scphemd._core.stats.model import TermColumns
-from scphemd._core.stats.model import model_of
+from scphemd._core.stats.model import TermColumns, model_of
 from scphemd._core.stats.permanova import TermTest, gower
 from scphemd._core.stats.ranks import stratified_pvalue
 

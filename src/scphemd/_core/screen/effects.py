@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
 from scphemd._core.common.grouped import group_means, group_sums
 
-MAD_TO_SD = 1 / float(special.ndtri(3 / 4))
+MAD_TO_SD = 1.4826
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from .effects import Wells
 
 MAX_GENES = 1000
 _FLOOR = 0.005  # of a well's mean gene, added before the log
-_BLOCK = 2048
+BLOCK = 1024
 
 
 def choose_genes(signature: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ class GeneWells:
         """Return the mean logs of each pool of controls; NaN for a gene that a pool lacks."""
         shape = self.wells.control_pools.max() + 1, self.logs.shape[1]
         sums, counts = np.zeros(shape), np.zeros(shape)
-        for rows in row_blocks(len(self.controls), _BLOCK):
+        for rows in row_blocks(len(self.controls), BLOCK):
             block, pools = self.logs[self.controls[rows]].astype(np.float32), self.wells.control_pools[rows]
             sums += group_sums(np.nan_to_num(block), pools, shape[0])
             counts += group_sums(~np.isnan(block), pools, shape[0])
@@ -86,7 +86,7 @@ class GeneWells:
         conditions, order = self.wells.conditions, np.argsort(self.wells.conditions, kind="stable")
         sums = np.zeros((len(self.wells.n_replicates), self.logs.shape[1]), np.float32)
         counts = np.repeat(self.wells.n_replicates[:, None].astype(np.float32), sums.shape[1], axis=1)
-        for block in row_blocks(len(order), _BLOCK):
+        for block in row_blocks(len(order), BLOCK):
             rows = order[block]
             first, last = conditions[rows[[0, -1]]]
             values = self.differences(self.treated[rows], self.wells.pools[rows])

@@ -20,7 +20,6 @@ from .null import PLAIN, Null, learn_null, survivors_rise
 from .reader import Covariance, Reader, expected_logs
 from .readings import Conditions, Readings, ShareReader, read_all
 
-MIN_SPARE_GENES = 5  # beyond one for each type
 _TAIL_FREEDOM = 20  # real wells have heavier tails than normal ones, however many there are
 _N_ROUNDS = 3
 

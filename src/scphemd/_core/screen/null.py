@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from .changes import PRIOR_FREEDOM
+from .reader import N_STEPS
 
 PLAIN = 2.5  # standard errors, beyond which a change is no longer taken for chance while the model is learned
-_N_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def learn_null(
     inside = special.erf(PLAIN / np.sqrt(2))
     truncated_variance = 1 - PLAIN * np.sqrt(2 / np.pi) * np.exp(-(PLAIN**2) / 2) / inside
     factor, once = np.ones(folds.shape[1]), 1 / np.bincount(drugs)[drugs, None]
-    for _ in range(_N_ROUNDS):
+    for _ in range(N_STEPS):
         variance = from_noise + factor * from_response + 1e-30
         fallen = folds - 1 < -PLAIN * np.sqrt(variance)
         # When one type falls the others truly rise, which says nothing of responses.

@@ -9,7 +9,7 @@ from .effects import MAD_TO_SD
 
 _HUBER = 1.345  # standard deviations, for 95% efficiency in normal noise
 _LINEAR_BELOW = 0.25  # a ratio under which the log is continued by its tangent, so that a fold may pass 0
-_N_STEPS = 5
+N_STEPS = 5  # of an iterative fit
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Reader:
         outlying, supply = np.zeros(logs.shape, np.float32), self.supply.T.astype(np.float32)
         # What the ridge leaves out of the slopes, so that they are the identity where nothing has changed.
         unresolved = np.eye(n_types) - self._slopes.sum(axis=0, dtype=float).reshape(n_types, n_types)
-        for _ in range(_N_STEPS):
+        for _ in range(N_STEPS):
             reading, residuals = self._regress(
                 (logs - level - expected_logs(folds, self.supply)) / spread - outlying, drugs
             )

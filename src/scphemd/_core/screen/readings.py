@@ -9,12 +9,12 @@ from scphemd._core.common.blocks import map_blocks, row_blocks
 from .changes import PRIOR_FREEDOM
 from .covariance import Noise
 from .culture import FAINT, Culture
+from .gene_wells import BLOCK
 from .reader import Covariance, Reader, expected_logs, share_contrasts
 
 # The prior on how far a response imitates a change of share, which the screen's drugs then correct. Genes respond in
-# programmes of a few, and a type's genes also move all together, by this part of a typical gene's response.
-_PROGRAMME, _WHOLE_TYPE = 3, 0.3
-_BLOCK = 256
+# programmes, so they count as this many times fewer independent genes.
+_PROGRAMME = 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class ShareReader:
         self.contrasts, self.from_others = share_contrasts(n_wells * self.reader.information, sizes)
         self.solver = self.contrasts @ self.reader.solver
         independent = self.solver**2 @ noise.variances + 1e-30
-        self.from_response = _PROGRAMME * (self.solver**2).sum(axis=1) + (_WHOLE_TYPE * (1 - sizes)) ** 2
+        self.from_response = _PROGRAMME * (self.solver**2).sum(axis=1)
         self.well_variance, self.noise_left = independent, noise.variances.mean()
         if noise.freedom:
             readings, residuals = self.reader.read_linearly(noise.deviations)
@@ -97,7 +97,7 @@ class ShareReader:
 def read_all(conditions: Conditions, readers: list[ShareReader], choices: np.ndarray) -> Readings:
     """Read each condition with the reader that its entry of `choices` numbers."""
     members = [np.flatnonzero(choices == choice) for choice in range(len(readers))]
-    blocks = [rows[block] for rows in members for block in row_blocks(len(rows), _BLOCK)]
+    blocks = [rows[block] for rows in members for block in row_blocks(len(rows), BLOCK)]
     parts = list(map_blocks(lambda rows: readers[choices[rows[0]]].read(conditions.select(rows)), blocks, "conditions"))
     order = np.argsort(np.concatenate(blocks))
     return Readings(*(np.vstack([getattr(part, field.name) for part in parts])[order] for field in fields(Readings)))

@@ -11,7 +11,7 @@ from scphemd._core.screen.changes import Changes
 from scphemd._core.screen.culture import Culture, CultureModel
 from scphemd._core.screen.effects import Wells
 from scphemd._core.screen.gene_wells import GeneWells
-from scphemd._core.screen.genes import MIN_SPARE_GENES, gene_changes
+from scphemd._core.screen.genes import gene_changes
 from scphemd._data.screen import Design, codes_of
 from scphemd._results import Slot, companion, write
 from scphemd._results.effects import Effects, GeneEvidence
@@ -91,7 +91,7 @@ def drop_unseen(evidence: Evidence, design: Design) -> Evidence | None:
 
 
 def _too_few(usable: np.ndarray, signature: np.ndarray) -> bool:
-    if few := bool(usable.sum() < signature.shape[1] + MIN_SPARE_GENES):
+    if few := bool(usable.sum() <= 2 * signature.shape[1]):
         warn(
             f"Only {usable.sum()} genes are in the reference and in nearly all wells, so the shares are tested. "
             f"{_ON_SHARES}"
