@@ -38,7 +38,7 @@ def screen(
     plate_effect: float = 0.05,
     platform_effect: float = _MEASURED_PLATFORM,
     response: float = 0.5,
-    side_response: float = 0.25,
+    side_response: float = 0.15,
     rng: int | np.random.Generator = 0,
 ) -> AnnData:
     """Simulate an L1000-like drug screen on the cell line of :func:`cell_line`.

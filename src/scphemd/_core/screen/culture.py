@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-_GAIN_ERROR = 0.14  # of the reading of a complete loss, beyond what the culture's own error explains
-_LEAST_POWER = 0.4  # by which a platform compresses expression; 1 is not at all
+_GAIN_ERROR = 0.135  # of the reading of a complete loss, beyond what the culture's own error explains
+_SURVIVOR_SPREAD = 0.25  # between the folds of the types that a drug does not plainly deplete
 FAINT = 0.02  # what is left of a gene or a type when it is gone, and the quantile of genes that show only that
 
 
@@ -39,15 +39,15 @@ class Loss:
     baseline: np.ndarray
 
     def explain(self, design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the folds, if those of survivors differ by about 1, and the residuals that this prior adds."""
+        """Return the folds, if survivors rise nearly alike, and the residuals that this prior adds."""
         picked = np.eye(len(self.survivors))[self.survivors]
         deviations = picked - picked.sum(axis=0) / max(len(picked), 1)
-        stacked = np.vstack([design, deviations])
+        stacked = np.vstack([design, deviations / _SURVIVOR_SPREAD])
         folds = optimize.nnls(stacked, np.r_[target, np.zeros(len(picked))])[0]
         # Without this term of the marginal likelihood, an absent type would grow so as to soak up noise.
-        free = design @ deviations.T
+        free = _SURVIVOR_SPREAD * design @ deviations.T
         volume = np.linalg.slogdet(np.eye(len(picked)) + free.T @ free)[1]
-        return folds, np.r_[deviations @ folds, np.sqrt(max(volume, 0))]
+        return folds, np.r_[deviations @ folds / _SURVIVOR_SPREAD, np.sqrt(max(volume, 0))]
 
 
 class CultureModel:
@@ -59,7 +59,7 @@ class CultureModel:
         self.logs = np.log(signature / typical + FAINT)
         # The faintest genes show the background, which does not go when a type does.
         self.signal = (1 - np.exp(np.quantile(levels, FAINT) - levels)).clip(0)[:, None]
-        self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), (_LEAST_POWER + 1) / 2])
+        self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), 1 / 2])
 
     def mix(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the shares, and what each type adds to each gene. The parameters are log sizes, then the power."""
@@ -105,7 +105,7 @@ class CultureModel:
             return np.r_[(rows / errors).ravel(), priors]
 
         errors = np.ones((1 + len(losses), 1))
-        bounds = np.r_[np.full(self.n_types, -12), _LEAST_POWER], np.r_[np.full(self.n_types, 5), 1]
+        bounds = np.r_[np.full(self.n_types, -12), 0], np.r_[np.full(self.n_types, 5), 1]
         for _ in range(3):
             errors = np.sqrt((misfits(parameters, errors)[0] ** 2).mean(axis=1, keepdims=True) + 1e-6)
             result = optimize.least_squares(
