@@ -132,7 +132,7 @@ def screen(
         wells = rows // len(_DOSES) == drug
         logs[wells] += response * _response(programmes, rng)[rows[wells] % len(_DOSES)]
     logs += rng.normal(0, plate_effect, (plates.max() + 1, len(panel)))[plates] + rng.normal(0, noise, logs.shape)
-    for drug in range(n_drugs):
+    for drug in np.arange(n_drugs):
         if _KINDS[drug % len(_KINDS)] not in ("state", "inert"):
             wells = rows // len(_DOSES) == drug
             logs[wells] += side_response * _response(programmes, rng)[rows[wells] % len(_DOSES)]
