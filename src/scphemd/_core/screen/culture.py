@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-_GAIN_ERROR = 0.135  # of the reading of a complete loss, beyond what the culture's own error explains
+_GAIN_ERROR = 0.12  # of the reading of a complete loss, beyond what the culture's own error explains
 _SURVIVOR_SPREAD = 0.25  # between the folds of the types that a drug does not plainly deplete
 FAINT = 0.02  # what is left of a gene or a type when it is gone, and the quantile of genes that show only that
 
