@@ -174,16 +174,15 @@ def _starts(screen: GeneWells, setting: _Setting) -> tuple[np.ndarray, np.ndarra
 
 
 def _plainest_losses(conditions: Conditions, folds: np.ndarray, scores: np.ndarray, supply: np.ndarray) -> list[Loss]:
-    """Return, for each type that plainly falls, the genes' mean ratios in the few conditions where that is surest."""
+    """Return, for each type that plainly falls, the genes' mean ratios in the few conditions where it falls most."""
     losses = {}
     for column, fold in zip(scores.T, folds.T, strict=True):
-        if len(plain := np.flatnonzero(column < special.ndtri(TAIL / scores.size))):
-            # The controls in which it falls furthest say most about its share.
-            plain = plain[(conditions.start[plain] == conditions.start[plain[fold[plain].argmin()]]).all(axis=1)]
-            surest = plain[np.argsort(column[plain], kind="stable")[:PRIOR_FREEDOM]]
-            ratios = np.exp(conditions.logs[surest].mean(axis=0, dtype=float))
-            survivors = (scores[surest] > -PLAIN).all(axis=0)
-            losses[frozenset(surest)] = Loss(ratios / ratios.mean(), survivors, supply @ conditions.start[surest[0]])
+        plain = np.flatnonzero(column < special.ndtri(TAIL / scores.size))
+        if len(deepest := plain[np.argsort(fold[plain], kind="stable")[:PRIOR_FREEDOM]]):
+            deepest = deepest[(conditions.start[deepest] == conditions.start[deepest[0]]).all(axis=1)]
+            ratios = np.exp(conditions.logs[deepest].mean(axis=0, dtype=float))
+            survivors = (scores[deepest] > -PLAIN).all(axis=0)
+            losses[frozenset(deepest)] = Loss(ratios / ratios.mean(), survivors, supply @ conditions.start[deepest[0]])
     return list(losses.values())
 
 
