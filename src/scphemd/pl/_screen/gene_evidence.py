@@ -43,7 +43,7 @@ def gene_evidence(
     >>> rng = np.random.default_rng(0)
     >>> table = pd.DataFrame(rng.lognormal(5, 1, (200, 3)), [f"g{row}" for row in range(200)], ["A", "B", "C"])
     >>> shares = np.repeat([[0.5, 0.3, 0.2], [0, 0.6, 0.4]], 3, axis=0)
-    >>> wells = ph.tl.deconvolve((table @ shares.T).T * rng.lognormal(0, 0.1, (6, 200)), table)
+    >>> wells = ph.tl.deconvolve((table @ shares.T).T * rng.lognormal(0, 0.2, (6, 200)), table)
     >>> wells.obs["perturbation"] = np.repeat(["DMSO", "x"], 3)
     >>> ph.pl.gene_evidence(ph.tl.susceptibility(wells, control="DMSO"), "x", "A").get_title()
     'x: A is killed'
