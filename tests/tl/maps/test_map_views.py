@@ -53,16 +53,16 @@ def test_removing_the_donor_shows_the_treatment(paired, tmp_path, suffix):
 
 
 @pytest.mark.parametrize("edit", ["counts", "relabel", "delete"])
-def test_a_view_goes_stale(paired, edit):
+def test_the_map_of_a_view_is_drawn_as_it_was_fitted(paired, edit):
     ph.tl.specimen_map(paired, view="abundance", remove=["donor"])
+    before = ph.pl.specimen_map(paired).collections[0].get_offsets()
     if edit == "counts":
         paired.X[0] = paired.X[0, ::-1].copy()
     elif edit == "relabel":
         paired.obs["donor"] = np.roll(paired.obs["donor"], 1)
     else:
         del paired.obs["donor"]
-    with pytest.raises(ValueError, match="stale"):
-        ph.pl.specimen_map(paired)
+    np.testing.assert_array_equal(ph.pl.specimen_map(paired).collections[0].get_offsets(), before)
 
 
 @pytest.fixture(scope="module")
@@ -146,12 +146,11 @@ def test_a_shift_inside_subtypes_makes_groups_in_the_state_view_alone(many_cells
     assert structure(specimens, "abundance") == (1, 1, 0)
 
 
-def test_a_plain_table_has_its_dimension_and_goes_stale():
+def test_a_plain_table_has_its_dimension_and_keeps_it():
     table = ad.AnnData(family(2, 80, n_cells=np.tile([1000, 10_000], 40)).X)
     assert structure(table, "abundance")[2] == pytest.approx(2, abs=0.6)
     table.X[0] = table.X[0, ::-1].copy()
-    with pytest.raises(ValueError, match="stale"):
-        ph.pl.intrinsic_dimension(table)
+    assert ph.pl.intrinsic_dimension(table).lines[1].get_ydata()[0] == pytest.approx(2, abs=0.6)
 
 
 def test_landmarks_of_a_view_are_extended():

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from scphemd._core.common.grouped import group_means, group_sums
 
+MAD_TO_SD = 1.4826
+
 
 @dataclass(frozen=True)
 class Wells:
@@ -44,6 +46,11 @@ class Wells:
     def control_scale(self) -> np.ndarray:
         """Return the variance of each condition's mean baseline, in units of one well's."""
         return self.uses.power(2) @ (1 / np.bincount(self.control_pools)) / self.n_replicates**2
+
+    @property
+    def has_controls(self) -> np.ndarray:
+        """Mark the conditions that have two control wells or more."""
+        return (self.uses > 0) @ np.bincount(self.control_pools) > 1
 
     @property
     def freedom(self) -> int:
@@ -83,5 +90,5 @@ def unusual_rows(shares: np.ndarray, groups: np.ndarray, peers: np.ndarray) -> t
     gaps[np.bincount(groups)[groups] < 3] = np.nan
     typical = pd.Series(gaps).groupby(peers).transform("median")
     # Distances in few dimensions have a long tail, which a small sample's deviation underrates.
-    spread = np.maximum(1.4826 * (gaps - typical).abs().groupby(peers).transform("median"), typical / 2)
+    spread = np.maximum(MAD_TO_SD * (gaps - typical).abs().groupby(peers).transform("median"), typical / 2)
     return gaps, (gaps > np.maximum(0.05, typical + 4 * spread)).to_numpy()

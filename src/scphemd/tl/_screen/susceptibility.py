@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scphemd._core.screen import effects as screen
-from scphemd._core.screen.changes import Changes, dose_weights, fall_pvalues, mean_change_pvalues, share_changes
+from scphemd._core.screen.changes import Changes, cells_lost, dose_weights, entropy_changes, fall_pvalues, share_changes
 from scphemd._core.screen.curves import dose_curves
 from scphemd._core.stats.fdr import qvalues
 from scphemd._data.columns import first_rows
@@ -17,7 +17,6 @@ from scphemd._data.screen import CONDITION, DRUG, Design, codes_of, condition_na
 from scphemd._results import Effects, companion, write
 from scphemd._results.effects import as_fold, as_susceptibility
 from scphemd._utils import check_count, check_level
-from scphemd.tl._deconvolve.entropy import entropy_bits
 
 from .evidence import drop_unseen, read_changes, read_evidence
 
@@ -43,10 +42,10 @@ def susceptibility(
     r"""Measure how each perturbation, dose and time changes the share of each subpopulation.
 
     Deconvolved wells are compared with the controls of their plate gene by gene, so that the platform's factor on each
-    gene cancels. A loss lowers each gene by as much as the subpopulation supplied of it. What a drug does besides
-    widens the interval, so a change of expression is seldom taken for a loss. Counted cells, and shares that come
-    without their genes, are compared between wells; of such shares, only a kill counts as depleted. Lower doses of a
-    drug add to the evidence for a higher one.
+    gene cancels. A loss lowers each gene by as much as the subpopulation supplied of it. What a drug does besides is
+    its response, whose covariance is learned from the screen's other drugs, so that generalised least squares can see
+    a loss through it. Counted cells, and shares that come without their genes, are compared between wells; of such
+    shares, only a kill counts as depleted. Lower doses of a drug add to the evidence for a higher one.
 
     The paper's susceptibility is the mean over replicates of :math:`(T - C) / (T + C)`, where :math:`T` is the share in
     a treated well and :math:`C` the mean share in its controls. All results are about shares, not numbers of cells.
@@ -91,13 +90,17 @@ def susceptibility(
     `layers["depleted"]`, `layers["killed"]`, `layers["testable"]`
         Whether the share fell; whether the loss is also shown to be nearly complete; and whether a complete loss would
         have been called.
+    `layers["detectable_loss"]`
+        The smallest part of the subpopulation's cells whose death would have been called, half of the time; NaN if not
+        even that of all would.
     `layers`
         The `pvalue` and `qvalue` of a fall, and the `trend_qvalue` over the doses up to this one. `consistency`, the
         median susceptibility at this dose and time or more. The `sd` of `X`, and the mean shares `treated` and
         `control`. With four doses or more, a Hill curve: `ec50`, `ec50_lower`, `ec50_upper`, `hill_slope`, `plateau`.
     `obs`
-        The condition, `n_replicates`, and the `entropy_change` in bits with its `entropy_qvalue`. With genes, the
-        `misfit` that neither composition nor noise explains, and `poor_fit` where that is most of the response.
+        The condition, `n_replicates`, and the `entropy_change` in bits with its `entropy_qvalue`, both from the fold
+        changes. With genes, the `misfit`: the size of the response, as a standard deviation of natural logs. `poor_fit`
+        marks where it exceeds one well's noise.
     `uns["susceptibility"]`
         The wells `left_out`, with reasons, and the table of :func:`scphemd.get.controls`.
 
@@ -137,7 +140,7 @@ def susceptibility(
     dose_series = codes_of(conditions.assign(dose=np.isnan(doses)), CONDITION)
     trends = dose_weights(dose_series, doses)
 
-    on_genes = None if evidence is None else read_changes(evidence, design, trends, min_fit)
+    on_genes = None if evidence is None else read_changes(evidence, design, min_fit)
     estimated = on_genes is not None or companion.is_bulk(specimens)
     if on_genes is None:
         n_cells = companion.cell_counts(specimens)
@@ -151,6 +154,12 @@ def susceptibility(
     layers = {"sd": spread, "treated": wells.means(treated), "control": wells.means(baseline)}
     passes = effect <= threshold + 1e-12
     layers |= _calls(changes, trends, None if estimated else passes, as_fold(threshold), fdr or 0.05)
+    scale = np.ones_like(effect) if on_genes is None else on_genes.shares
+    layers["detectable_loss"] = cells_lost(layers["detectable_loss"], changes.share * scale)
+    if on_genes is not None:
+        # A loss that drugs share along with their response is learned as part of it, so it is never ruled out that way.
+        with np.errstate(divide="ignore"):
+            layers["log2_fold_lower"] = np.minimum(layers["log2_fold_lower"], np.log2(on_genes.unadjusted))
     if estimated and on_genes is None:
         # Without the genes, most partial losses that the shares show are changes of expression.
         layers["depleted"] = layers["killed"].copy()
@@ -165,8 +174,12 @@ def susceptibility(
     series = codes_of(conditions.assign(dose=np.isnan(doses), time=np.isnan(times)), CONDITION)
     layers["consistency"] = screen.consistency(tested, series, doses, times)
 
+    entropy, pvalues = entropy_changes(changes, scale)
     obs = _condition_table(conditions).assign(
-        n_replicates=wells.n_replicates, **_entropy_change(wells, treated, controls), **on_genes.obs if on_genes else {}
+        n_replicates=wells.n_replicates,
+        entropy_change=entropy,
+        entropy_qvalue=qvalues(pvalues),
+        **on_genes.obs if on_genes else {},
     )
     effects = AnnData(effect, obs=obs, var=specimens.var.copy(), layers=layers)
     params: dict[str, object] = {f"{name}_key": key for name, key in keys.items()}
@@ -207,10 +220,15 @@ def _calls(
     adjusted = np.maximum(qvalues(pvalues), np.column_stack([qvalues(column) for column in pvalues.T]))
     depleted = adjusted <= fdr
     complete = (lower <= gone if passes is None else passes) & (upper <= gone + _MAX_REMNANT * (1 - gone))
-    could_pass = changes.if_lost().pvalues() <= fdr * (depleted.sum() + 1) / max(defined.sum(), 1)
+    fall = changes.detectable_fall(min(fdr * (depleted.sum() + 1) / max(defined.sum(), 1), fdr))
     with np.errstate(divide="ignore"):
         folds = {"log2_fold": np.log2(fold), "log2_fold_lower": np.log2(lower), "log2_fold_upper": np.log2(upper)}
-    calls = {"depleted": depleted, "killed": depleted & complete, "testable": depleted | could_pass & defined}
+    calls = {
+        "depleted": depleted,
+        "killed": depleted & complete,
+        "testable": depleted | (fall <= 1),
+        "detectable_loss": fall,
+    }
     return folds | calls | {"pvalue": pvalues, "qvalue": adjusted, "trend_qvalue": qvalues(trend)}
 
 
@@ -226,14 +244,6 @@ def _categories(values: np.ndarray) -> pd.Categorical:
     """Make "" a missing value."""
     names = pd.Index(pd.unique(values), dtype=str).drop("", errors="ignore")
     return pd.Categorical.from_codes(names.get_indexer(values), names)
-
-
-def _entropy_change(wells: screen.Wells, treated: np.ndarray, controls: np.ndarray) -> dict[str, np.ndarray]:
-    after, before = entropy_bits(treated)[:, None], entropy_bits(controls)[:, None]
-    return {
-        "entropy_change": wells.means(after - wells.baseline(before))[:, 0],
-        "entropy_qvalue": qvalues(mean_change_pvalues(wells, after, before))[:, 0],
-    }
 
 
 def _control_table(design: Design, shares: np.ndarray) -> pd.DataFrame:
