@@ -172,6 +172,13 @@ def test_shares_of_cells_and_of_rna(cells):
         assert result.X[0, 1] == pytest.approx(expected, abs=0.015)
 
 
+def test_one_subpopulation_is_refused_with_the_ways_to_divide_it(cells):
+    cells = cells.copy()
+    cells.obs["one"] = "P-1"
+    with pytest.raises(ValueError, match="merge=False.*archetypes"):
+        ph.tl.signature(cells, "one")
+
+
 def test_separability_exposes_a_random_split_and_a_blind_panel(cells):
     cells = cells.copy()
     cells.obs["split"] = (
@@ -181,6 +188,8 @@ def test_separability_exposes_a_random_split_and_a_blind_panel(cells):
     table = ph.tl.separability(cells, key="split")
     assert list(table.index[~table["separable"]]) == ["S1", "x"]
     assert table.loc["x", "confused_with"] == "S1"
+    losses = table["detectable_loss"].fillna(1)
+    assert losses[["S1", "x"]].min() > losses["S4"] > 0
     blind = cells.var_names[~cells.var["true_marker_of"].isin(["S4", "S5"])]
     assert ph.tl.separability(cells, blind).loc["S4", "rmse"] > 1.5 * ph.tl.separability(cells).loc["S4", "rmse"]
 

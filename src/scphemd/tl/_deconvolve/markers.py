@@ -13,6 +13,7 @@ from scphemd._core.deconvolution.compression import highest_genes
 from scphemd._core.deconvolution.model import ROUGH_TOLERANCE, Method, Model, estimate_shares
 from scphemd._core.deconvolution.signature import N_MARKERS, conditioned_markers, specific_markers
 from scphemd._core.deconvolution.unknown import background
+from scphemd._core.screen.planning import detectable_losses
 from scphemd._data.columns import text_array
 from scphemd._data.genes import SharedGenes, comparable, only_measured, share_genes
 from scphemd._data.mudata import CellData
@@ -131,7 +132,8 @@ def separability(
     Returns
     -------
     A row for each type: Pearson's `r` and the `rmse` of its estimates, the type it is most `confused_with`, and
-    `separable`: whether `r` is at least 0.8.
+    `separable`: whether `r` is at least 0.8. `detectable_loss` is the smallest part of its cells whose death a screen
+    of an even mix could show, in triplicate, with this `noise` and no other response; NaN if not even all.
 
     Examples
     --------
@@ -175,5 +177,6 @@ def separability(
         "r": r,
         "rmse": np.sqrt((errors**2).mean(axis=0)),
         "confused_with": signature.names[trades.argmin(axis=1)],
+        "detectable_loss": detectable_losses(shared.reference @ mean, noise),
     }
     return pd.DataFrame({**columns, "separable": r >= MIN_R}, index=signature.names)

@@ -89,7 +89,8 @@ def signature[Data: CellData](
     if not 2 <= len(groups.names) <= MAX_TYPES:
         raise ValueError(
             f"`obs[{groupby!r}]` has {len(groups.names):,} group(s), and a signature needs 2 to {MAX_TYPES}. "
-            "Name a column of clusters or cell types; cells that are all alike leave nothing to deconvolve."
+            "Name a column of clusters or cell types; cells that are all alike leave nothing to deconvolve. If "
+            "`ph.tl.subpopulations` found one group, run it with `merge=False`, or use the archetypes: 'archetype'."
         )
     donor_key = donor_key or _recipe_batch_key(data)
     donors = np.zeros(data.n_obs, int) if donor_key is None else labels(data, donor_key, "donor_key", where=used).codes
