@@ -134,6 +134,8 @@ class FittedCells[Step: Embedded]:
 
 def read_fit[Step: Embedded](adata: AnnData, step: type[Step], key: str) -> FittedCells[Step]:
     """Fetch what the steps up to `step` added, or name the first that has not run. No values of cells are read."""
+    if Embedded.labels.is_in(adata, key):
+        require_one_fit(adata, Embedded.labels.name(key))
     if key not in adata.uns and Embedded.labels.is_in(adata, key):
         raise KeyError(
             f"`.uns[{key!r}]` is missing, as after `anndata.concat`, though the cells have subtypes. Run `ph.tl.phemd` "
@@ -157,12 +159,27 @@ def read_fit[Step: Embedded](adata: AnnData, step: type[Step], key: str) -> Fitt
     return FittedCells(adata, _with_present_features(adata, result), rows.astype(np.intp))
 
 
+def require_one_fit(adata: AnnData, column: str) -> None:
+    """Refuse automatic subtypes from several fits, in each of which "C-1" is another kind of cell."""
+    if not column.endswith("_subtype") or not Embedded.numbers.is_in(adata, key := column.removesuffix("_subtype")):
+        return
+    numbers = np.asarray(Embedded.numbers.read(adata, key))[:, 0]
+    if np.nanmin(numbers) // _ROWS_PER_FIT == np.nanmax(numbers) // _ROWS_PER_FIT:
+        return
+    if pd.Index(text_array(adata.obs[column].dropna().unique())).str.fullmatch(r"C-\d+").any():
+        raise ValueError(
+            f"These cells were joined from several fits, so a label of `obs[{column!r}]` is no one kind of cell. Run "
+            "`ph.tl.phemd` on all of them. If the labels do agree, copy them to another column, and pass that as "
+            "`subtype_key`."
+        )
+
+
 def own_labels_advice(result: Embedded, subtype_key: str | None = None) -> str:
-    """Give the two calls that work on the present labels."""
+    """Give the calls that work on the present labels."""
     subtype_key = subtype_key or result.labels.name(result.key)
     return (
-        f"Run `ph.tl.phemd` again, or use the labels alone by passing `specimen_key={result.specimen_key!r}, "
-        f"subtype_key={subtype_key!r}` to `ph.get.specimens` or `ph.tl.differential_state`."
+        f"Pass `specimen_key={result.specimen_key!r}, subtype_key={subtype_key!r}` to `ph.tl.phemd`, which keeps "
+        "the labels; or to `ph.get.specimens` or `ph.tl.differential_state`, which use the labels alone."
     )
 
 

@@ -130,7 +130,7 @@ def subtype_distance(specimens: AnnData) -> np.ndarray:
     if not GROUND_DISTANCE.is_in(specimens):
         raise KeyError(
             "`.varp['ground_distance']` is missing. Pass the distances between subtypes as "
-            "`ph.tl.emd(specimens, ground_distance=...)`."
+            "`ph.tl.emd(specimens, ground_distance=...)`. Maps and tests need none with `view='abundance'`."
         )
     return distance_matrix(GROUND_DISTANCE.read(specimens), specimens.var_names, "`.varp['ground_distance']`")
 
@@ -184,7 +184,7 @@ def bins(specimens: AnnData) -> Bins:
 
     remedy = (
         "Fetch it again with `ph.get.specimens`, or compare subtypes alone with "
-        "`ph.tl.emd(specimens, ground_distance=...)`."
+        "`ph.tl.emd(specimens, ground_distance=...)`. Maps and tests need none with `view='abundance'`."
     )
     if not slot.is_in(specimens) or stored is None:
         raise ValueError(f"Only one of `.obsm[{slot.name()!r}]` and `.uns['states']` is present. {remedy}")

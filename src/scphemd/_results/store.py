@@ -32,6 +32,8 @@ def owned_places(adata: AnnData, kind: type[Result], key: str) -> list[Place]:
         places = [("uns", key), *recorded_places(stored_record(adata, key))]
     elif kind.left_over is not None and _is_left_over(adata, kind.left_over[0].name(key), kind.left_over[1]):
         places = [(slot.attribute, slot.name(key)) for slot in kind.slots()]
+    elif kind.left_over is not None and Slot("obsm", "{}_number").is_in(adata, key):  # but its labels were renamed
+        places = [(slot.attribute, slot.name(key)) for slot in kind.slots() if slot != kind.left_over[0]]
     else:
         places = []
     return [(attribute, name) for attribute, name in places if name in getattr(adata, attribute)]
@@ -70,6 +72,7 @@ def check_free(adata: AnnData, kind: type[Result], key: str | None = None, *, ad
         raise ValueError(f"`key_added={key!r}` cannot be saved. Use a name without '/'.")
     require_known_format(adata.uns, "This object")
     owned = owned_places(adata, kind, key)
+    owned += [("obs", adopted)] if owned and adopted else []
     for slot in [Slot("uns", "{}"), *kind.slots()]:
         is_free = slot in _REPLACEABLE or slot.template.endswith("_colors") or not slot.is_in(adata, key)
         if not is_free and (slot.attribute, slot.name(key)) not in owned:

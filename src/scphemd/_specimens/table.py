@@ -27,7 +27,7 @@ from scphemd._results import (
     usable_cells,
     write,
 )
-from scphemd._results.cohort import FittedCells, own_labels_advice, read_fit
+from scphemd._results.cohort import FittedCells, own_labels_advice, read_fit, require_one_fit
 from scphemd._results.companion import LeftOut, States
 from scphemd._utils import check_count, listed, warn
 
@@ -107,6 +107,7 @@ def large_enough(
 def own_subtypes(adata: AnnData, subtype_key: str, where: np.ndarray) -> Labels:
     """Read the user's subtypes of some cells."""
     given = labels(adata, subtype_key, "subtype_key", where=where)
+    require_one_fit(adata, str(subtype_key))
     if len(given.names) > min(MAX_SUBTYPES, adata.n_obs // 2):
         raise ValueError(
             f"`obs[{subtype_key!r}]` has {len(given.names):,} different values, too many for subtypes (the limit is "
@@ -230,8 +231,8 @@ def _recounted(fit: FittedCells[Cohort], subtypes: Labels) -> tuple[AnnData, np.
         places = pd.Index(np.append(fit.specimens.names, "")[into[:n_kept]]).get_indexer_for(kept.names)
         Map.places.write(table, result.map.coordinates[places])
     logger.warning(
-        "The cells changed since the fit, so they were counted again. Any map is still that of the fitted cells; "
-        "`ph.tl.emd` and `ph.tl.specimen_map` make a new one."
+        "The cells changed since the fit, so they were counted again. The mean expression and any map are still "
+        "those of the fitted cells; `ph.tl.emd` and `ph.tl.specimen_map` make a new map."
     )
     return table, kept.codes
 
