@@ -12,9 +12,6 @@ from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 import scphemd as ph
 from scphemd._core.archetypes import cell_graph
 
-# Each state of each clone is then a subpopulation, and they outnumber the archetypes.
-unaligned_clones = pytest.mark.filterwarnings("ignore:.*under 3 representative cells")
-
 
 def learn(adata, batch_key=None, **arguments):
     ph.pp.recipe_premnas(adata, batch_key=batch_key)
@@ -151,7 +148,6 @@ def test_fixed_number_and_too_few_cells():
         ph.tl.archetypes(adata[:10].copy(), use_rep="mine")
 
 
-@unaligned_clones
 def test_scaled_expression_gives_the_profiles_of_the_counts(small):
     learn(small, k_max=6)
     expected = small.varm["archetypes"]
@@ -181,7 +177,6 @@ def test_umap_takes_the_graph_after_saving(learned, tmp_path):
     assert (codes[gaps.argmin(axis=1)] == codes).mean() > 0.9
 
 
-@unaligned_clones
 def test_changed_inputs_are_not_combined_with_a_result(small):
     learn(small, k_max=6)
     with pytest.raises(ValueError, match="stale"):
@@ -272,7 +267,6 @@ def test_empty_droplets_go_even_as_the_majority(small):
     assert adata.obs_names.str.endswith("-0").all()
 
 
-@unaligned_clones
 def test_a_second_recipe_keeps_the_report_and_the_groups(small):
     learn(small, k_max=6)
     markers = ph.get.markers(small)

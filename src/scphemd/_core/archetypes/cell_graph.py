@@ -6,16 +6,15 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
+from scphemd._core.common.blocks import map_blocks, one_thread
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import kmeans
 from scphemd._core.common.kernels import kernel
 from scphemd._core.common.pca import principal_axes
 
 N_CANDIDATES = 100
-POOL_SIZE = 3_000
+POOL_SIZE = 8_000
 N_SURE_NEIGHBORS = 3
-N_CLOSEST = 10
 
 
 @kernel(fastmath=True)
@@ -111,21 +110,6 @@ def mutual_graph(neighbors: np.ndarray, distances: np.ndarray) -> tuple[sparse.c
     counts, similarities = adaptive_counts(distances), (1 - distances).clip(1e-6)
     chosen, sure = first(counts, similarities), first(np.full(n_cells, N_SURE_NEIGHBORS), similarities)
     return first(counts, distances), chosen.minimum(chosen.T).maximum(sure.maximum(sure.T)).tocsr()
-
-
-def closest_graph(points: np.ndarray, candidates: np.ndarray) -> sparse.csr_array:
-    """Link each cell to those of its cells × `candidates` that are closest in the embedding; mutual links weigh 2."""
-    points, n_kept = (points - points.mean(axis=0)).astype(np.float32), min(N_CLOSEST, candidates.shape[1])
-
-    def choose(rows: slice) -> np.ndarray:
-        offsets = points[candidates[rows]] - points[rows, None]
-        closest = np.argpartition(np.einsum("cnd,cnd->cn", offsets, offsets), n_kept - 1, axis=1)[:, :n_kept]
-        return np.take_along_axis(candidates[rows], closest, axis=1)
-
-    chosen = np.vstack(list(map_blocks(choose, row_blocks(len(points), 256), "neighbours"))).ravel()
-    starts = np.arange(len(points) + 1) * n_kept
-    links = sparse.csr_array((np.ones(len(chosen)), chosen, starts), shape=(len(points), len(points)))
-    return links + links.T
 
 
 def vote(labels: np.ndarray, distances: np.ndarray, n_labels: int) -> np.ndarray:

@@ -12,15 +12,15 @@ from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
 from scphemd._core.common.separation import as_labels, join_closest, separation
 
-from .cell_graph import N_CANDIDATES, closest_graph, dissolve_small, mutual_graph, nearest_distributions
-from .signal import Signal, absorb_mixtures, find_signal
+from .cell_graph import N_CANDIDATES, dissolve_small, mutual_graph, nearest_distributions
+from .signal import Signal, absorb_mixtures
 from .technical import technical_share
 
 MIN_CELLS = 10
 MUCH_NEARER = 1.5  # a rare group may well be wider than its neighbour
-# Two groups need a little more separation than the halves of a normal cloud, and a margin for chance gaps that falls,
-# as a standard error does, with the root of their number of cells.
-MIN_SEPARATION, CHANCE_GAP = 2.5, 15
+# Two groups need a little more separation than the halves of a normal cloud, and more still if their cells are few,
+# since a small sample has gaps by chance.
+MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 300, 6.0
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,20 @@ def find_subpopulations(
     """
     neighbors, gaps = nearest_distributions(shares, len(points), np.arange(len(points)), N_CANDIDATES, seed)
     distances, connectivities = mutual_graph(neighbors, gaps)
-    # Weights cannot part groups that lack archetypes of their own, but the embedding can.
-    graph = closest_graph(points, neighbors) if merge else connectivities
-    labels = dissolve_small(leiden(graph, resolution, seed, start), neighbors, gaps, MIN_CELLS)
+    labels = dissolve_small(leiden(connectivities, resolution, seed, start), neighbors, gaps, MIN_CELLS)
     if merge:
         with one_thread():
             places, strength = signal.project(points), 1 / max(resolution, 1)
-            # A group without an archetype of its own stands apart only along axes that the archetypes do not span.
-            labels = absorb_mixtures(labels, find_signal(points).project(points), signal.noise, strength)
-            labels = _trim_rare(_join_unseparated(labels, places, measures, strength), places)
+            labels = _join_unseparated(
+                absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength
+            )
+            labels = _trim_rare(labels, places)
     return Communities(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], distances, connectivities)
 
 
 def _join_unseparated(labels: np.ndarray, points: np.ndarray, measures: np.ndarray, strength: float) -> np.ndarray:
     def gap(first: np.ndarray, second: np.ndarray) -> float:
-        needed = MIN_SEPARATION + CHANCE_GAP / np.sqrt(len(first) + len(second))
+        needed = min(MIN_SEPARATION + SMALL_SAMPLE_CELLS / (len(first) + len(second)), SURE_SEPARATION)
         found = min(separation(points[first], points[second]), 1e6)
         return found * (1 - technical_share(points, measures, first, second)) / needed
 

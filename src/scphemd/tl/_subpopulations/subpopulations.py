@@ -36,8 +36,6 @@ def subpopulations[Data: CellData](
 ) -> Data | None:
     """Cluster the cells with Leiden on the Jensen-Shannon graph of their archetype weights at all levels.
 
-    With `merge`, each cell keeps those of its neighbours that are closest in the embedding.
-
     Parameters
     ----------
     adata
