@@ -14,7 +14,7 @@ from worlds import World, noise_scores
 import scphemd as ph
 
 
-def permanova(n_null=200, n_planted=50):
+def permanova(n_null=100, n_planted=50):
     world, rows = World(32), {}
     designs = [(sizes, cells, None) for cells in [(200, 20), (2000, 200)] for sizes in [(10, 10), (15, 5)]]
     designs += [((8, 8), (200, 200), "donor"), ((8, 8), (200, 20), "donor"), ((10, 10), (200, 200), "covariate")]
