@@ -160,7 +160,9 @@ def test_graph_holds_the_nearest_in_jensen_shannon_distance():
     shares = np.random.default_rng(0).dirichlet([0.2] * 12, 150).round(2)
     shares /= shares.sum(axis=1, keepdims=True)
     exact = cdist(shares, shares, lambda p, q: jensenshannon(p, q, base=2)) + 9 * np.eye(150)
-    neighbors, distances = cell_graph.nearest_distributions(sparse.csr_array(shares), 150, np.arange(150), 60, 0)
+    shares = sparse.csr_array(shares)
+    candidates = cell_graph.candidate_neighbors(shares, 150, np.arange(150), 60, 0)
+    neighbors, distances = cell_graph.by_jensen_shannon(shares, candidates)
     np.testing.assert_allclose(distances, np.take_along_axis(exact, neighbors, axis=1), atol=1e-5)
     np.testing.assert_allclose(distances[:, :10], np.sort(exact)[:, :10], atol=1e-5)
     # The k* neighbours are those under the level at which the squared gaps to it add up to 1.

@@ -1,19 +1,20 @@
-"""The Jensen-Shannon graph of cells, with an adaptive number of neighbours, and its communities."""
+"""Neighbours of cells by their archetype weights, and the graphs that link them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from scphemd._core.common.blocks import map_blocks, one_thread
+from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
 from scphemd._core.common.draw import members
 from scphemd._core.common.grouped import kmeans
 from scphemd._core.common.kernels import kernel
 from scphemd._core.common.pca import principal_axes
 
-N_CANDIDATES = 100
-POOL_SIZE = 8_000
+POOL_SIZE = 4_000
+N_CLOSEST = 10
 N_SURE_NEIGHBORS = 3
 
 
@@ -43,13 +44,13 @@ def _jensen_shannon(
             distances[row, slot] = math.sqrt(1 - overlap / 2) if overlap < 2 else 0.0
 
 
-def nearest_distributions(
+def candidate_neighbors(
     shares: sparse.csr_array, n_searched: int, queries: np.ndarray, n_neighbors: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Find the rows among the first `n_searched` that are nearest to the rows `queries`, other than themselves.
+) -> np.ndarray:
+    """Return queries × neighbours: the nearest among the first `n_searched` of cells × archetypes `shares`, unsorted.
 
-    Candidates are the nearest in Hellinger distance, which is Euclidean and close to Jensen-Shannon, within a pool of
-    nearby cells. That keeps the time linear. Returns their positions and exact distances, nearest first.
+    They are the nearest in Hellinger distance, which is Euclidean and close to Jensen-Shannon, within a pool of nearby
+    cells. That keeps the time linear. No cell is its own neighbour.
     """
     roots = shares.sqrt()
     sample = np.random.default_rng(seed).permutation(n_searched)[:POOL_SIZE]
@@ -63,17 +64,14 @@ def nearest_distributions(
     sizes = np.array([len(cells) for cells in residents])
     n_neighbors = min(n_neighbors, n_searched - 1)
 
-    def search(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def search(block: np.ndarray) -> np.ndarray:
         cells = queries[block]
         order = np.argsort(cdist(centres[regions[cells[:1]]], centres)[0], kind="stable")
         pool = np.concatenate([residents[near] for near in order[: 1 + (sizes[order].cumsum() < POOL_SIZE).sum()]])
-        gaps = (points[pool] ** 2).sum(axis=1) - 2 * points[cells] @ points[pool].T
+        gaps = -2 * points[cells] @ points[pool].T
+        gaps += (points[pool] ** 2).sum(axis=1)
         gaps[cells[:, None] == pool] = np.inf
-        found = pool[np.argpartition(gaps, n_neighbors - 1, axis=1)[:, :n_neighbors]]
-        distances, own = np.empty(found.shape, np.float32), np.empty(shares.shape[1])
-        _jensen_shannon(shares.indptr, shares.indices, shares.data, cells, found, own, distances)
-        order = np.argsort(distances, axis=1, kind="stable")
-        return np.take_along_axis(found, order, axis=1), np.take_along_axis(distances, order, axis=1)
+        return pool[np.argpartition(gaps, n_neighbors - 1, axis=1)[:, :n_neighbors]]
 
     blocks = [
         group[start : start + 500]
@@ -81,10 +79,38 @@ def nearest_distributions(
         for start in range(0, len(group), 500)
     ]
     neighbors = np.empty((len(queries), n_neighbors), np.int32)
-    distances = np.empty(neighbors.shape, np.float32)
     for position, found in enumerate(map_blocks(search, blocks, "neighbours")):
-        neighbors[blocks[position]], distances[blocks[position]] = found
-    return neighbors, distances
+        neighbors[blocks[position]] = found
+    return neighbors
+
+
+def by_jensen_shannon(shares: sparse.csr_array, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort cells × `candidates` by the Jensen-Shannon distance between their `shares`, and return that too."""
+
+    def measure(rows: slice) -> np.ndarray:
+        cells, distances = np.arange(rows.start, rows.stop), np.empty(candidates[rows].shape, np.float32)
+        own = np.empty(shares.shape[1])
+        _jensen_shannon(shares.indptr, shares.indices, shares.data, cells, candidates[rows], own, distances)
+        return distances
+
+    return _nearest_first(candidates, measure)
+
+
+def by_embedding(points: np.ndarray, queries: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort queries × `candidates` by their distance in cells × dimensions `points`, and return that too."""
+    points = (points - points.mean(axis=0)).astype(np.float32)
+
+    def measure(rows: slice) -> np.ndarray:
+        offsets = points[candidates[rows]] - points[queries[rows], None]
+        return np.sqrt(np.einsum("cnd,cnd->cn", offsets, offsets))
+
+    return _nearest_first(candidates, measure)
+
+
+def _nearest_first(candidates: np.ndarray, measure: Callable[[slice], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    distances = np.vstack(list(map_blocks(measure, row_blocks(len(candidates), 128), "neighbours")))
+    order = np.argsort(distances, axis=1, kind="stable")
+    return np.take_along_axis(candidates, order, axis=1), np.take_along_axis(distances, order, axis=1)
 
 
 def adaptive_counts(distances: np.ndarray) -> np.ndarray:
@@ -100,30 +126,41 @@ def mutual_graph(neighbors: np.ndarray, distances: np.ndarray) -> tuple[sparse.c
 
     Every cell also keeps its `N_SURE_NEIGHBORS` nearest, so that none is isolated.
     """
-    n_cells = len(neighbors)
-
-    def first(counts: np.ndarray, values: np.ndarray) -> sparse.csr_array:
-        kept = np.arange(neighbors.shape[1]) < counts[:, None]
-        starts = np.r_[0, kept.sum(axis=1).cumsum()].astype(np.int32)
-        return sparse.csr_array((values[kept], neighbors[kept], starts), shape=(n_cells, n_cells))
-
     counts, similarities = adaptive_counts(distances), (1 - distances).clip(1e-6)
-    chosen, sure = first(counts, similarities), first(np.full(n_cells, N_SURE_NEIGHBORS), similarities)
-    return first(counts, distances), chosen.minimum(chosen.T).maximum(sure.maximum(sure.T)).tocsr()
+    chosen, sure = (_links(neighbors, each, similarities) for each in (counts, N_SURE_NEIGHBORS))
+    return _links(neighbors, counts, distances), chosen.minimum(chosen.T).maximum(sure.maximum(sure.T)).tocsr()
 
 
-def vote(labels: np.ndarray, distances: np.ndarray, n_labels: int) -> np.ndarray:
-    """Return the label that most of each row's nearest labelled neighbours have; -1 is no label."""
-    counted = (labels >= 0) & ((labels >= 0).cumsum(axis=1) <= 10)
-    weights = np.where(counted, 1.001 - distances, 0)
+def closest_graph(neighbors: np.ndarray, distances: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Return the distances to the closest neighbours, and links that weigh 1 if both cells chose them, else a half."""
+    chosen = _links(neighbors, N_CLOSEST, np.full_like(distances, 0.5))
+    return _links(neighbors, N_CLOSEST, distances), chosen + chosen.T
+
+
+def _links(neighbors: np.ndarray, counts: np.ndarray | int, values: np.ndarray) -> sparse.csr_array:
+    """Return cells × cells, with the `values` of the first `counts` of each cell's sorted `neighbors`."""
+    n_cells = len(neighbors)
+    kept = np.arange(neighbors.shape[1]) < np.broadcast_to(counts, n_cells)[:, None]
+    starts = np.r_[0, kept.sum(axis=1).cumsum()].astype(np.int32)
+    return sparse.csr_array((values[kept], neighbors[kept], starts), shape=(n_cells, n_cells))
+
+
+def vote(labels: np.ndarray, n_labels: int) -> np.ndarray:
+    """Return the commonest of the first labels in each row of cells × neighbours; -1 is no label.
+
+    A tie goes to the nearer neighbours.
+    """
+    ranks = (labels >= 0).cumsum(axis=1)
+    counted = (labels >= 0) & (ranks <= N_CLOSEST)
+    weights = np.where(counted, N_CLOSEST**2 - ranks, 0)
     scores = np.column_stack([(weights * (labels == label)).sum(axis=1) for label in range(n_labels)])
     return np.where(counted.any(axis=1), scores.argmax(axis=1), -1)
 
 
-def dissolve_small(labels: np.ndarray, neighbors: np.ndarray, distances: np.ndarray, min_cells: int) -> np.ndarray:
-    """Hand the cells of small communities to their neighbours'."""
+def dissolve_small(labels: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+    """Hand the cells of a community to their neighbours' if it has fewer cells than each has links."""
     labels = labels.copy()
-    small = np.bincount(labels)[labels] < min_cells
-    voted = vote(np.where(small, -1, labels)[neighbors[small]], distances[small], labels.max() + 1)
+    small = np.bincount(labels)[labels] < N_CLOSEST
+    voted = vote(np.where(small, -1, labels)[neighbors[small]], labels.max() + 1)
     labels[small] = np.where(voted >= 0, voted, labels[small])
     return labels

@@ -11,6 +11,7 @@ from .archetypal import Level, fit_levels, successive_projections
 from .signal import Signal, distance_to_hull, find_signal
 from .simplex import simplex_weights
 
+CORESET_SIZE = 6_000
 MIN_NOVELTY = 2.0  # in standard deviations of the noise
 
 
@@ -40,15 +41,28 @@ def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max
             "Ask for fewer, or use a representation with more components."
         )
     counts = np.arange(2, len(starts) + 1)
-    fits = fit_levels(centred, starts, counts.tolist(), max_iter=max_iter)
+    chosen = _coreset(centred, starts)
+    fits = fit_levels(centred[chosen], np.searchsorted(chosen, starts), counts.tolist(), max_iter=max_iter)
     stacked, levels = np.vstack([fit.archetypes for fit in fits]) + signal.mean, np.repeat(counts, counts)
     weights = stacked_weights(points, stacked, levels).toarray()
     with one_thread():
-        kept = prune(weights, sparse.vstack([fit.builders for fit in fits], format="csr"))
+        kept = prune(weights[chosen], sparse.vstack([fit.builders for fit in fits], format="csr"))
         unified = unify(points, weights[:, kept], signal)
         signal = signal.spanned_by(unified)
     vertices = stacked[levels == n_archetypes] if n_archetypes else unified
     return Archetypes(vertices, stacked, levels, kept, signal, fits)
+
+
+def _coreset(centred: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return the sorted cells that levels are fitted on: the `starts`, and a draw that favours outlying cells.
+
+    The chances are those of a lightweight coreset (Bachem et al. 2018), so that rare states stay in the draw.
+    """
+    if len(centred) <= CORESET_SIZE:
+        return np.arange(len(centred))
+    squares = (centred**2).sum(axis=1, dtype=float)
+    chances = (squares / squares.sum() + 1 / len(squares)) / 2
+    return np.union1d(starts, np.random.default_rng(0).choice(len(centred), CORESET_SIZE, replace=False, p=chances))
 
 
 def cell_weights(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:

@@ -4,23 +4,27 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.common.draw import members
-from scphemd._core.common.grouped import group_means
 from scphemd._core.common.leiden import leiden
 from scphemd._core.common.separation import as_labels, join_closest, separation
 
-from .cell_graph import N_CANDIDATES, dissolve_small, mutual_graph, nearest_distributions
+from .cell_graph import (
+    by_embedding,
+    by_jensen_shannon,
+    candidate_neighbors,
+    closest_graph,
+    dissolve_small,
+    mutual_graph,
+)
 from .signal import Signal, absorb_mixtures
 from .technical import technical_share
 
-MIN_CELLS = 10
-MUCH_NEARER = 1.5  # a rare group may well be wider than its neighbour
+N_CANDIDATES = 100
 # Two groups need a little more separation than the halves of a normal cloud, and more still if their cells are few,
 # since a small sample has gaps by chance.
-MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 300, 6.0
+MIN_SEPARATION, SMALL_SAMPLE_CELLS, SURE_SEPARATION = 2.5, 300, 5.0
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,17 @@ def find_subpopulations(
 
     `measures` are technical, cells × any number. A gap between two groups counts only as far as they do not predict it.
     """
-    neighbors, gaps = nearest_distributions(shares, len(points), np.arange(len(points)), N_CANDIDATES, seed)
-    distances, connectivities = mutual_graph(neighbors, gaps)
-    labels = dissolve_small(leiden(connectivities, resolution, seed, start), neighbors, gaps, MIN_CELLS)
+    cells = np.arange(len(points))
+    candidates = candidate_neighbors(shares, len(points), cells, N_CANDIDATES, seed)
+    # The shares cannot part groups that have no archetype of their own, but the embedding can.
+    neighbors, gaps = by_embedding(points, cells, candidates) if merge else by_jensen_shannon(shares, candidates)
+    distances, connectivities = (closest_graph if merge else mutual_graph)(neighbors, gaps)
+    labels = dissolve_small(leiden(connectivities, resolution, seed, start), neighbors)
     if merge:
         with one_thread():
-            places, strength = signal.project(points), 1 / max(resolution, 1)
-            labels = _join_unseparated(
-                absorb_mixtures(labels, places, signal.noise, strength), places, measures, strength
-            )
-            labels = _trim_rare(labels, places)
+            strength = 1 / max(resolution, 1)
+            labels = absorb_mixtures(labels, points, signal.noise, strength)
+            labels = _join_unseparated(labels, signal.project(points), measures, strength)
     return Communities(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], distances, connectivities)
 
 
@@ -67,19 +72,6 @@ def _join_unseparated(labels: np.ndarray, points: np.ndarray, measures: np.ndarr
         return found * (1 - technical_share(points, measures, first, second)) / needed
 
     return as_labels(join_closest(members(labels, labels.max() + 1), gap, strength))
-
-
-def _trim_rare(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Give back the cells of a rare group that lie much nearer another. The graph ties it to those beside it."""
-    n_groups, labels = int(labels.max()) + 1, labels.copy()
-    for group in np.flatnonzero(np.bincount(labels) < N_CANDIDATES):
-        for _ in range(3):
-            cells = np.flatnonzero(labels == group)
-            distances = cdist(points[cells], group_means(points, labels, n_groups))
-            distances[:, group] /= MUCH_NEARER
-            if ((nearest := distances.argmin(axis=1)) == group).sum() >= MIN_CELLS:
-                labels[cells] = nearest
-    return labels
 
 
 def best_overlaps(labels: np.ndarray, others: np.ndarray, n_labels: int) -> np.ndarray:

@@ -43,7 +43,8 @@ def archetypes[Data: CellData](
     Parameters
     ----------
     adata
-        Cells. Beyond 50,000, a random sample of that size is fitted, and all are weighed. Cells may be a MuData.
+        Cells, as an AnnData or a MuData. The levels are fitted on at most 6,000, drawn so as to favour outlying cells,
+        and unified on at most 50,000. All cells get weights.
     use_rep
         An embedding in `obsm`, or "X", of which only `var["analysed"]` is used if a reader has written that. The
         default is that of :func:`scphemd.pp.recipe_premnas`, else "X_pca".

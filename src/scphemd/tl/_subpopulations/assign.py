@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scphemd._core.archetypes.cell_graph import nearest_distributions, vote
+from scphemd._core.archetypes.cell_graph import by_embedding, candidate_neighbors, vote
 from scphemd._core.archetypes.expression import COUNTS_PER_CELL, Reduction, log_normalise
 from scphemd._core.archetypes.multilevel import cell_weights, level_shares
 from scphemd._core.archetypes.signal import distance_to_hull
@@ -89,10 +89,9 @@ def assign[Data: CellData](
     points, squares, depths = _embed(cells.adata, archetypes.adata, anchors, known, fit)
     weights = cell_weights(points, fit.vertices)
     shares = level_shares(points, **fit.stacked)
-    neighbors, gaps = nearest_distributions(
-        shares, n_anchors, np.arange(n_anchors, len(points)), 50, seed_from(generator)
-    )
-    labels = np.r_[known, vote(known[neighbors], gaps, len(subpopulations.names))]
+    new = np.arange(n_anchors, len(points))
+    neighbors = by_embedding(points, new, candidate_neighbors(shares, n_anchors, new, 50, seed_from(generator)))[0]
+    labels = np.r_[known, vote(known[neighbors], len(subpopulations.names))]
     held_out = slice(1, n_anchors, 2)
     residuals = _relative_residuals(squares, depths, labels, held_out)
     limit = float(np.quantile(residuals[held_out], FIT_QUANTILE))

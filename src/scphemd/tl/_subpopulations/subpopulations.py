@@ -34,7 +34,9 @@ def subpopulations[Data: CellData](
     rng: int | np.random.Generator = 0,
     copy: bool = False,
 ) -> Data | None:
-    """Cluster the cells with Leiden on the Jensen-Shannon graph of their archetype weights at all levels.
+    """Cluster the cells with Leiden on a graph of those with like archetype weights at all levels.
+
+    Of its 100 nearest by those weights, each cell is linked to the ten that are closest in the embedding.
 
     Parameters
     ----------
@@ -46,7 +48,8 @@ def subpopulations[Data: CellData](
         Cells whose heaviest archetype weighs less are marked as not representative. They keep their label.
     merge
         Whether to dissolve clusters that are mixes of other clusters or have no gap to another, beyond what
-        depth and mitochondrial share explain. Uniform cells then give one. False is plain Leiden, as in the paper.
+        depth and mitochondrial share explain. Uniform cells then give one. False is the paper: plain Leiden,
+        on the Jensen-Shannon graph of the weights alone.
     batch_key
         A column of `obs` with technical batches, to check the subpopulations against. The recipe's is always checked,
         and so are columns with "batch", "run", "lane", "plate", "protocol", "chemistry", "platform" or "library" in
