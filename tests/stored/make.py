@@ -54,7 +54,7 @@ def results():
     ph.tl.subpopulations(line)
     ph.tl.signature(line, "subpopulation")
     ph.tl.assign(new, line)
-    wells = ph.tl.deconvolve(ph.datasets.screen(4, n_genes=300, side_response=0), line)
+    wells = ph.tl.deconvolve(ph.datasets.screen(4, n_genes=300), line)
     return {
         "cohort": cohort,
         "specimens": specimens,

@@ -7,7 +7,7 @@ from planted_screens import LOW_NOISE, deconvolve_file, learn, planted_names, sc
 import scphemd as ph
 from scphemd.datasets._cell_line import subpopulation_profiles
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* of 576 samples")
+pytestmark = pytest.mark.filterwarnings("ignore:.* of .* samples")
 NO_NOISE = dict.fromkeys(["composition_noise", "noise", "plate_effect", "platform_effect", "response"], 0)
 NO_NOISE["side_response"] = 0
 
@@ -44,6 +44,20 @@ def test_kills_of_even_a_small_subpopulation_are_shown_at_low_noise():
         )
         assert scores["lost, depleted"] == 1 and scores["lost, killed"] >= 0.9
         assert scores["killed, but over a third left"] == 0 and scores["covered"]
+
+
+def test_a_clean_loss_is_no_poor_fit_at_low_noise():
+    bulk = ph.datasets.screen(5, **LOW_NOISE | {"platform_effect": 1.2, "noise": 0.02})
+    obs = ph.tl.susceptibility(ph.tl.deconvolve(bulk, subpopulation_profiles(2000, np.random.default_rng(0)))).obs
+    assert set(obs["perturbation"][obs["poor_fit"]]) == set(bulk.uns["true_state_only"])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_four_responding_drugs_on_300_genes_show_their_losses(seed):
+    signature = subpopulation_profiles(300, np.random.default_rng(seed))
+    bulk = ph.datasets.screen(4, n_genes=300, rng=seed)
+    scores = score(ph.tl.susceptibility(ph.tl.deconvolve(bulk, signature)), bulk, {name: name for name in signature})
+    assert scores["lost, depleted"] >= 0.9 and scores["false depleted"] == 0
 
 
 def test_the_simulated_platform_is_the_measured_one_and_some_drugs_only_change_expression():

@@ -7,7 +7,6 @@ from scipy import optimize
 
 _GAIN_ERROR = 0.135  # of the reading of a complete loss, beyond what the culture's own error explains
 _SURVIVOR_SPREAD = 0.25  # between the folds of the types that a drug does not plainly deplete
-_POWERS = 0.4, 1.2  # the range of the power by which a platform bends expression
 FAINT = 0.02  # what is left of a gene or a type when it is gone, and the quantile of genes that show only that
 
 
@@ -60,7 +59,7 @@ class CultureModel:
         self.logs = np.log(signature / typical + FAINT)
         # The faintest genes show the background, which does not go when a type does.
         self.signal = (1 - np.exp(np.quantile(levels, FAINT) - levels)).clip(0)[:, None]
-        self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), np.mean(_POWERS)])
+        self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), 1])
 
     def mix(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the shares, and what each type adds to each gene. The parameters are log sizes, then the power."""
@@ -106,7 +105,7 @@ class CultureModel:
             return np.r_[(rows / errors).ravel(), priors]
 
         errors = np.ones((1 + len(losses), 1))
-        bounds = np.r_[np.full(self.n_types, -12), _POWERS[0]], np.r_[np.full(self.n_types, 5), _POWERS[1]]
+        bounds = np.r_[np.full(self.n_types, -12), 0], np.r_[np.full(self.n_types, 5), np.inf]
         for _ in range(3):
             errors = np.sqrt((misfits(parameters, errors)[0] ** 2).mean(axis=1, keepdims=True) + 1e-6)
             result = optimize.least_squares(

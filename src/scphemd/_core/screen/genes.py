@@ -88,11 +88,13 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
         plain = setting.read_plainly(conditions)
         response, typical = plain.response[:, 0], np.median(noise.variances)
         strengths = response / (response + typical / n_wells)
-        poor = response > noise.variances.mean()
+        # The supply is never exact, so a clean loss leaves a residual too, but it explains most of the change.
+        change = np.einsum("cg,cg->c", conditions.logs, conditions.logs) / conditions.logs.shape[1]
+        poor = response > np.maximum(noise.variances.mean(), change / 2)
         # Lone wells that show neither a response nor a change of share are replicates of the controls.
         unmoved = ((plain.fold - 1) ** 2 * n_wells[:, None] < PLAIN**2 * plain.well_variance).all(axis=1)
         quiet = np.flatnonzero((wells.n_replicates == 1) & unmoved & (strengths < 1 / 2))
-        noise = noise.with_patterns(conditions.logs[quiet[:: len(quiet) // MAX_PROFILES + 1]], setting.culture.supply)
+        noise = noise.with_patterns(conditions.logs[quiet[:: len(quiet) // MAX_PROFILES + 1]])
         setting = replace(setting, noise=noise)
         chosen = choose_teachers(drugs, strengths)
         teachers, weights = conditions.select(chosen), strengths[chosen]

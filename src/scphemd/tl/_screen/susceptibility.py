@@ -100,7 +100,7 @@ def susceptibility(
     `obs`
         The condition, `n_replicates`, and the `entropy_change` in bits with its `entropy_qvalue`, both from the fold
         changes. With genes, the `misfit`: the size of the response, as a standard deviation of natural logs. `poor_fit`
-        marks where it exceeds one well's noise.
+        marks where it exceeds one well's noise and makes up most of the genes' change.
     `uns["susceptibility"]`
         The wells `left_out`, with reasons, and the table of :func:`scphemd.get.controls`.
 
