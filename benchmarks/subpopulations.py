@@ -41,12 +41,17 @@ def scanpys(adata, batch_key, seed):
 def main():
     warnings.simplefilter("ignore", UserWarning)
     table = {}
-    for name, batch_key in {"pbmc3k": None, "pbmc_3batches": "batch", "pbmc_sorted": None}.items():
+    for name, batch_key in {
+        "pbmc3k": None,
+        "pbmc_3batches": "batch",
+        "pbmc_sorted": None,
+        "breast_lines": None,
+    }.items():
         adata = ad.read_h5ad(DATA / "references" / f"{name}.h5ad")
-        table[name] = {}
+        table[name], truth = {}, adata.obs["line" if name == "breast_lines" else "cell_type"]
         for method, cluster in {"scphemd": ours, "scanpy": scanpys}.items():
             runs = [cluster(adata.copy(), batch_key, seed) for seed in SEEDS]
-            table[name][method] = np.mean([adjusted_rand_score(adata.obs["cell_type"][run.index], run) for run in runs])
+            table[name][method] = np.mean([adjusted_rand_score(truth[run.index], run) for run in runs])
     print(markdown(pd.DataFrame(table).rename_axis("Adjusted Rand index"), 3))
 
     adata = ad.read_h5ad(DATA / "references" / "cell_lines.h5ad")

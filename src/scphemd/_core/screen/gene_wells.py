@@ -12,7 +12,7 @@ from .effects import Wells
 
 MAX_GENES = 1000
 _FLOOR = 0.005  # of a well's mean gene, added before the log
-BLOCK = 1024
+BLOCK = 256
 
 
 def choose_genes(signature: np.ndarray) -> np.ndarray:

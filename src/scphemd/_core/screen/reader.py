@@ -33,7 +33,10 @@ class Covariance:
 def expected_logs(folds: np.ndarray, supply: np.ndarray) -> np.ndarray:
     """Return conditions × genes: the log ratios that conditions × types `folds` give, with genes × types `supply`."""
     ratios = folds.astype(np.float32) @ supply.T.astype(np.float32)
-    return np.log(np.maximum(ratios, _LINEAR_BELOW)) + np.minimum(ratios / _LINEAR_BELOW - 1, 0)
+    if ratios.min(initial=1) >= _LINEAR_BELOW:
+        return np.log(ratios, out=ratios)
+    touching = np.maximum(ratios, _LINEAR_BELOW)
+    return np.log(touching) + (ratios - touching) / _LINEAR_BELOW
 
 
 @dataclass(frozen=True)
