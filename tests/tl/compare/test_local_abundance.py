@@ -13,7 +13,6 @@ from scphemd._core.stats import regions
 from scphemd._core.stats.model import TermColumns, model_of
 
 FEW = {"n_permutations": 199}
-ROUGH_EDGES = pytest.mark.xfail(reason="A known limit: balls only roughly follow the edge of a change.", strict=False)
 
 
 def study(seed=0, n_specimens=16, n_cells=300):
@@ -47,7 +46,7 @@ def test_a_change_inside_a_subtype_is_found_described_saved_and_drawn(planted, t
     cells = planted.copy()
     table = ph.tl.local_abundance(cells, "arm", **FEW)
     called, top = (cells.obs["local_qvalue"] <= 0.05).to_numpy(), table.iloc[0]
-    assert in_corner(cells)[called].mean() > 0.6
+    assert in_corner(cells)[called].mean() > 0.6 and called[in_corner(cells)].mean() > 0.6
     assert top["subtypes"] == "p1 (100%)" and top["markers"].startswith("m3 (+") and top["log2_change"] < -1.5
     assert table["n_cells"].tolist() == cells.obs["local_region"].value_counts(sort=False).tolist()
     assert called.sum() == table["n_cells"].sum() and "local_qvalue" not in ph.get.specimens(cells).obs
@@ -55,12 +54,6 @@ def test_a_change_inside_a_subtype_is_found_described_saved_and_drawn(planted, t
     assert len(drawn) == cells.n_obs and drawn.count() == called.sum()
     turned = ph.tl.local_abundance(cells, "arm", control="drug", **FEW)
     assert turned["log2_change"].iloc[0] == pytest.approx(-top["log2_change"])
-
-
-@ROUGH_EDGES
-def test_most_cells_of_a_change_inside_a_subtype_are_called(planted):
-    ph.tl.local_abundance(cells := planted.copy(), "arm", **FEW)
-    assert (cells.obs["local_qvalue"] <= 0.05)[in_corner(cells)].mean() > 0.6
 
 
 def test_many_cells_are_counted_through_the_drawn_ones(planted, monkeypatch):
@@ -72,8 +65,7 @@ def test_many_cells_are_counted_through_the_drawn_ones(planted, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("least", [0.5, pytest.param(0.8, marks=ROUGH_EDGES)])
-def test_a_whole_subtype_that_changes_in_an_interaction_is_called(least):
+def test_a_whole_subtype_that_changes_in_an_interaction_is_called():
     cells = study(n_specimens=24, n_cells=400)
     cells.obs["patient"], cells.obs["responds"] = cells.obs["number"] // 2, cells.obs["number"] < 12
     is_lost = (cells.obs["population"] == "p2") & (cells.obs["arm"] == "drug") & cells.obs["responds"]
@@ -81,7 +73,7 @@ def test_a_whole_subtype_that_changes_in_an_interaction_is_called(least):
     cells = fit(cells[cells.obs.sample(frac=1, random_state=0).groupby("specimen").head(200).index])
     ph.tl.local_abundance(cells, "responds:arm", unit="patient", **FEW)
     own = cells.obs.query("population == 'p2'")
-    assert ((own["local_qvalue"] <= 0.05) & (own["local_log2_change"] < -1)).mean() > least
+    assert ((own["local_qvalue"] <= 0.05) & (own["local_log2_change"] < -1)).mean() > 0.8
 
 
 def test_unequal_yields_are_no_change():
@@ -108,14 +100,20 @@ def test_balls_are_counted_and_scored_as_defined():
     roots = np.sqrt(counts[:, -1] / totals[:, None])
     t, squares = stats.ttest_ind(roots[1::2], roots[::2]).statistic, 10 * roots.var(axis=0)
     expected = squares * t**2 / (t**2 + 8) / (squares * 8 / (t**2 + 8) + np.median(squares) * regions.PRIOR_FREEDOM / 8)
-    np.testing.assert_allclose(regions.Scan(model, totals, 19, rng).scores(counts)[-1], expected, atol=2e-3, rtol=0.02)
-
-
-def test_no_qvalue_is_below_the_first_pvalue():
-    np.testing.assert_allclose(regions.region_qvalues(np.full(30, 0.2)), 0.2)
     np.testing.assert_allclose(
-        regions.region_qvalues(np.array([0.001, 0.08, 0.4])), [0.001, -np.log(0.92) / 2, -np.log(0.6) / 3]
+        regions.Scan(model, totals, 19, rng).scores(counts)[0][-1], expected, atol=2e-3, rtol=0.02
     )
+
+
+def test_a_ball_that_is_beside_a_change_is_moved_onto_it():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(6000, 5))
+    is_changed = np.linalg.norm(points - [0.6, 0.6, 0, 0, 0], axis=1) < 1.6
+    is_inside, is_treated = np.linalg.norm(points, axis=1) < 1.4, rng.random(6000) < np.where(is_changed, 0.9, 0.5)
+    cells = sparse.csr_array(np.eye(2)[is_treated.astype(int)])
+    found = np.isin(np.arange(6000), regions.fitted_ball(points, is_inside, cells, np.array([-1.0, 1.0])))
+    before, after = ((own & is_changed).sum() / (own | is_changed).sum() for own in (is_inside, found))
+    assert before < 0.5 and after > 0.8
 
 
 def test_a_column_of_the_user_is_not_overwritten(planted):
@@ -127,7 +125,6 @@ def test_a_column_of_the_user_is_not_overwritten(planted):
     assert slots(cells) == before
 
 
-@ROUGH_EDGES
 def test_bcrxl_is_called_alike_whatever_the_seed_of_the_fit(real_data):
     cells, called = ad.read_h5ad(real_data / "cohorts" / "bcrxl.h5ad"), []
     for seed in (0, 3):

@@ -2,35 +2,35 @@
 
 Balls of several sizes are laid around random cells. Each ball's share of every specimen gets a moderated t, both as it
 is and adjusted for the shell around it, which takes out what donors differ by over a wider area. The largest t is
-compared with its permutation distribution (Westfall and Young 1993). Then the best ball's cells are set aside, and
-the rest is scanned again.
+compared with its permutation distribution. If it is significant, that ball's centre and radius are fitted to the single
+cells, its cells are set aside, and the rest is scanned again: the step-down procedure of Westfall and Young (1993).
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 from scphemd._core.common.blocks import row_blocks
 
-from .model import Model, within
+from .model import Model, crossed, within
 from .permutations import permutations
 
 SIZES = 0.005 * 2.0 ** np.arange(7)  # the balls' shares of all cells
 SHELL = 2  # a ball's shell reaches to the ball that is this many sizes larger
-N_CENTRES, N_REFINING = 800, 100
+N_CENTRES = 800
 PRIOR_FREEDOM = 4
-MAX_REGIONS = 50
-MAX_PVALUE = (
-    0.25  # donors differ over wide areas, so beyond this, chance regions come in runs and pass for many findings
-)
+EDGE = 0.1  # the width of a ball's soft edge, in standard deviations of the nearby cells' squared distances
 
 
 @dataclass(frozen=True)
 class Balls:
     """Balls of each of the `SIZES` around some centres."""
 
+    centres: np.ndarray  # positions among the points
     rings: np.ndarray  # centres × points: the smallest size that holds the point, or the number of sizes
 
     @classmethod
@@ -41,7 +41,7 @@ class Balls:
             squares = points[centres[block]] @ (-2 * points.T) + lengths  # but for a constant in each row
             for radius in np.sort(squares[:, typical], axis=1).T[(SIZES * len(typical)).astype(int)]:
                 rings[block] += squares > radius[:, None]
-        return cls(rings)
+        return cls(centres, rings)
 
     def counts(self, cells: sparse.csr_array, points: np.ndarray) -> np.ndarray:
         """Return specimens × sizes × centres, counting some `points` of the points × specimens `cells`."""
@@ -69,19 +69,22 @@ class Scan:
     """The test of a model with one tested column, on the counts of any balls."""
 
     def __init__(self, model: Model, totals: np.ndarray, n_permutations: int, rng: np.random.Generator) -> None:
+        """`totals` are the specimens' numbers of cells."""
         self._model, self._totals = model, totals[:, None, None].astype(np.float32)
         own, self._others = model.bases()
-        units, labels = model.units if model.splits_units else None, np.unique(own.round(9), return_inverse=True)[1]
-        dealt = permutations(model.strata, n_permutations, rng, units=units, labels=labels.ravel())
+        units = model.units if model.splits_units else None
+        dealt = permutations(model.strata, n_permutations, rng, units=units, labels=crossed(own.round(9)))
         # The tested column is permuted, less what the other terms explain of it (Dekker et al. 2007).
         self._terms = _unit_length(self._residuals(own[dealt.orders.T, 0])).T.astype(np.float32)
         self.min_pvalue = float(np.mean(np.abs(self._terms @ self._terms[0]) > 1 - 1e-5))
+        self.term: np.ndarray = model.summary.T @ self._terms[0]  # of each specimen
         self._priors: np.ndarray | None = None
 
-    def scores(self, counts: np.ndarray, *, permuted: bool = False) -> np.ndarray:
-        """Return sizes × centres: the larger of each ball's two squared t's, but for a constant factor.
+    def scores(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Score balls, given their `counts` as specimens × sizes × centres. The first call sets the prior variances.
 
-        If `permuted`, return the largest of all in each permutation instead. The first call sets the prior variances.
+        Returns sizes × centres, the larger of each ball's two squared t's but for a constant factor; and the largest
+        score in each permutation, the first of which is the observed one.
         """
         shape, inner = (len(self._model.term), *counts.shape[1:]), len(SIZES) - SHELL
         plain = self._roots(counts).reshape(shape)
@@ -91,16 +94,20 @@ class Scan:
         squares = np.einsum("isc,isc->sc", values, values)
         if self._priors is None:
             self._priors = np.median(squares, axis=1, keepdims=True) * PRIOR_FREEDOM / self._model.freedom() + 1e-12
-        found = []
-        for terms in np.array_split(self._terms, -(-len(self._terms) // 100)) if permuted else [self._terms[:1]]:
+
+        def ratios(terms: np.ndarray) -> np.ndarray:
             explained = np.tensordot(terms, values, 1) ** 2
             explained[:, len(SIZES) :] /= (1 - np.tensordot(terms, shells, 1) ** 2).clip(1e-3)
-            ratios = explained / ((squares - explained).clip(0) + self._priors)
-            found.append(ratios.max(axis=(1, 2)) if permuted else ratios[0])
-        if permuted:
-            return np.concatenate(found)
-        found[0][:inner] = np.maximum(found[0][:inner], found[0][len(SIZES) :])
-        return found[0][: len(SIZES)]
+            return explained / ((squares - explained).clip(0) + self._priors)
+
+        largest = [ratios(self._terms[block]).max(axis=(1, 2)) for block in row_blocks(len(self._terms), 2**5)]
+        observed = ratios(self._terms[:1])[0]
+        observed[:inner] = np.maximum(observed[:inner], observed[len(SIZES) :])
+        return observed[: len(SIZES)], np.concatenate(largest)
+
+    def correlation(self, counts: np.ndarray) -> float:
+        """Return the partial correlation of the term with the share of some cells, given each specimen's `counts`."""
+        return float(self._terms[0] @ _unit_length(self._roots(counts[:, None, None]))[:, 0])
 
     def _roots(self, counts: np.ndarray) -> np.ndarray:
         """Return rows × balls: the roots of the shares, less their mean at each yield if all specimens were alike."""
@@ -114,46 +121,57 @@ class Scan:
 
 
 def changed_regions(
-    scan: Scan,
-    balls: Balls,
-    counts: np.ndarray,
-    points: np.ndarray,
-    typical: np.ndarray,
-    cells: sparse.csr_array,
-    rng: np.random.Generator,
+    scan: Scan, balls: Balls, counts: np.ndarray, points: np.ndarray, cells: sparse.csr_array, level: float
 ) -> Iterator[Region]:
-    """Yield regions that share no points, the clearest first, until chance would often give as clear a one.
+    """Yield regions that share no points, the clearest first, up to the first whose p-value is above `level`.
 
-    `counts` are those of the `balls`. `points` are points × dimensions, and
-    `cells` (points × specimens) counts the cells that each stands for.
+    `counts` are those of the `balls`. `points` are points × dimensions, and `cells` (points × specimens) counts the
+    cells that each stands for.
     """
-    is_free = np.ones(len(points), bool)
-    null = scan.scores(counts, permuted=True)
-    for _ in range(MAX_REGIONS):
-        scores = scan.scores(counts)
+    is_free, pvalue = np.ones(len(points), bool), 0.0
+    while pvalue <= level:
+        scores, largest = scan.scores(counts)
         size, centre = np.unravel_index(scores.argmax(), scores.shape)
-        members = np.flatnonzero((balls.rings[centre] <= size) & is_free)
-        if (pvalue := float(np.mean(null >= scores.max() * (1 - 1e-4)))) > MAX_PVALUE or not len(members):
+        pvalue = max(pvalue, float(np.mean(largest >= largest[0] * (1 - 1e-4))))
+        near = np.flatnonzero((balls.rings[centre] <= size + SHELL) & is_free)
+        if not len(members := near[is_inside := balls.rings[centre, near] <= size]):
             return
-        # A ball around another of its cells may fit the change better. The p-value stays that of the first.
-        finer = Balls.around(rng.permutation(members)[:N_REFINING], points, typical)
-        if (again := scan.scores(finer.counts(cells, np.flatnonzero(is_free)))).max() > scores.max():
-            size, centre = np.unravel_index(again.argmax(), again.shape)
-            members = np.flatnonzero((finer.rings[centre] <= size) & is_free)
+        before = scan.correlation(cells[members].sum(axis=0))
+        offsets = points[near] - points[balls.centres[centre]]
+        fitted = near[fitted_ball(offsets, is_inside, cells[near], np.sign(before) * scan.term)]
+        # Single cells can be drawn to what one specimen alone has, so the specimens have the last word.
+        if np.sign(before) * scan.correlation(cells[fitted].sum(axis=0)) > abs(before):
+            members = fitted
         yield Region(members, pvalue)
         is_free[members] = False
         counts = counts - balls.counts(cells, members)
 
 
-def region_qvalues(pvalues: np.ndarray) -> np.ndarray:
-    """Return the false discovery rate among regions, from their adjusted p-values in the order of their discovery.
+def fitted_ball(offsets: np.ndarray, is_inside: np.ndarray, cells: sparse.csr_array, term: np.ndarray) -> np.ndarray:
+    """Move and resize a ball so that its cells have the highest `term` (specimens), and return its points' positions.
 
-    Regions arise by chance about as a Poisson process (Chumbley and Friston 2009). No q-value is below the first
-    p-value, so where nothing changed, any call is as rare as the level says.
+    The points are those in and around the ball: `offsets` from its centre are points × dimensions, and `cells` are
+    points × specimens. What is maximised is the score test of single cells, which places an edge far more sharply than
+    the specimens' shares can. The edge is softened to give a gradient, and a ridge penalty holds the ball near its start.
     """
-    pvalues = np.maximum.accumulate(pvalues)
-    rates = np.minimum(-np.log1p(-pvalues) / np.arange(1, len(pvalues) + 1), pvalues)
-    return np.maximum(np.minimum.accumulate(rates[::-1])[::-1], pvalues[:1])
+    from scipy.optimize import minimize
+
+    term = term - np.average(term, weights=cells.sum(axis=0) + 1e-9)
+    excess, variance = cells @ term, cells @ term**2 + 1e-30
+    offsets = offsets / (np.linalg.norm(offsets[is_inside], axis=1).max() or 1.0)
+    # How deep a point lies in another ball is its depth in this one, plus a linear function.
+    depths, linear = 1 - (offsets**2).sum(axis=1), np.column_stack([offsets, np.ones(len(offsets))])
+    width = EDGE * depths.std() or 1.0
+
+    def loss(move: np.ndarray) -> tuple[float, np.ndarray]:
+        inside = expit((depths + linear @ move) / width)
+        total, error = inside @ excess, np.sqrt(inside @ variance + 1e-300)
+        slopes = (excess - total * variance / error**2 / 2) / error * inside * (1 - inside) / width
+        return move @ move - total / error, 2 * move - slopes @ linear
+
+    move = minimize(loss, np.zeros(linear.shape[1]), jac=True, method="L-BFGS-B", tol=1e-4).x
+    order = np.argsort(-(depths + linear @ move))
+    return order[: np.argmax(excess[order].cumsum() / np.sqrt(variance[order].cumsum())) + 1]
 
 
 def _unit_length(columns: np.ndarray) -> np.ndarray:
@@ -162,9 +180,14 @@ def _unit_length(columns: np.ndarray) -> np.ndarray:
 
 def _mean_root(means: np.ndarray) -> np.ndarray:
     """Return the expected root of Poisson counts."""
+    roots = np.sqrt(means.clip(0))
+    return roots - np.interp(roots, *_root_shortfalls())
+
+
+@cache
+def _root_shortfalls() -> tuple[np.ndarray, np.ndarray]:
+    """Return some roots of Poisson means, and how far the mean root of the counts falls short of each."""
     from scipy.stats import poisson
 
     roots, counts = np.linspace(0, 8, 65), np.arange(150)[:, None]
-    shortfall = roots - (poisson.pmf(counts, roots**2) * np.sqrt(counts)).sum(axis=0)
-    wanted = np.sqrt(means.clip(0))
-    return wanted - np.interp(wanted, roots, shortfall)
+    return roots, roots - (poisson.pmf(counts, roots**2) * np.sqrt(counts)).sum(axis=0)

@@ -12,7 +12,7 @@ from scphemd._core.common.draw import draw_equally
 from scphemd._core.stats.least_squares import LeastSquares
 from scphemd._core.stats.measures import log_counts
 from scphemd._core.stats.model import Model
-from scphemd._core.stats.regions import N_CENTRES, SIZES, Balls, Scan, changed_regions, region_qvalues
+from scphemd._core.stats.regions import N_CENTRES, SIZES, Balls, Scan, changed_regions
 from scphemd._core.stats.views import common_depth
 from scphemd._core.stats.yields import follows_yield, rarefied
 from scphemd._data.columns import recoded, text_array
@@ -64,7 +64,7 @@ def local_abundance(
         A column of `obs` with one value for each specimen, or an interaction of such columns.
     {control, contrasts, covariates, strata, unit, trend, event_key}
     fdr
-        Regions with a q-value up to this get a name and a row.
+        Regions with a q-value up to this get a name and a row. The search ends at the first region above it.
     {n_permutations}
     phemd_key
         The `key_added` of the PhEMD run.
@@ -77,8 +77,8 @@ def local_abundance(
     A row for each changed `region`, the clearest first, with its `contrast`, `n_cells` and `share` of all cells.
 
     `log2_change`, `qvalue`
-        The change of its share, and the false discovery rate among regions. A region is chosen for its change, so
-        that is somewhat overstated.
+        The change of its share, and the p-value adjusted for all balls that were tried, which bounds the false
+        discovery rate. A region is chosen for its change, so that is somewhat overstated.
     `subtypes`, `markers`
         The subtypes that it lies in, each with its part of the region; and the markers that set it apart from their
         other cells, with the difference in standard deviations.
@@ -116,7 +116,7 @@ def local_abundance(
 
     with one_thread():
         cloud = _cloud(census, generator)
-        found = [_scanned(cloud, own, model, n_permutations, generator) for own, model in tested]
+        found = [_scanned(cloud, own, model, fdr / len(tested), n_permutations, generator) for own, model in tested]
     warn_if_out_of_reach({own.plan.comparison.name: len(found) * own.min_pvalue for own in found})
     rows: list[tuple[object, ...]] = []
     named, best = np.full(len(cloud.points), -1), np.full(len(cloud.points), np.inf)
@@ -154,7 +154,6 @@ class _Cloud:
     points: np.ndarray  # points × dimensions
     of_cells: np.ndarray  # each cell's point, or -1 if it is not counted
     cells: sparse.csr_array  # points × specimens
-    typical: np.ndarray  # the points of an equal draw from all specimens
     balls: Balls
 
 
@@ -180,14 +179,16 @@ def _cloud(census: Census, rng: np.random.Generator) -> _Cloud:
     places = (of_cells[counted], census.specimens[counted])
     cells = sparse.csr_array((np.ones(len(counted), np.float32), places), (len(points), census.table.n_obs))
     typical = rng.permutation(of_cells[draw_equally(census.specimens, N_TYPICAL, rng)])
-    return _Cloud(points, of_cells, cells, typical, Balls.around(typical[:N_CENTRES], points, typical))
+    return _Cloud(points, of_cells, cells, Balls.around(typical[:N_CENTRES], points, typical))
 
 
-def _scanned(cloud: _Cloud, own: Plan, model: Model, n_permutations: int, rng: np.random.Generator) -> _Findings:
+def _scanned(
+    cloud: _Cloud, own: Plan, model: Model, level: float, n_permutations: int, rng: np.random.Generator
+) -> _Findings:
     cells = _at_fair_yields(sparse.csc_array(cloud.cells[:, own.rows]), model, rng)
     totals, weights = cells.sum(axis=0).astype(float), own.comparison.weights
     scan, counts = Scan(model, totals, n_permutations, rng), cloud.balls.counts(cells, np.arange(len(cloud.points)))
-    found = list(changed_regions(scan, cloud.balls, counts, cloud.points, cloud.typical, cells, rng))
+    found = list(changed_regions(scan, cloud.balls, counts, cloud.points, cells, level))
 
     def log2_changes(counts: np.ndarray) -> np.ndarray:
         logs = log_counts(counts + 1e-9, totals).values
@@ -199,7 +200,7 @@ def _scanned(cloud: _Cloud, own: Plan, model: Model, n_permutations: int, rng: n
     for code, region in enumerate(found):
         regions[region.points] = code
         changes[region.points] = log2_changes(cells[region.points].sum(axis=0)[:, None].astype(float))[0]
-    return _Findings(own, regions, changes, region_qvalues(np.array([each.pvalue for each in found])), scan.min_pvalue)
+    return _Findings(own, regions, changes, np.array([each.pvalue for each in found]), scan.min_pvalue)
 
 
 def _at_fair_yields(cells: sparse.csc_array, model: Model, rng: np.random.Generator) -> sparse.csr_array:
