@@ -111,7 +111,9 @@ def test_a_ball_that_is_beside_a_change_is_moved_onto_it():
     is_changed = np.linalg.norm(points - [0.6, 0.6, 0, 0, 0], axis=1) < 1.6
     is_inside, is_treated = np.linalg.norm(points, axis=1) < 1.4, rng.random(6000) < np.where(is_changed, 0.9, 0.5)
     cells = sparse.csr_array(np.eye(2)[is_treated.astype(int)])
-    found = np.isin(np.arange(6000), regions.fitted_ball(points, is_inside, cells, np.array([-1.0, 1.0])))
+    centre = regions.best_centre(points, is_inside, cells, term := np.array([-1.0, 1.0]))
+    outwards = np.argsort(np.linalg.norm(points - centre, axis=1))
+    found = np.isin(np.arange(6000), regions.to_half_maximum(outwards, is_inside.sum(), cells, term))
     before, after = ((own & is_changed).sum() / (own | is_changed).sum() for own in (is_inside, found))
     assert before < 0.5 and after > 0.8
 

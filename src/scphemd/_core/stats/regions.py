@@ -2,8 +2,8 @@
 
 Balls of several sizes are laid around random cells. Each ball's share of every specimen gets a moderated t, both as it
 is and adjusted for the shell around it, which takes out what donors differ by over a wider area. The largest t is
-compared with its permutation distribution. If it is significant, that ball's centre and radius are fitted to the single
-cells, its cells are set aside, and the rest is scanned again: the step-down procedure of Westfall and Young (1993).
+compared with its permutation distribution. That ball's centre and radius are then fitted to the single cells, its
+cells are set aside, and the rest is scanned again: the step-down procedure of Westfall and Young (1993).
 """
 
 from collections.abc import Iterator
@@ -105,9 +105,11 @@ class Scan:
         observed[:inner] = np.maximum(observed[:inner], observed[len(SIZES) :])
         return observed[: len(SIZES)], np.concatenate(largest)
 
-    def correlation(self, counts: np.ndarray) -> float:
-        """Return the partial correlation of the term with the share of some cells, given each specimen's `counts`."""
-        return float(self._terms[0] @ _unit_length(self._roots(counts[:, None, None]))[:, 0])
+    def signed_score(self, counts: np.ndarray) -> float:
+        """Score any set of cells as a ball of its size would be, given each specimen's `counts`; negative for a fall."""
+        values, share = self._roots(counts[:, None, None])[:, 0], counts.sum() / self._totals.sum()
+        along, prior = self._terms[0] @ values, np.interp(share, SIZES, np.ravel(self._priors)[: len(SIZES)])
+        return float(along * abs(along) / (max(values @ values - along**2, 0) + prior))
 
     def _roots(self, counts: np.ndarray) -> np.ndarray:
         """Return rows × balls: the roots of the shares, less their mean at each yield if all specimens were alike."""
@@ -133,32 +135,35 @@ def changed_regions(
         scores, largest = scan.scores(counts)
         size, centre = np.unravel_index(scores.argmax(), scores.shape)
         pvalue = max(pvalue, float(np.mean(largest >= largest[0] * (1 - 1e-4))))
-        near = np.flatnonzero((balls.rings[centre] <= size + SHELL) & is_free)
-        if not len(members := near[is_inside := balls.rings[centre, near] <= size]):
+        free = np.flatnonzero(is_free)
+        if not len(members := free[balls.rings[centre, free] <= size]):
             return
-        before = scan.correlation(cells[members].sum(axis=0))
-        offsets = points[near] - points[balls.centres[centre]]
-        fitted = near[fitted_ball(offsets, is_inside, cells[near], np.sign(before) * scan.term)]
-        # Single cells can be drawn to what one specimen alone has, so the specimens have the last word.
-        if np.sign(before) * scan.correlation(cells[fitted].sum(axis=0)) > abs(before):
+        score = scan.signed_score(cells[members].sum(axis=0))
+        term, start = np.sign(score) * scan.term, points[balls.centres[centre]]
+        near = free[balls.rings[centre, free] <= size + SHELL]
+        start = start + best_centre(points[near] - start, balls.rings[centre, near] <= size, cells[near], term)
+        outwards = free[np.argsort(((points[free] - start) ** 2).sum(axis=1))]
+        fitted = to_half_maximum(outwards, len(members), cells, term)
+        # Single cells can be drawn to what one specimen alone has, so the specimens must bear the new ball out.
+        needed = min(abs(score), np.quantile(largest, 1 - level))
+        if np.sign(score) * scan.signed_score(cells[fitted].sum(axis=0)) >= needed:
             members = fitted
         yield Region(members, pvalue)
         is_free[members] = False
         counts = counts - balls.counts(cells, members)
 
 
-def fitted_ball(offsets: np.ndarray, is_inside: np.ndarray, cells: sparse.csr_array, term: np.ndarray) -> np.ndarray:
-    """Move and resize a ball so that its cells have the highest `term` (specimens), and return its points' positions.
+def best_centre(offsets: np.ndarray, is_inside: np.ndarray, cells: sparse.csr_array, term: np.ndarray) -> np.ndarray:
+    """Return the step (dimensions) that moves a ball onto the cells with the highest `term` (specimens).
 
     The points are those in and around the ball: `offsets` from its centre are points × dimensions, and `cells` are
-    points × specimens. What is maximised is the score test of single cells, which places an edge far more sharply than
-    the specimens' shares can. The edge is softened to give a gradient, and a ridge penalty holds the ball near its start.
+    points × specimens. The step maximises the score test of single cells, which places an edge far more sharply than
+    the specimens' shares can. The edge is softened to give a gradient, and a ridge penalty keeps the step short.
     """
     from scipy.optimize import minimize
 
-    term = term - np.average(term, weights=cells.sum(axis=0) + 1e-9)
-    excess, variance = cells @ term, cells @ term**2 + 1e-30
-    offsets = offsets / (np.linalg.norm(offsets[is_inside], axis=1).max() or 1.0)
+    excess, variance = _cell_scores(cells, term)
+    offsets = offsets / (radius := np.linalg.norm(offsets[is_inside], axis=1).max() or 1.0)
     # How deep a point lies in another ball is its depth in this one, plus a linear function.
     depths, linear = 1 - (offsets**2).sum(axis=1), np.column_stack([offsets, np.ones(len(offsets))])
     width = EDGE * depths.std() or 1.0
@@ -170,8 +175,23 @@ def fitted_ball(offsets: np.ndarray, is_inside: np.ndarray, cells: sparse.csr_ar
         return move @ move - total / error, 2 * move - slopes @ linear
 
     move = minimize(loss, np.zeros(linear.shape[1]), jac=True, method="L-BFGS-B", tol=1e-4).x
-    order = np.argsort(-(depths + linear @ move))
-    return order[: np.argmax(excess[order].cumsum() / np.sqrt(variance[order].cumsum())) + 1]
+    return (move[:-1] * radius / 2).astype(np.float32)
+
+
+def to_half_maximum(outwards: np.ndarray, n_core: int, cells: sparse.csr_array, term: np.ndarray) -> np.ndarray:
+    """Return the points, of those ordered `outwards`, up to where the change falls to half that of the first `n_core`.
+
+    `cells` are points × specimens, and `term` (specimens) is high where the region has more cells.
+    """
+    excess, variance = (own[outwards].cumsum() for own in _cell_scores(cells, term))
+    slope = excess[n_core - 1] / (variance[n_core - 1] or 1.0)
+    return outwards[: np.argmax(excess - variance * slope / 2) + 1]
+
+
+def _cell_scores(cells: sparse.csr_array, term: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each point's part in the score test that its cells have a higher `term` than all, and in its variance."""
+    term = term - np.average(term, weights=cells.sum(axis=0) + 1e-9)
+    return cells @ term, cells @ term**2
 
 
 def _unit_length(columns: np.ndarray) -> np.ndarray:
