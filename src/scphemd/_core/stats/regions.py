@@ -106,7 +106,7 @@ class Scan:
         return observed[: len(SIZES)], np.concatenate(largest)
 
     def signed_score(self, counts: np.ndarray) -> float:
-        """Score any set of cells as a ball of its size would be, given each specimen's `counts`; negative for a fall."""
+        """Score a set of cells as a ball of its size, given each specimen's `counts`. A fall is negative."""
         values, share = self._roots(counts[:, None, None])[:, 0], counts.sum() / self._totals.sum()
         along, prior = self._terms[0] @ values, np.interp(share, SIZES, np.ravel(self._priors)[: len(SIZES)])
         return float(along * abs(along) / (max(values @ values - along**2, 0) + prior))
