@@ -7,7 +7,7 @@ import pytest
 from cohorts import blobs, fitted
 
 import scphemd as ph
-from scphemd._results import Cohort
+from scphemd._results import Cohort, read_fit
 from scphemd.tl._compare.common_subtypes import common_subtypes
 
 
@@ -20,10 +20,10 @@ def planted(*mixes, n_cells=60, gap=12):
 
 def grouped(cells, key="arm", left_out=()):
     """Return each cell's group, and the subtypes of each group."""
-    result = Cohort.load(cells, "phemd")
+    result = (fit := read_fit(cells, Cohort, "phemd")).result
     owners = result.cell_specimens
     arms = pd.Series(pd.factorize(cells.obs[key])[0]).groupby(owners).first().to_numpy()
-    groups, members = common_subtypes(result, np.where(np.isin(owners, left_out), -1, owners), arms)
+    groups, members = common_subtypes(fit, np.where(np.isin(owners, left_out), -1, owners), arms)
     assert sorted(subtype for own in members for subtype in own) == list(range(len(result.subtypes)))
     return groups, members
 

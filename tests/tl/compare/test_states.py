@@ -132,13 +132,15 @@ def test_interferon_switches_ccl8_on(real_data):
     assert sorted(members) == sorted(cells.obs["phemd_subtype"].cat.categories)
 
 
-def test_a_marker_that_is_raised_in_all_cells_changes_alone(real_data):
-    cells = ad.read_h5ad(real_data / "studies" / "hvtn.h5ad")[::3].copy()
-    cells.obs["raised"] = pd.factorize(cells.obs["specimen"])[0] % 4 < 2
-    cells.X[cells.obs["raised"], 3] += 2 * cells.X[:, 3].std()
+@pytest.mark.parametrize(("name", "marker"), [("studies/hvtn", 3), ("cohorts/tcell", 0)])
+def test_a_marker_that_is_raised_in_all_cells_changes_alone(real_data, name, marker):
+    cells = ad.read_h5ad(real_data / f"{name}.h5ad")[::3].copy()
+    owners = pd.factorize(cells.obs["specimen"])[0]  # tcell's are in the order of their doses, so arms are drawn
+    cells.obs["raised"] = np.random.default_rng(0).permutation(owners.max() + 1)[owners] % 2 == 1
+    cells.X[cells.obs["raised"], marker] += 2 * cells.X[:, marker].std()
     ph.tl.phemd(cells, "specimen")
     found = ph.tl.differential_state(cells, "raised").query("qvalue <= 0.05")["feature"]
-    assert len(found) >= 8 and (found == cells.var_names[3]).mean() >= 0.9
+    assert len(found) >= 8 and (found == cells.var_names[marker]).mean() >= 0.9
 
 
 def test_a_type_that_vanishes_is_no_change_of_state():

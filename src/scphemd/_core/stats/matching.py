@@ -106,15 +106,6 @@ def overlaps(counts: np.ndarray) -> np.ndarray:
     return (chances >= MIN_PROPENSITY) & (chances <= 1 - MIN_PROPENSITY)
 
 
-def nearest_centres(points: np.ndarray, shifts: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Return the nearest of `centres` to each of `points` less each of `shifts`, as shifts × points.
-
-    All three arguments have a column for each dimension.
-    """
-    squares = _squared_distances(points, centres)
-    return np.array([(squares + 2 * centres @ shift).argmin(axis=1) for shift in shifts])
-
-
 def _radii(arm: Arm, centres: np.ndarray) -> np.ndarray:
     """Return each subtype's root mean square distance from its row of `centres` (subtypes × dimensions)."""
     return np.sqrt(group_means((arm.points - centres[arm.subtypes]) ** 2, arm.subtypes, len(centres)).sum(axis=1))

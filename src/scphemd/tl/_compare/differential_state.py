@@ -178,13 +178,11 @@ def _kinds_of_cell(census: Census, owners: np.ndarray, tested: TermColumns) -> t
     if fit is None or not is_automatic or fit.renaming is None or len(fit.renaming.names) < len(fit.result.subtypes):
         return census.subtypes, [[subtype] for subtype in range(n_subtypes)]
     is_high = np.zeros(len(tested.levels)) if tested.amounts is None else tested.amounts > tested.amounts.mean()
-    fitted_owners = np.full(len(fit.result.cell_subtypes), -1)
-    fitted_owners[fit.rows] = owners
-    kinds, pools = common_subtypes(fit.result, fitted_owners, crossed(tested.levels, is_high))
+    kinds, pools = common_subtypes(fit, owners, crossed(tested.levels, is_high))
     columns = census.table.var_names.get_indexer(pd.Index(fit.renaming.names))
     pools = [[int(columns[subtype]) for subtype in pool if columns[subtype] >= 0] for pool in pools]
     is_there = np.array([bool(pool) for pool in pools])
-    return recoded(kinds[fit.rows], np.where(is_there, is_there.cumsum() - 1, -1)), list(filter(None, pools))
+    return recoded(kinds, np.where(is_there, is_there.cumsum() - 1, -1)), list(filter(None, pools))
 
 
 def _narrowed(study: Study, whole: Plan, has_cells: np.ndarray) -> Plan:
