@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
-from scphemd._core.stats.views import residuals
+from scphemd._core.stats.views import residuals, standardised
+
+from .regression import Fit
 
 type Outcome = Classes | Numbers | Survival
 
@@ -32,10 +34,10 @@ class Classes:
         model = LogisticRegression(max_iter=10_000).fit(covariates, self.values[rows])
         return self.targets(rows) - model.predict_proba(covariates)[:, int(self.n_classes == 2) :]
 
-    def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def predict(self, train: np.ndarray, fit: Fit, covariates: np.ndarray) -> np.ndarray:
         """Return the probabilities of discriminant analysis, had all classes been equally common in training."""
         shares = self.targets(train).mean(axis=0).clip(1e-6, 1 - 1e-6)
-        variance = variance.clip(1e-6)
+        mean, variance = fit.mean, fit.variance.clip(1e-6)
         midpoints = (1 - variance / (shares * (1 - shares))).clip(0) * (0.5 - shares)
         log_ratios = np.where((shares > 1e-6) & (shares < 1 - 1e-6), (mean - midpoints) / variance, 0)
         scores = np.hstack([0 * log_ratios, log_ratios]) if self.n_classes == 2 else (1 - shares) * log_ratios
@@ -67,12 +69,14 @@ class Numbers:
         line = (targets - residuals(targets, covariates)).round(9)
         return residuals(targets, np.hstack([covariates, line**2, Numbers(line[:, 0]).targets(np.arange(len(rows)))]))
 
-    def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def predict(self, train: np.ndarray, fit: Fit, covariates: np.ndarray) -> np.ndarray:
         """Return the expected amount, within the range of the training set, and its departure as a normal score."""
         levels, counts = np.unique(self.values[train], return_counts=True)
         steps = ndtri(np.cumsum(_shrunk_shares(counts))[:-1])
-        spread = np.sqrt(variance + max(1 - self.targets(train).var(), 1e-6))  # ties hide some of the scores' spread
-        return np.hstack([levels[0] + ndtr((mean - steps) / spread) @ np.diff(levels)[:, None], mean])
+        spread = np.sqrt(
+            fit.variance + max(1 - self.targets(train).var(), 1e-6)
+        )  # ties hide some of the scores' spread
+        return np.hstack([levels[0] + ndtr((fit.mean - steps) / spread) @ np.diff(levels)[:, None], fit.mean])
 
     def scores(self, predictions: np.ndarray, orders: np.ndarray) -> np.ndarray:
         """Return Spearman's correlation of the departures, with the outcomes in each order.
@@ -96,13 +100,19 @@ class Survival:
 
     def residuals(self, rows: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         """Return the events less those that Cox's model of the covariates expects."""
+        columns = covariates / np.sqrt(PENALTY)
+        return self._cox(rows, columns @ self._coefficients(rows, columns))[1][:, None]
+
+    def _coefficients(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Fit Cox's model to rows × columns, with a standard normal prior on each coefficient."""
         from scipy.optimize import minimize
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            likelihood, left = self._cox(rows, covariates @ weights)
-            return PENALTY * (weights @ weights) / 2 - likelihood, PENALTY * weights - left @ covariates
+            likelihood, left = self._cox(rows, columns @ weights)
+            return weights @ weights / 2 - likelihood, weights - left @ columns
 
-        return self._cox(rows, covariates @ minimize(loss, np.zeros(covariates.shape[1]), jac=True).x)[1][:, None]
+        start = np.zeros(columns.shape[1])
+        return minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-12).x if len(start) else start
 
     def _cox(self, rows: np.ndarray, risks: np.ndarray) -> tuple[float, np.ndarray]:
         """Return Breslow's log partial likelihood of some log hazard ratios, and the martingale residuals."""
@@ -112,9 +122,18 @@ class Survival:
         expected = ratios * np.cumsum(np.bincount(steps, events) / at_risk)[steps]
         return events @ (risks - np.log(at_risk[steps])), events - expected
 
-    def predict(self, train: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """Return the risk: to first order, the log hazard ratio to the average training specimen."""
-        return mean / (self.events[train].mean() or 1.0)
+    def predict(self, train: np.ndarray, fit: Fit, covariates: np.ndarray) -> np.ndarray:
+        """Return the log hazard ratio to the average training specimen, by ridge Cox regression (Li and Luan 2003).
+
+        The kernel and its penalty are those that the `fit` of the martingale residuals found likely. The noise of those
+        has about the variance of the share of events. The `covariates` have the training rows first.
+        """
+        variances, axes = np.linalg.eigh((prior := fit.prior / (self.events[train].mean() or 1.0))[: len(train)])
+        kept = variances > 1e-9 * variances.max()
+        covariates = standardised(covariates, slice(len(train)))
+        columns = np.hstack([covariates / np.sqrt(PENALTY), prior @ axes[:, kept] / np.sqrt(variances[kept])])
+        columns -= columns[: len(train)].mean(axis=0)
+        return (columns[len(train) :] @ self._coefficients(train, columns[: len(train)]))[:, None]
 
     def scores(self, predictions: np.ndarray, orders: np.ndarray) -> np.ndarray:
         """Return 2 C - 1 for Harrell's concordance C, with the outcomes in each order."""

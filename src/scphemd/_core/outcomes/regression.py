@@ -22,6 +22,12 @@ class Fit:
     of_covariates: np.ndarray  # specimens × versions × targets
     of_cells: np.ndarray  # what the kernels add to that
     variance: np.ndarray  # of the error in the first version: specimens × targets
+    prior: np.ndarray  # the cells' part in the first version: its covariance over that of the noise, rows × training
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The whole prediction of the first version: specimens × targets."""
+        return self.of_covariates[:, 0] + self.of_cells[:, 0]
 
 
 def regress(kernels: Iterable[np.ndarray], covariates: np.ndarray, targets: np.ndarray) -> Fit:
@@ -40,25 +46,28 @@ def regress(kernels: Iterable[np.ndarray], covariates: np.ndarray, targets: np.n
     weights += 1 / n_train
     noise = 1 + (weights**2).sum(axis=1)
 
-    fits = []
+    fits, prior, so_far = [], np.zeros((len(covariates), n_train)), -np.inf
     for kernel in kernels:
         within, across = kernel[train] / -2, kernel[test] / -2
         explained = weights @ within
         own = ((explained - 2 * across) * weights).sum(axis=1)
         within = residuals(residuals(within, centred[train]).T, centred[train])
-        fits.append(_average_over_penalties(within, across - explained, own, noise, left, n_free))
+        *fit, covariance = _average_over_penalties(within, across - explained, own, noise, left, n_free)
+        fits.append(fit)
+        so_far = np.logaddexp(so_far, fit[0][0])
+        prior += (covariance - prior) * np.exp(fit[0][0] - so_far)  # a running mean, weighted by the evidence
     if not fits:
         variance = np.outer(noise, (left[:, 0] ** 2).sum(axis=0)) / n_free
-        return Fit(of_covariates, np.zeros_like(of_covariates), variance)
+        return Fit(of_covariates, np.zeros_like(of_covariates), variance, prior)
     evidence, means, variances = map(np.array, zip(*fits, strict=True))
     belief = softmax(evidence, axis=0)
-    return Fit(of_covariates, np.einsum("kv,ksvt->svt", belief, means), np.tensordot(belief[:, 0], variances, 1))
+    return Fit(of_covariates, np.einsum("kv,ksvt->svt", belief, means), np.tensordot(belief[:, 0], variances, 1), prior)
 
 
 def _average_over_penalties(
     within: np.ndarray, across: np.ndarray, own: np.ndarray, noise: np.ndarray, targets: np.ndarray, n_free: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return one kernel's log evidence in each version, its predictions, and their variance in the first."""
+) -> tuple[np.ndarray, ...]:
+    """Return one kernel's log evidence and predictions in each version, and the first version's variance and prior."""
     values, vectors = np.linalg.eigh(within)
     kept = values > 1e-9 * len(values)
     values, vectors = values[kept], vectors[:, kept]
@@ -74,4 +83,6 @@ def _average_over_penalties(
     belief = softmax(evidence, axis=0)
     means = np.tensordot(across, scores * (gains.T @ belief)[..., None], 1)
     doubt = (SIGNAL_TO_NOISE * (own - gains @ across.T**2)).clip(0)
-    return logsumexp(evidence, axis=0), means, (noise + doubt).T @ (belief[:, :1] * left[:, 0]) / n_free
+    variance = (noise + doubt).T @ (belief[:, :1] * left[:, 0]) / n_free
+    prior = np.exp(belief[:, 0] @ np.log(SIGNAL_TO_NOISE)) * np.vstack([vectors * values, across]) @ vectors.T
+    return logsumexp(evidence, axis=0), means, variance, prior

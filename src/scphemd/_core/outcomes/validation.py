@@ -52,8 +52,8 @@ class Problem:
         targets = self.outcome.targets(train[first])[:, None]
         targets = targets if versions is None else np.hstack([targets, versions[train[first]]])
         averaged = (group_means(rows(kernel).T, codes, len(first)).T for kernel in kernels(train))
-        fit = regress(averaged, rows(self.covariates), targets)
-        return self.outcome.predict(train[first], fit.of_covariates[:, 0] + fit.of_cells[:, 0], fit.variance), fit
+        fit = regress(averaged, covariates := rows(self.covariates), targets)
+        return self.outcome.predict(train[first], fit, covariates), fit
 
     def test(self, kernels: Kernels, splits: Sequence[Split], orders: np.ndarray) -> tuple[HeldOut, float]:
         """Test whether the cells predict what the covariates leave, by refitting its permutations (Freedman and Lane).

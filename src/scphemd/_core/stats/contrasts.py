@@ -60,7 +60,7 @@ def stragglers(n_cells: np.ndarray, groups: np.ndarray, is_control: np.ndarray) 
     return marked
 
 
-def common_depth(treated: np.ndarray, controls: np.ndarray) -> int:
+def shared_depth(treated: np.ndarray, controls: np.ndarray) -> int:
     """Return a yield that all reach, from a ladder with four steps to a halving, so that contrasts can share draws."""
     steps = max(0, np.ceil(4 * np.log2(controls.min() / treated.min()) - 1e-9))
     return max(1, int(controls.min() * 2 ** (-steps / 4)))

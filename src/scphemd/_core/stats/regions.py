@@ -78,7 +78,7 @@ class Scan:
         self._terms = _unit_length(self._residuals(own[dealt.orders.T, 0])).T.astype(np.float32)
         self.min_pvalue = float(np.mean(np.abs(self._terms @ self._terms[0]) > 1 - 1e-5))
         self.term: np.ndarray = model.summary.T @ self._terms[0]  # of each specimen
-        self._priors: np.ndarray | None = None
+        self._priors = np.empty(0)
 
     def scores(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Score balls, given their `counts` as specimens × sizes × centres. The first call sets the prior variances.
@@ -92,7 +92,7 @@ class Scan:
         adjusted = plain[:, :inner] - shells * np.einsum("isc,isc->sc", shells, plain[:, :inner])
         values = np.concatenate([plain, adjusted], axis=1)
         squares = np.einsum("isc,isc->sc", values, values)
-        if self._priors is None:
+        if not self._priors.size:
             self._priors = np.median(squares, axis=1, keepdims=True) * PRIOR_FREEDOM / self._model.freedom() + 1e-12
 
         def ratios(terms: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ class Scan:
     def signed_score(self, counts: np.ndarray) -> float:
         """Score a set of cells as a ball of its size, given each specimen's `counts`. A fall is negative."""
         values, share = self._roots(counts[:, None, None])[:, 0], counts.sum() / self._totals.sum()
-        along, prior = self._terms[0] @ values, np.interp(share, SIZES, np.ravel(self._priors)[: len(SIZES)])
+        along, prior = self._terms[0] @ values, np.interp(share, SIZES, self._priors[: len(SIZES), 0])
         return float(along * abs(along) / (max(values @ values - along**2, 0) + prior))
 
     def _roots(self, counts: np.ndarray) -> np.ndarray:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betainc
 
-from .least_squares import LeastSquares
-from .model import Model
+from .model import Model, within
+from .views import common_depth
 
+LEVEL = 0.05
 STRAGGLER_RATIO = 5  # a specimen with so many times fewer cells than its peers is left out of a rarefied test
 MAX_RATIO = 1.5  # of the variances within a stratum
 
@@ -52,13 +54,18 @@ def rarefied(counts: np.ndarray, depths: np.ndarray | int, rng: np.random.Genera
     return np.array([rng.multivariate_hypergeometric(row, depth) for row, depth in zip(counts, depths, strict=True)])
 
 
-def follows_yield(model: Model, n_cells: np.ndarray) -> bool:
-    """Say whether a model's one tested column predicts the specimens' numbers of cells."""
-    from scipy.stats import t
+def fair_depth(model: Model, n_cells: np.ndarray) -> int | None:
+    """Return the yield to rarefy to, if the model's term predicts the specimens' `n_cells` by an F-test of their logs.
 
-    fit = LeastSquares(model).fit(model.mean(np.log(n_cells.clip(1), dtype=float)[:, None]), np.ones((1, 1)))
-    error = np.sqrt(fit.unscaled[0] * fit.variance[0])
-    return bool(abs(fit.effect[0, 0]) > t.ppf(0.975, model.freedom()) * error + 1e-9)
+    Otherwise there is none: yield cannot pass for the term, and rarefying would only lose cells.
+    """
+    (own, others), freedom = model.bases(), model.freedom()
+    logs = within(model.mean(np.log(n_cells.clip(1), dtype=float)[:, None]), model.strata)
+    explained, left = ((own.T @ logs) ** 2).sum(), (logs**2).sum() - ((others.T @ logs) ** 2).sum()
+    if freedom < 1 or explained < 1e-12:
+        return None
+    pvalue = betainc(freedom / 2, own.shape[1] / 2, np.clip(1 - explained / left, 0, 1))
+    return common_depth(n_cells[:, None]) if pvalue <= LEVEL else None
 
 
 def median_pvalue(pvalues: np.ndarray | list[float]) -> float:

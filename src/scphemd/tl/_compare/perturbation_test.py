@@ -10,10 +10,10 @@ from anndata import AnnData
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.contrasts import (
     Contrast,
-    common_depth,
     emd_within,
     pooled_pvalues,
     rarefied_outcomes,
+    shared_depth,
     stored_outcomes,
     stragglers,
 )
@@ -165,7 +165,7 @@ def perturbation_test(
             draws = [list(stored_outcomes(contrasts, distances))]
         else:
             n_cells = cells.totals
-            depths = np.array([common_depth(n_cells[each.treated], n_cells[each.controls]) for each in contrasts])
+            depths = np.array([shared_depth(n_cells[each.treated], n_cells[each.controls]) for each in contrasts])
             draws = [rarefied_outcomes(contrasts, depths, cells, generator) for _ in range(n_draws)]
     pvalues = [pooled_pvalues(contrasts, draw, depths) if pool else [each.pvalue for each in draw] for draw in draws]
 

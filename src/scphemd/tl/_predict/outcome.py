@@ -75,7 +75,7 @@ def predict_outcome(
     Returns
     -------
     A row for each specimen, out of fold, or for each of `new`. `predicted` is the class, the number or the risk
-    (about the log hazard ratio to the average specimen). Classes also have `p_<level>`, which takes all classes as
+    (Cox's log hazard ratio to the average specimen). Classes also have `p_<level>`, which takes all classes as
     equally likely beforehand. Numbers also have `departure`, a normal score against the training specimens, which is
     what is scored. `observed`, `event`, `fold` and the deconvolution's `poor_fit` are there if known.
 
@@ -128,7 +128,7 @@ def predict_outcome(
     splits = _splits(problem, units, n_folds, generator)
     orders = specimen_orders(problem.replicates, units, study.strata, n_permutations, generator)
     makeup, emd = read_specimens(specimens, new)
-    yields, depth = np.rint(makeup.counts.sum(axis=1, keepdims=True)), depth_for(specimens, outcome)
+    yields, depth = np.rint(makeup.counts.sum(axis=1, keepdims=True)), depth_for(specimens, study)
     if depth is not None:
         makeup, emd = rarefied(specimens, makeup, emd, depth)
     known, kernels = makeup.of(slice(specimens.n_obs)), partial(view_kernels, makeup, emd)

@@ -4,26 +4,22 @@ import numpy as np
 from anndata import AnnData
 
 from scphemd._core.maps.thinning import thinned
-from scphemd._core.outcomes.kinds import Classes, Outcome
-from scphemd._core.stats.ranks import with_groups, with_numbers
-from scphemd._core.stats.views import Makeup, common_depth, shares_of
-from scphemd._core.stats.yields import Cells, whole_counts
+from scphemd._core.stats.model import model_of
+from scphemd._core.stats.views import Makeup, shares_of
+from scphemd._core.stats.yields import Cells, fair_depth, whole_counts
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results import companion
 from scphemd.tl._compare.rarefied_views import cell_scatter
-from scphemd.tl._compare.study import USUAL_LEVEL
+from scphemd.tl._compare.study import Study
 
 
-def depth_for(specimens: AnnData, outcome: Outcome) -> int | None:
-    """Return the yield to rarefy to, if the yields go with the outcome. Otherwise rarefying would only lose cells."""
-    n_cells = companion.cell_counts(specimens)
-    if n_cells is None or not np.ptp(n_cells) or companion.missing_subtype(specimens).any():
+def depth_for(specimens: AnnData, study: Study) -> int | None:
+    """Return the yield to rarefy to, if the yields go with the outcome."""
+    if (n_cells := companion.cell_counts(specimens)) is None or companion.missing_subtype(specimens).any():
         return None
-    if isinstance(outcome, Classes):
-        pvalue = with_groups(n_cells, outcome.values)[2]
-    else:
-        pvalue = with_numbers(n_cells, outcome.targets(np.arange(len(n_cells)))[:, 0])[2]
-    return common_depth(n_cells[:, None]) if pvalue <= USUAL_LEVEL else None
+    # The score is of the whole prediction, so no covariate or stratum excuses a yield that follows the outcome.
+    tested = study.tested(study.keys[0])
+    return fair_depth(model_of(tested, np.empty((len(n_cells), 0)), np.zeros(len(n_cells)), None), n_cells)
 
 
 def rarefied(
