@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from .changes import PRIOR_FREEDOM
 from .reader import Covariance
 
 _MAX_PATTERNS = 8
+_LIKE_TYPES = 0.15  # the part of a pattern that composition may explain
 MAX_PROFILES = 400  # from which each covariance is learned
 
 
@@ -31,8 +33,12 @@ class Noise:
         deviations = residuals / np.sqrt(spare)[:, None]
         return cls(variances, residuals[:0], deviations, freedom, 1 + 2 / (freedom + PRIOR_FREEDOM))
 
-    def with_patterns(self, quiet: np.ndarray) -> "Noise":
-        """Add the principal components that stand out from chance, in the deviations and in some more `quiet` wells."""
+    def with_patterns(self, quiet: np.ndarray, supply: np.ndarray) -> "Noise":
+        """Add the principal components that stand out from chance, in the deviations and in some more `quiet` wells.
+
+        Replicates differ in composition too, which is the very thing to be read, so patterns like the genes × types
+        `supply` are dropped.
+        """
         spread, freedom = np.sqrt(self.variances), self.freedom + len(quiet)
         rows = np.vstack([self.deviations, quiet]) / spread
         strengths, scores = np.linalg.eigh(rows @ rows.T)
@@ -40,6 +46,9 @@ class Noise:
         most = min(_MAX_PATTERNS, int(freedom) // PRIOR_FREEDOM)
         n_patterns = min((strengths > by_chance * len(rows)).sum(), most)
         patterns = scores[:, ::-1][:, :n_patterns].T @ rows / np.sqrt(max(len(rows), 1))
+        contrasts = supply - np.average(supply, axis=0, weights=1 / self.variances)
+        types = linalg.orth(contrasts / spread[:, None], rcond=1e-6)
+        patterns = patterns[((patterns @ types) ** 2).sum(axis=1) < _LIKE_TYPES * (patterns**2).sum(axis=1)]
         flattery = self.flattery / (1 - len(patterns) / max(freedom, 1)) ** 2
         return replace(self, patterns=patterns * spread, flattery=flattery)
 

@@ -94,7 +94,7 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
         # Lone wells that show neither a response nor a change of share are replicates of the controls.
         unmoved = ((plain.fold - 1) ** 2 * n_wells[:, None] < PLAIN**2 * plain.well_variance).all(axis=1)
         quiet = np.flatnonzero((wells.n_replicates == 1) & unmoved & (strengths < 1 / 2))
-        noise = noise.with_patterns(conditions.logs[quiet[:: len(quiet) // MAX_PROFILES + 1]])
+        noise = noise.with_patterns(conditions.logs[quiet[:: len(quiet) // MAX_PROFILES + 1]], setting.culture.supply)
         setting = replace(setting, noise=noise)
         chosen = choose_teachers(drugs, strengths)
         teachers, weights = conditions.select(chosen), strengths[chosen]
