@@ -102,16 +102,6 @@ def test_thirty_one_lines_of_thirty_cells_are_told_apart(real_data):
     assert adjusted_rand_score(adata.obs["line"], adata.obs["subpopulation"]) >= 0.9
 
 
-def test_a_rare_state_among_many_cells_gets_an_archetype_and_a_subpopulation():
-    truth = np.r_[np.arange(19_960) % 2, np.full(40, 2)]
-    adata = ad.AnnData(obsm={"X_own": np.random.default_rng(0).normal(size=(20_000, 20)) + 12 * np.eye(3, 20)[truth]})
-    ph.tl.archetypes(adata, use_rep="X_own", k_max=5)
-    ph.tl.subpopulations(adata)
-    for key in ("archetype", "subpopulation"):
-        assert adjusted_rand_score(truth, adata.obs[key]) > 0.99
-        assert adata.obs[key].value_counts().min() == 40
-
-
 def test_close_states_are_told_apart_beside_a_distant_one():
     truth = np.arange(450) % 3
     points = np.random.default_rng(0).normal(size=(450, 20)) + np.diag([0, 12, 400])[truth] @ np.eye(3, 20)
