@@ -7,7 +7,7 @@ from worlds import tripled
 
 import scphemd as ph
 
-N_RUNS = 100
+N_RUNS = 400
 
 
 def rates(n_changed, **options):

@@ -1,6 +1,8 @@
-"""Sphinx configuration. The build executes no notebook, and with `-t offline` needs no network."""
+"""Sphinx configuration. The build draws the examples but runs no notebook. With `-t offline` it needs no network."""
 
+import re
 from importlib.metadata import version as installed_version
+from textwrap import indent
 from typing import Literal, TypeAliasType, TypeVar, get_args, get_origin
 
 from docutils.nodes import document
@@ -14,6 +16,7 @@ author = "The scphemd contributors"
 version = release = installed_version(project)
 
 extensions = [
+    "matplotlib.sphinxext.plot_directive",
     "myst_nb",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
@@ -30,6 +33,12 @@ myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"
 nb_merge_streams = True
+
+plot_include_source = True
+plot_html_show_formats = plot_html_show_source_link = False
+plot_formats = [("png", 90)]
+plot_rcparams = {"savefig.bbox": "tight"}
+plot_apply_rcparams = True
 
 default_role = "literal"
 napoleon_google_docstring = False
@@ -63,6 +72,22 @@ MOVED = {"](../notebooks/": "](tutorials/", "](../docs/": "](../", "](../CHANGEL
 def _relink(app: Sphinx, page: str, source: list[str]) -> None:
     for in_repository, on_site in MOVED.items():
         source[0] = source[0].replace(in_repository, on_site)
+
+
+def _draw_blocks(app: Sphinx, page: str, source: list[str]) -> None:
+    """Run each block of code that opens with "python plot", in one namespace, and show its figures beneath it."""
+
+    def directive(block: re.Match[str]) -> str:
+        return f"```{{eval-rst}}\n.. plot::\n   :context: close-figs\n\n{indent(block[1], '   ')}```"
+
+    source[0] = re.sub(r"(?ms)^```python plot\n(.*?)^```", directive, source[0])
+
+
+def _draw_example(app: Sphinx, kind: str, name: str, obj: object, options: object, lines: list[str]) -> None:
+    """Show what the example of a plotting function draws."""
+    if name.startswith("scphemd.pl.") and "Examples" in lines:
+        start = lines.index("Examples") + 2
+        lines[start:] = [".. plot::", "", *(line and f"    {line}" for line in lines[start:])]
 
 
 def _returns_as_prose(app: Sphinx, kind: str, name: str, obj: object, options: object, lines: list[str]) -> None:
@@ -102,4 +127,6 @@ def setup(app: Sphinx) -> None:
     """Connect the hooks above."""
     app.connect("source-read", _relink)
     app.connect("autodoc-process-docstring", _returns_as_prose, priority=400)
+    app.connect("source-read", _draw_blocks)
+    app.connect("autodoc-process-docstring", _draw_example, priority=400)
     app.connect("doctree-read", _resolve_summaries)

@@ -9,7 +9,7 @@ from scphemd._core.maps.geometry import noise_distortion
 from scphemd._core.maps.noise import Floor, homogeneity_pvalue, levelled, likely_shares, noise_floor
 from scphemd._core.maps.thinning import thinned, thinning_depth
 from scphemd._core.stats.views import ALL, Rows, without
-from scphemd._core.stats.yields import Cells, whole_counts
+from scphemd._core.stats.yields import BinCounts, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._results import WithYield, companion, read_distances
 from scphemd._results.map_results import StoredFloor
@@ -23,7 +23,7 @@ class Seen:
 
     exact: np.ndarray
     distances: np.ndarray
-    cells: Cells | None = None
+    cells: BinCounts | None = None
     floor: Floor | None = None
     depth: int | None = None  # if the cells were rarefied; all else is then of those that were kept
 
@@ -64,13 +64,13 @@ def seen_distances(specimens: AnnData, *, may_thin: bool = False, level: bool = 
     if not level or (cells := counted_cells(specimens, exact)) is None:
         return Seen(exact, exact)
     if (depth := thinning_depth(cells) if may_thin else None) is not None:
-        cells = Cells(thinned(cells.counts, depth, cells), cells.ground)
+        cells = BinCounts(thinned(cells.counts, depth, cells), cells.ground)
         exact = pairwise_emd(cells.counts, cells.ground)
     floor = noise_floor(cells)
     return Seen(exact, levelled(floor, exact), cells, floor, depth)
 
 
-def counted_cells(specimens: AnnData, distances: np.ndarray) -> Cells | None:
+def counted_cells(specimens: AnnData, distances: np.ndarray) -> BinCounts | None:
     """Return the cells, if the `distances` are EMDs between counted cells whose number is not itself part of them."""
     n_cells = companion.cell_counts(specimens)
     if n_cells is None or not companion.GROUND_DISTANCE.is_in(specimens) or WithYield.is_in(specimens):
@@ -78,9 +78,9 @@ def counted_cells(specimens: AnnData, distances: np.ndarray) -> Cells | None:
     return None if emd_mismatch(specimens, distances) else _cells(specimens, n_cells)
 
 
-def _cells(specimens: AnnData, n_cells: np.ndarray) -> Cells:
+def _cells(specimens: AnnData, n_cells: np.ndarray) -> BinCounts:
     bins = companion.bins(specimens)
-    return Cells(whole_counts(bins.shares, n_cells), bins.ground_distance)
+    return BinCounts(whole_counts(bins.shares, n_cells), bins.ground_distance)
 
 
 def levelled_as(
@@ -100,7 +100,7 @@ def levelled_as(
     return levelled(floor, among, (distances, typical if n_cells is None else n_cells))
 
 
-def _thinned_as(floor: Floor, cohort: Cells, new: AnnData | None, depth: int) -> np.ndarray:
+def _thinned_as(floor: Floor, cohort: BinCounts, new: AnnData | None, depth: int) -> np.ndarray:
     known = thinned(cohort.counts, depth, cohort)
     among = pairwise_emd(known, cohort.ground)
     if new is None:

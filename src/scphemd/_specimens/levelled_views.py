@@ -19,7 +19,7 @@ from scphemd._core.maps.view_noise import (
     same_means_pvalue,
 )
 from scphemd._core.stats.views import ALL, Makeup, Part, Rows, shares_of, without
-from scphemd._core.stats.yields import MAX_RATIO, Cells, whole_counts
+from scphemd._core.stats.yields import MAX_RATIO, BinCounts, whole_counts
 from scphemd._core.transport.emd import cross_emd, pairwise_emd
 from scphemd._results import WithYield, companion
 from scphemd._specimens.views import View, drawn_cells, parts_of, read_makeup, stacked_makeup, view_distances
@@ -37,7 +37,7 @@ class SeenView:
     pieces: Pieces
     floors: dict[Piece, Floor]
     drawn: list[np.ndarray] | None = None  # cells of each subtype
-    rarefied: tuple[int, Cells] | None = None  # to which yield, and from which cells; all else is of those kept
+    rarefied: tuple[int, BinCounts] | None = None  # to which yield, and from which cells; all else is of those kept
 
     @cached_property
     def exact(self) -> np.ndarray:
@@ -127,7 +127,7 @@ def seen_view(specimens: AnnData, view: View, *, may_thin: bool = False, level: 
     if not level or (n_cells := companion.cell_counts(specimens)) is None or WithYield.is_in(specimens):
         return SeenView(specimens, makeup, _pieces(makeup, parts, emd), {})
 
-    ignoring_ground = Cells(_whole(makeup), 1 - np.eye(len(makeup.subtypes)))
+    ignoring_ground = BinCounts(_whole(makeup), 1 - np.eye(len(makeup.subtypes)))
     cells, rarefied = ignoring_ground if emd is None else counted_cells(specimens, emd), None
     # The mean of only some cells is not known.
     if may_thin and "state" not in parts and cells is not None and (depth := thinning_depth(cells)) is not None:

@@ -42,6 +42,11 @@ def _entry(text: str) -> str:
 
 
 _TEXTS = {name: _entry(text) for name, text in _PARAMETERS.items()} | {
+    "mapped_tree": """\
+>>> cells = ph.datasets.branching(150, n_specimens=36, n_features=12)
+>>> cells.obs["arm"] = (cells.obs["family"] == "C-11").map({False: "control", True: "drug"})
+>>> ph.tl.phemd(cells, "specimen", subtype_key="true_subtype", n_draw=500, n_states=None)
+>>> specimens = ph.get.specimens(cells)""",
     "learned_line": """\
 >>> adata = ph.datasets.cell_line(300, n_genes=400)
 >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)

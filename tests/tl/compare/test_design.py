@@ -8,7 +8,7 @@ from cohorts import blobs, fitted
 from worlds import World, tripled, visits
 
 import scphemd as ph
-from scphemd._core.stats.permanova import Outcome, any_pvalue
+from scphemd._core.stats.permanova import PermutationResult, any_pvalue
 
 
 def mapped(specimens):
@@ -134,7 +134,7 @@ def test_each_view_sees_its_own_change():
 
 def test_the_test_of_all_views_is_exact():
     statistics = np.random.default_rng(0).normal(size=(3, 100)) ** 2
-    found = [any_pvalue([Outcome(0, np.roll(own, shift), 1) for own in statistics]) for shift in range(100)]
+    found = [any_pvalue([PermutationResult(0, np.roll(own, shift), 1) for own in statistics]) for shift in range(100)]
     assert all(np.mean(np.array(found) <= level) <= level for level in np.unique(found)) and min(found) <= 0.03
 
 

@@ -15,7 +15,7 @@ import scphemd as ph
 from scphemd._core.maps import noise
 from scphemd._core.maps.diffusion_map import trends
 from scphemd._core.maps.groups import one_cloud_pvalue
-from scphemd._core.stats.yields import Cells
+from scphemd._core.stats.yields import BinCounts
 from scphemd._core.transport.emd import cross_emd
 
 TENFOLD = np.geomspace(100, 1000, 30).astype(int)
@@ -34,7 +34,7 @@ def test_moments_of_chi_square_match_shuffled_tables():
 def test_floor_matches_the_distances_between_samples():
     rng, ground = np.random.default_rng(0), alike([9, 9]).varp["ground_distance"]
     yields, shares = np.array([20, 70, 600]), rng.dirichlet(np.ones(32))
-    floor = noise.noise_floor(Cells(rng.multinomial(yields.repeat(20), shares), ground))
+    floor = noise.noise_floor(BinCounts(rng.multinomial(yields.repeat(20), shares), ground))
     draws = rng.multinomial(yields[:, None], shares, (2, 3, 60))
     expected = [[np.mean(cross_emd(first, second, ground) ** 2) for second in draws[1]] for first in draws[0]]
     np.testing.assert_allclose(floor.squares(yields, yields), expected, rtol=0.2)

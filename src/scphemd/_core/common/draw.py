@@ -1,4 +1,4 @@
-"""An equal draw of cells from each specimen."""
+"""An equal draw of cells from each specimen. Throughout, `codes` hold each cell's group, from 0."""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Groups of rows: their sums, means and counts, and finding them by k-means."""
+"""Groups of rows: their sums, means and counts, and finding them by k-means.
+
+Throughout, `values` and `points` are rows × columns, `codes` hold each row's group from 0, and sums and means are
+groups × columns.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +24,7 @@ def group_means(values: np.ndarray | sparse.csr_array, codes: np.ndarray, n_grou
 
 
 def cross_count(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Count each pair of codes, leaving out row code -1."""
+    """Return a contingency table of this `shape`, from two codes for each item. Items with row code -1 are left out."""
     kept = rows >= 0
     flat = rows[kept].astype(np.int64) * shape[1] + columns[kept]
     return np.bincount(flat, minlength=shape[0] * shape[1]).reshape(shape)

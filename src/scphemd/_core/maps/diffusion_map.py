@@ -1,4 +1,7 @@
-"""A diffusion map of a distance matrix, with a bandwidth for each point, and paths along its neighbours."""
+"""A diffusion map (Coifman and Lafon 2006) with a bandwidth for each point, and pseudotime along its neighbours.
+
+See docs/map.md. Throughout, `distances` are points × points, or new points × fitted ones.
+"""
 
 from dataclasses import dataclass
 
@@ -55,7 +58,11 @@ def local_kernel(distances: np.ndarray, row_bandwidths: np.ndarray, column_bandw
 
 
 def diffusion_map(distances: np.ndarray, n_components: int, n_neighbors: int) -> DiffusionMap:
-    """Return right eigenvectors of the density-normalised walk, times their eigenvalues, without the constant one."""
+    """Embed the points in at most `n_components` axes.
+
+    The coordinates are the right eigenvectors of the density-normalised random walk, times their eigenvalues, without
+    the constant one.
+    """
     from scipy.linalg import eigh
     from scipy.sparse.linalg import eigsh
 
@@ -98,7 +105,7 @@ def extend(fitted: DiffusionMap, distances: np.ndarray, n_neighbors: int) -> np.
 
 
 def path_lengths(distances: np.ndarray, roots: np.ndarray, n_neighbors: int) -> np.ndarray:
-    """Return the shortest path from each root to each point, through neighbours and the minimum spanning tree."""
+    """Return roots × points shortest paths, along nearest neighbours and the minimum spanning tree."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
 
@@ -111,10 +118,10 @@ def path_lengths(distances: np.ndarray, roots: np.ndarray, n_neighbors: int) -> 
 
 
 def trends(times: np.ndarray, shares: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """Return the shares at each point of `grid`, from Gaussian-weighted straight lines; times run from 0 to 1.
+    """Smooth specimens × subtypes `shares` along `times` (0 to 1) by local linear regression; return grid × subtypes.
 
-    Weighted means would step between clumps of specimens, and flatten at both ends. Gaps are bridged by straight
-    lines first, since a bandwidth that spanned them would flatten the rest.
+    Weighted means would step between clumps of specimens, and flatten at both ends. Gaps are bridged by straight lines
+    first, since a bandwidth that spanned them would flatten the rest.
     """
     points, clumps = np.c_[times, shares], np.unique(np.rint(2 * times / BANDWIDTH), return_inverse=True)[1]
     means, steps = group_means(points, clumps, int(clumps.max()) + 1), np.arange(0, 1, BANDWIDTH)

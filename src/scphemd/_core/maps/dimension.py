@@ -1,4 +1,8 @@
-"""Intrinsic dimension (Levina and Bickel 2004), read at distances beyond sampling noise."""
+"""Intrinsic dimension by maximum likelihood (Levina and Bickel 2004), from distances beyond sampling noise.
+
+See docs/landmarks.md. Throughout, `distances` are points × points, `neighbors` are points × sorted distances to the
+others, and T_k is the distance to the k-th neighbour. Distances under `blur` are censored: known only to be that small.
+"""
 
 from dataclasses import dataclass
 
@@ -37,7 +41,10 @@ def _neighbor_distances(distances: np.ndarray) -> np.ndarray:
 
 
 def default_range(n_points: int) -> tuple[int, int]:
-    """Return 10 to 20 for 300 points. Nearer neighbours show the scatter of replicates, and further ones curvature."""
+    """Return the range of k to average over, which is 10 to 20 for 300 points.
+
+    Nearer neighbours show the scatter of replicates, and further ones the curvature.
+    """
     k_max = min(max(10, round(np.sqrt(4 * n_points / 3))), max(n_points // 2, 4), n_points - 1)
     return max(2, k_max // 2), k_max
 
@@ -53,7 +60,10 @@ def _terms(neighbors: np.ndarray, blur: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _curve(neighbors: np.ndarray, blur: float) -> np.ndarray:
-    """Pool the points before dividing, after MacKay and Ghahramani. NaN where all k neighbours are equally far."""
+    """Return the estimate at each k from 2, pooling the points before dividing (MacKay and Ghahramani).
+
+    It is NaN where all k neighbours are equally far.
+    """
     counts, spans = (term.mean(axis=0) for term in _terms(neighbors, blur))
     return counts / np.where(spans > ROUNDING * np.arange(1, len(spans) + 1), spans, np.nan)
 
@@ -69,9 +79,11 @@ def plain_estimate(distances: np.ndarray, k_min: int, k_max: int) -> Estimate:
 
 
 def corrected_estimate(distances: np.ndarray, floors: np.ndarray | float) -> Estimate:
-    """Take the squared `floors` out, read far enough to clear them, and give the dimension of a cube that reads so.
+    """Estimate the dimension, corrected for sampling noise and for the cohort's edges.
 
-    If nearly all points are within noise of each other, the dimension is 0 with no upper limit.
+    `floors` (points × points) are the squared distances that sampling alone gives. They are subtracted, and k is raised
+    until the neighbours lie beyond them. The result is the dimension of the uniform cube that has the same estimate. If
+    nearly all points are within noise of each other, it is 0 with no upper limit.
     """
     neighbors = _neighbor_distances(np.sqrt(np.maximum(distances**2 - floors, 0)))
     blur, n_points = BLUR * float(np.sqrt(np.mean(floors))), len(distances)

@@ -1,4 +1,8 @@
-"""Landmarks by pivoted QR (Bermanis, Salhov and Averbuch)."""
+"""Landmark specimens by incomplete pivoted QR (ICPQR; Bermanis, Salhov and Averbuch).
+
+See docs/landmarks.md. Throughout, `distances` are points × reference points, and the walk is a random walk with
+Gaussian affinities of one `bandwidth`. A point's profile is its row of that walk's transition matrix.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,9 +55,10 @@ def noise_distortion(
     bandwidth: float,
     stationary: np.ndarray,
 ) -> float:
-    """Return how far apart sampling alone puts the profiles of two specimens, in nine pairs of ten at most.
+    """Return the 90th percentile of the distance between the profiles of two samples of one specimen.
 
-    `repeat` gives the distances from new samples of some specimens to all, and two such samples lie `apart`.
+    `repeat(rows, rng)` resamples those specimens, and returns their distances to all. Two such samples lie `apart` from
+    each other. `stationary` is the walk's stationary distribution.
     """
     rng, rows = np.random.default_rng(0), np.linspace(0, len(stationary), _N_REPEATED, endpoint=False).astype(int)
     first, second = repeat(rows, rng), repeat(rows, rng)
@@ -68,7 +73,7 @@ def noise_distortion(
 
 
 def icpqr(points: np.ndarray, mu: float, max_landmarks: int) -> Dictionary:
-    """Add the row that is furthest from the span of those chosen, until none is further than `mu`."""
+    """Choose landmarks among points × features: add the point furthest from their span, until none is beyond `mu`."""
     residuals, norms = points.copy(), np.linalg.norm(points, axis=1)
     basis = np.empty((points.shape[1], 0))
     landmarks: list[int] = []
@@ -87,7 +92,7 @@ def icpqr(points: np.ndarray, mu: float, max_landmarks: int) -> Dictionary:
 
 
 def embed(points: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's coordinates, and its distance from the span of the basis."""
+    """Project points × features on the `basis` (features × landmarks). Also return each one's distance from it."""
     with one_thread():
         coordinates = points @ basis
         return coordinates, np.linalg.norm(points - coordinates @ basis.T, axis=1)

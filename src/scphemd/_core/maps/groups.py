@@ -1,4 +1,8 @@
-"""Groups of specimens from their distances."""
+"""Groups of specimens by hierarchical clustering or medoids, and whether they are clusters.
+
+See docs/map.md. Throughout, `distances` are specimens × specimens, a `tree` is a SciPy linkage matrix, `labels` hold
+each specimen's group from 0, and `partition(k)` returns the labels for k groups.
+"""
 
 from collections.abc import Callable
 
@@ -22,7 +26,7 @@ def build_tree(distances: np.ndarray) -> np.ndarray:
 
 
 def cut_tree(tree: np.ndarray, n_groups: int) -> np.ndarray:
-    """Undo the last merges until there are `n_groups`."""
+    """Return each specimen's group, when the tree's last merges are undone until there are `n_groups`."""
     by_rank = tree.copy()
     by_rank[:, 2] = np.arange(len(tree))  # tied heights would give fewer groups than asked for
     return hierarchy.fcluster(by_rank, len(tree) - n_groups + 0.5, "distance") - 1
@@ -63,9 +67,10 @@ def choose_n_groups(distances: np.ndarray, partition: Callable[[int], np.ndarray
 
 
 def beyond_noise(differ: Callable[[np.ndarray], bool], partition: Callable[[int], np.ndarray], n_groups: int) -> int:
-    """Lower `n_groups`, to no fewer than two, until the last step divides a group whose specimens `differ`.
+    """Lower `n_groups`, to no fewer than two, until its last split divides a group that varies beyond sampling.
 
-    The parts of a group that does not differ are not tested again, since one of many would pass by chance.
+    `differ` tests that for a mask of specimens. The parts of a group that does not differ are not tested again, since
+    one of many would pass by chance.
     """
     found, settled = min(n_groups, 2), np.zeros(len(partition(1)), bool)
     for count in range(3, n_groups + 1):
@@ -141,6 +146,7 @@ def support(
 
 
 def _principal_coordinates(distances: np.ndarray) -> np.ndarray:
+    """Return specimens × axes by classical scaling, the largest axis last."""
     products = -(distances**2) / 2
     products -= products.mean(axis=0)
     values, vectors = np.linalg.eigh(products - products.mean(axis=1, keepdims=True))
@@ -148,6 +154,7 @@ def _principal_coordinates(distances: np.ndarray) -> np.ndarray:
 
 
 def _mean_spread(distances: np.ndarray, labels: np.ndarray) -> float:
+    """Return the mean distance within a group, averaged over the groups of two or more."""
     sizes = np.bincount(labels)
     to_own_group = group_sums(distances, labels, len(sizes))[labels, np.arange(len(labels))]
     shared = sizes > 1

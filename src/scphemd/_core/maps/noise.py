@@ -1,4 +1,8 @@
-"""What the sampling of cells adds to a cohort's distances, and whether its specimens differ by more."""
+"""What the sampling of cells adds to a cohort's distances, and whether its specimens differ by more.
+
+The noise floor is simulated by multinomial draws, and the test is Pearson's chi-square. See docs/map.md. Throughout,
+`counts` are specimens × bins, and a yield is a number of cells.
+"""
 
 from dataclasses import dataclass
 
@@ -6,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from scphemd._core.common.blocks import row_blocks
-from scphemd._core.stats.yields import Cells
+from scphemd._core.stats.yields import BinCounts
 from scphemd._core.transport.emd import emd_tile
 from scphemd._core.transport.network_simplex import prepare_ground
 
@@ -42,7 +46,7 @@ def homogeneity_pvalue(counts: np.ndarray) -> float:
 
 
 def likely_shares(counts: np.ndarray) -> np.ndarray:
-    """Draw each row's shares towards the cohort's: wholly if the rows differ by sampling alone."""
+    """Return specimens × bins shares, shrunk towards the cohort's: wholly, if specimens differ by sampling alone."""
     statistic, mean, _ = _dispersion(counts)
     totals = counts.sum(axis=1, keepdims=True)
     odds = max(statistic / mean - 1, 0) * totals / totals.mean()
@@ -59,16 +63,16 @@ class Floor:
 
     @classmethod
     def of(cls, n_cells: np.ndarray, yields: np.ndarray, squares: np.ndarray) -> "Floor":
-        """Make it from simulated mean `squares`, yields × yields."""
+        """Build the floor of a cohort with `n_cells`, from mean `squares` that were simulated at yields × yields."""
         table = (squares + squares.T) / 2 / (1 / yields[:, None] + 1 / yields)
         return cls(n_cells.astype(float), yields.astype(float), table)
 
     def squares(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Return it from each yield of `first` to each of `second`."""
+        """Interpolate the floor between each yield of `first` and each of `second`."""
         return self._weights(first) @ self.table @ self._weights(second).T * (1 / first[:, None] + 1 / second)
 
     def variances(self, n_cells: np.ndarray) -> np.ndarray:
-        """Return one specimen's half of it, between two of the same yield."""
+        """Return a specimen's own sampling variance at each yield: half the floor between two of that yield."""
         weights = self._weights(n_cells)
         return (weights @ self.table * weights).sum(axis=1) / n_cells
 
@@ -83,12 +87,12 @@ class Floor:
 
 
 def simulated_yields(totals: np.ndarray, n_inner: int) -> np.ndarray:
-    """Span the cohort's yields, and go well beyond them for specimens that come later."""
+    """Return the yields at which to simulate: `n_inner` across the cohort's `totals`, and one far beyond each end."""
     inner = np.geomspace(totals.min(), totals.max(), n_inner)
     return np.unique(np.rint([max(inner[0] / 8, 1), *inner, 8 * inner[-1]])).astype(np.int64)
 
 
-def noise_floor(cells: Cells) -> Floor:
+def noise_floor(cells: BinCounts) -> Floor:
     """Simulate the floor of the EMD."""
     rng, ground, totals = np.random.default_rng(0), prepare_ground(cells.ground), cells.totals
     yields = simulated_yields(totals, 1 + min(int(np.ceil(np.log2(totals.max() / totals.min()))), 4))

@@ -7,7 +7,7 @@ states, which sets them to one side. Only fewer cells make the others alike, and
 import numpy as np
 
 from scphemd._core.common.blocks import one_thread
-from scphemd._core.stats.yields import MAX_RATIO, Cells
+from scphemd._core.stats.yields import MAX_RATIO, BinCounts
 
 from .noise import SIGNIFICANCE, homogeneity_pvalue
 
@@ -15,7 +15,7 @@ _ENOUGH_CELLS = 500  # from here levelling suffices
 _TOO_ALIKE = 0.999  # for samples: such counts are expected values, or copies
 
 
-def thinning_depth(cells: Cells) -> int | None:
+def thinning_depth(cells: BinCounts) -> int | None:
     """Return the yield to rarefy to, or None if it would gain nothing or could hide a difference."""
     depth = int(np.quantile(cells.totals, 0.1, method="lower"))
     if depth >= _ENOUGH_CELLS or cells.totals.max() <= MAX_RATIO * depth:
@@ -24,7 +24,7 @@ def thinning_depth(cells: Cells) -> int | None:
     return depth if is_noise else None
 
 
-def _has_direction(cells: Cells) -> bool:
+def _has_direction(cells: BinCounts) -> bool:
     """Test for one faint trend that the EMD would see, and that the chi-square dilutes among all bins.
 
     The statistic is the largest singular value of the specimens' mean ground distances to the bins.
@@ -41,8 +41,11 @@ def _has_direction(cells: Cells) -> bool:
         return all(strength(rng.multinomial(np.sort(totals), shares)) < observed for _ in range(n_draws))
 
 
-def thinned(counts: np.ndarray, depth: int, cohort: Cells) -> np.ndarray:
-    """Keep `depth` cells of each row that has more. A row seeds its own draw, so a later copy gets the same cells."""
+def thinned(counts: np.ndarray, depth: int, cohort: BinCounts) -> np.ndarray:
+    """Rarefy each row of specimens × bins `counts` that has over `depth` cells.
+
+    A row seeds its own draw, so a later copy gets the same cells. The `cohort` only fixes the order of the bins.
+    """
     # An order of the bins that follows from the cohort's contents, however its table is arranged.
     by_content = cohort.counts[np.lexsort(np.sort(cohort.counts, axis=1).T)]
     order = np.lexsort([np.sort(cohort.ground, axis=0).sum(axis=0), *by_content])

@@ -1,6 +1,7 @@
-"""What the sampling of cells adds to the views of abundance and state.
+"""What the sampling of cells adds to the views of abundance and state (docs/map.md).
 
-A view is made of pieces whose noise differs in kind, so each is levelled by its own floor before they are joined.
+A view is made of pieces: the EMD, the log-ratios, the subtypes' own shifts, and the shift that they share. Their noise
+differs in kind, so each is levelled by its own floor before they are joined.
 """
 
 from typing import Literal
@@ -38,7 +39,7 @@ def piece_distances(cohort: Makeup, others: Makeup) -> Pieces:
 
 
 def joined(among: Pieces, new: Pieces | None = None) -> np.ndarray:
-    """Return the view that the pieces make, `among` a cohort or from `new` rows to it."""
+    """Join the pieces' distance matrices into one view: those `among` a cohort, or those from `new` specimens to it."""
     size = len(next(iter(among.values())))
     rows = among if new is None else {name: np.vstack([values, new[name]]) for name, values in among.items()}
     parts: dict[Part, np.ndarray] = {name: values for name, values in rows.items() if name != "shared"}
@@ -72,7 +73,10 @@ def same_means_pvalue(makeup: Makeup, drawn: list[np.ndarray]) -> float:
 def redrawn(
     cohort: Makeup, scatter: np.ndarray | None, rows: np.ndarray, yields: np.ndarray, rng: np.random.Generator
 ) -> Makeup:
-    """Sample specimens anew. `scatter` is the cells' variance, subtypes × dimensions; without it there are no means."""
+    """Simulate new samples of the specimens in `rows`, with `yields` cells.
+
+    `scatter` is the cells' variance, subtypes × dimensions. Without it the samples have no means.
+    """
     drawn = Makeup(rng.multinomial(yields, likely_shares(cohort.counts)[rows]), cohort.subtypes)
     if cohort.means is None or scatter is None:
         return drawn

@@ -1,4 +1,7 @@
-"""The ways in which specimens may be alike, each as squared distances from all specimens to the training ones."""
+"""The kernels of the outcome model: one for each way in which specimens may be alike (docs/outcomes.md).
+
+A kernel is held as squared distances, all specimens × training specimens. `train` are the positions of the latter.
+"""
 
 from collections.abc import Iterator
 
@@ -19,7 +22,10 @@ RIDGE = 0.05  # of the mean variance
 
 
 def view_kernels(makeup: Makeup, emd: np.ndarray | None, train: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield a kernel for each description of the specimens, and a curved one for all of them together."""
+    """Yield a linear kernel for each description of the specimens, and a Gaussian kernel of all of them together.
+
+    `emd`, if there is one, is all specimens × the known ones.
+    """
     total = np.zeros((len(makeup.counts), len(train)))
     kernels = (linear_kernel(points, train) for points in _descriptions(makeup, train))
     for kernel in (*kernels, *([] if emd is None else [_unit(emd[:, train], train)])):
@@ -29,7 +35,7 @@ def view_kernels(makeup: Makeup, emd: np.ndarray | None, train: np.ndarray) -> I
 
 
 def linear_kernel(points: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """Return the kernel of ridge regression on these coordinates."""
+    """Return the squared Euclidean distances of specimens × coordinates, on which kernel ridge is plain ridge."""
     from sklearn.metrics.pairwise import euclidean_distances
 
     centred = (points - points[train[0]]).reshape(len(points), -1)
@@ -37,6 +43,7 @@ def linear_kernel(points: np.ndarray, train: np.ndarray) -> np.ndarray:
 
 
 def _descriptions(makeup: Makeup, train: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield specimens × features: three forms of the log abundances, and four of the mean cells if there are any."""
     depth = common_depth(makeup.counts[train])
     yield log_ratios(makeup.counts, train)
     yield (logs := expected_logs(makeup.counts, min(depth, max(depth // SHALLOW, 10))))
@@ -51,7 +58,10 @@ def _descriptions(makeup: Makeup, train: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _whitening(shifts: np.ndarray) -> np.ndarray:
-    """Return a map that brings out a marker which moves against those that it usually moves with."""
+    """Return the dimensions × dimensions matrix that decorrelates `shifts`, whose last axis is the dimensions.
+
+    It brings out a marker that moves against those it usually moves with.
+    """
     rows = shifts.reshape(-1, shifts.shape[-1])
     variances, axes = np.linalg.eigh(rows.T @ rows)
     return axes / np.sqrt(variances + (RIDGE * variances.mean() or 1.0))

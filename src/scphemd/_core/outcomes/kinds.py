@@ -1,4 +1,8 @@
-"""Classes, numbers and survival: how each becomes the target of a regression, is predicted, and is scored."""
+"""Classes, numbers and survival: how each becomes the target of a regression, is predicted, and is scored.
+
+See docs/outcomes.md. In all three classes, `rows` and `train` are positions of specimens, `covariates` are rows ×
+columns, `predictions` are specimens × columns, and `orders` are permutations × specimens with the observed order first.
+"""
 
 from dataclasses import dataclass
 
@@ -7,7 +11,7 @@ from scipy.special import ndtr, ndtri, softmax
 
 from scphemd._core.stats.views import residuals, standardised
 
-from .regression import Fit
+from .regression import RidgeFit
 
 type Outcome = Classes | Numbers | Survival
 
@@ -34,7 +38,7 @@ class Classes:
         model = LogisticRegression(max_iter=10_000).fit(covariates, self.values[rows])
         return self.targets(rows) - model.predict_proba(covariates)[:, int(self.n_classes == 2) :]
 
-    def predict(self, train: np.ndarray, fit: Fit, covariates: np.ndarray) -> np.ndarray:
+    def predict(self, train: np.ndarray, fit: RidgeFit, covariates: np.ndarray) -> np.ndarray:
         """Return the probabilities of discriminant analysis, had all classes been equally common in training."""
         shares = self.targets(train).mean(axis=0).clip(1e-6, 1 - 1e-6)
         mean, variance = fit.mean, fit.variance.clip(1e-6)
@@ -69,7 +73,7 @@ class Numbers:
         line = (targets - residuals(targets, covariates)).round(9)
         return residuals(targets, np.hstack([covariates, line**2, Numbers(line[:, 0]).targets(np.arange(len(rows)))]))
 
-    def predict(self, train: np.ndarray, fit: Fit, covariates: np.ndarray) -> np.ndarray:
+    def predict(self, train: np.ndarray, fit: RidgeFit, covariates: np.ndarray) -> np.ndarray:
         """Return the expected amount, within the range of the training set, and its departure as a normal score."""
         levels, counts = np.unique(self.values[train], return_counts=True)
         steps = ndtri(np.cumsum(_shrunk_shares(counts))[:-1])
@@ -122,7 +126,7 @@ class Survival:
         expected = ratios * np.cumsum(np.bincount(steps, events) / at_risk)[steps]
         return events @ (risks - np.log(at_risk[steps])), events - expected
 
-    def predict(self, train: np.ndarray, fit: Fit, covariates: np.ndarray) -> np.ndarray:
+    def predict(self, train: np.ndarray, fit: RidgeFit, covariates: np.ndarray) -> np.ndarray:
         """Return the log hazard ratio to the average training specimen, by ridge Cox regression (Li and Luan 2003).
 
         The kernel and its penalty are those that the `fit` of the martingale residuals found likely. The noise of those

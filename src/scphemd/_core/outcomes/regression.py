@@ -16,7 +16,7 @@ SIGNAL_TO_NOISE = np.geomspace(0.1, 1000, 9)[:, None]
 
 
 @dataclass(frozen=True)
-class Fit:
+class RidgeFit:
     """Predictions for held-out specimens, as departures from the training mean."""
 
     of_covariates: np.ndarray  # specimens × versions × targets
@@ -30,7 +30,7 @@ class Fit:
         return self.of_covariates[:, 0] + self.of_cells[:, 0]
 
 
-def regress(kernels: Iterable[np.ndarray], covariates: np.ndarray, targets: np.ndarray) -> Fit:
+def regress(kernels: Iterable[np.ndarray], covariates: np.ndarray, targets: np.ndarray) -> RidgeFit:
     """Fit each version of `targets`, training rows × versions × targets. Covariates are not penalised.
 
     The `covariates` and each kernel have the training rows first, and then those to predict. A kernel holds squared
@@ -58,16 +58,24 @@ def regress(kernels: Iterable[np.ndarray], covariates: np.ndarray, targets: np.n
         prior += (covariance - prior) * np.exp(fit[0][0] - so_far)  # a running mean, weighted by the evidence
     if not fits:
         variance = np.outer(noise, (left[:, 0] ** 2).sum(axis=0)) / n_free
-        return Fit(of_covariates, np.zeros_like(of_covariates), variance, prior)
+        return RidgeFit(of_covariates, np.zeros_like(of_covariates), variance, prior)
     evidence, means, variances = map(np.array, zip(*fits, strict=True))
     belief = softmax(evidence, axis=0)
-    return Fit(of_covariates, np.einsum("kv,ksvt->svt", belief, means), np.tensordot(belief[:, 0], variances, 1), prior)
+    return RidgeFit(
+        of_covariates, np.einsum("kv,ksvt->svt", belief, means), np.tensordot(belief[:, 0], variances, 1), prior
+    )
 
 
 def _average_over_penalties(
     within: np.ndarray, across: np.ndarray, own: np.ndarray, noise: np.ndarray, targets: np.ndarray, n_free: int
 ) -> tuple[np.ndarray, ...]:
-    """Return one kernel's log evidence and predictions in each version, and the first version's variance and prior."""
+    """Fit one kernel at every penalty, and average the fits by their marginal likelihood.
+
+    `within` (training × training), `across` (held-out × training) and `own` (held-out) are the kernel's inner products
+    once the covariates are projected out, and `noise` is each held-out row's relative error variance. Returns the log
+    evidence and the predictions of each version of the `targets`, and the first version's `RidgeFit.variance` and
+    `RidgeFit.prior`.
+    """
     values, vectors = np.linalg.eigh(within)
     kept = values > 1e-9 * len(values)
     values, vectors = values[kept], vectors[:, kept]

@@ -1,4 +1,8 @@
-"""Predict held-out specimens, score the predictions, and test them."""
+"""Cross-validate the outcome model, and test it by permutations (docs/outcomes.md).
+
+A split is the positions of the training specimens, and those of the held-out ones. `orders` are permutations ×
+specimens with the observed order first, and the versions of the targets are the outcome in each of those orders.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +14,7 @@ from scphemd._core.common.grouped import group_means
 from scphemd._core.stats.views import residuals
 
 from .kinds import Outcome, correlations
-from .regression import Fit, regress
+from .regression import RidgeFit, regress
 
 type Kernels = Callable[[np.ndarray], Iterable[np.ndarray]]  # given the training specimens
 type Split = tuple[np.ndarray, np.ndarray]
@@ -42,7 +46,7 @@ class Problem:
 
     def _fit(
         self, kernels: Kernels, train: np.ndarray, test: np.ndarray, versions: np.ndarray | None
-    ) -> tuple[np.ndarray, Fit]:
+    ) -> tuple[np.ndarray, RidgeFit]:
         # Replicates are averaged, or a model that merely recognises each patient would seem sure of itself.
         _, first, codes = np.unique(self.replicates[train], return_index=True, return_inverse=True)
 
@@ -81,11 +85,12 @@ class Problem:
 def score_interval(
     outcome: Outcome, predictions: np.ndarray, orders: np.ndarray, confidence: float
 ) -> tuple[float, float, float]:
-    """Return the score, and the true scores that it lies near enough to, as in Wilson's interval for a share.
+    """Return the score of specimens × columns `predictions`, and its lower and upper limits.
 
-    The variance at a true score s is taken as 1 - s² times that at 0. That one is twice what the `orders` show, since
-    two specimens of different folds each take part in the other's prediction. Folds train on fewer specimens than the
-    final model, so a score errs low, and its upper limit is no lower than Wald's.
+    The interval is built as Wilson's is for a share. The variance at a true score s is taken as 1 - s² times that at 0.
+    That one is twice what the `orders` show, since two specimens of different folds each take part in the other's
+    prediction. Folds train on fewer specimens than the final model, so a score errs low, and its upper limit is no
+    lower than Wald's.
     """
     scores = outcome.scores(predictions, orders[: N_FOR_INTERVAL + 1])
     score, reach = float(scores[0]), 2 * scores[1:].var() * ndtri(0.5 + confidence / 2) ** 2

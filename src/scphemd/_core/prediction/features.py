@@ -1,4 +1,7 @@
-"""Side features: their distances and ranks, and filling them in by diffusion (van Dijk et al. 2018)."""
+"""Side features: their distances and ranks, and filling them in by diffusion (van Dijk et al. 2018).
+
+See docs/prediction.md. Throughout, `values` and `reference` are specimens × features.
+"""
 
 import numpy as np
 
@@ -55,7 +58,10 @@ def pairs(distances: np.ndarray) -> np.ndarray:
 
 
 def pair_ranks(distances: np.ndarray, among_reference: np.ndarray) -> np.ndarray:
-    """Return each distance's rank among the reference's pairs, from 0, interpolated, with ties at their mean."""
+    """Return the rank of each of `distances` among the pairs of a square matrix, from 0, with ties at their mean.
+
+    A distance between two of the pairs' gets an interpolated rank.
+    """
     values, counts = np.unique(pairs(among_reference), return_counts=True)
     return np.interp(distances, values, np.cumsum(counts) - (counts + 1) / 2)
 
@@ -68,9 +74,10 @@ def neighbor_weights(distances: np.ndarray, k: int) -> np.ndarray:
 
 
 def diffusion_weights(to_known: np.ndarray, among_known: np.ndarray, k: int, t: int) -> np.ndarray:
-    """Return where a walk of `t` steps from each unknown point ends, as weights on the known points.
+    """Return unknown × known points: the chance that a walk of `t` steps to the `k` nearest ends at each known point.
 
-    The walk visits known points only, so no weight is lost however few they are. Each is its own first neighbour.
+    `to_known` (unknown × known) and `among_known` are distances. The walk visits known points only, so no weight is
+    lost however few they are. Each is its own first neighbour.
     """
     weights = neighbor_weights(to_known, k)
     for _ in range(t - 1):

@@ -1,4 +1,8 @@
-"""Predict a specimen as a weighted mean of the measured ones: ordinary kriging with a linear variogram."""
+"""Predict a specimen as a weighted mean of the measured ones: ordinary kriging with a linear variogram.
+
+See docs/prediction.md. The nugget is the noise that the model allows each specimen, and `features` are specimens × side
+features.
+"""
 
 from dataclasses import dataclass
 
@@ -12,7 +16,7 @@ NUGGETS = np.array([1e9, 10, 3, 1, 0.3, 0.1, 0.01])
 
 @dataclass(frozen=True)
 class Kriging:
-    """What the measured specimens' features alone decide, for each of the nuggets."""
+    """The kriging system of the measured specimens, solved for each of the `NUGGETS`."""
 
     features: np.ndarray
     metric: str
@@ -24,13 +28,14 @@ class Kriging:
         return 1 / len(self.features) + (self.mean_gaps - _gaps(features, self.features, self.metric)) @ self.precisions
 
     def residual_weights(self) -> np.ndarray:
-        """Return the weights that give each measured specimen less its prediction from the others."""
+        """Return nuggets × specimens × specimens: the weights that give each specimen's leave-one-out residual."""
         return self.precisions / np.einsum("kii->ki", self.precisions)[..., None]
 
     def best_nuggets(self, squares: np.ndarray, orders: np.ndarray) -> np.ndarray:
-        """Choose the least leave-one-out error, for each row of `orders`: the specimens that have these features.
+        """Return the position of the nugget with the least leave-one-out error, for each row of `orders`.
 
-        The squared length of a contrast follows from the `squares` of the distances, so no EMD is computed.
+        A row says which specimen has each row of the features. The error follows from the `squares` of the specimens ×
+        specimens distances, so no EMD is computed.
         """
         residuals = self.residual_weights()
         forms = (residuals.transpose(0, 2, 1) @ residuals).reshape(len(NUGGETS), -1)
@@ -54,6 +59,6 @@ def fit_kriging(features: np.ndarray, metric: str) -> Kriging:
 
 
 def as_shares(masses: np.ndarray) -> np.ndarray:
-    """Drop negative masses. The rows summed to 1, so some mass always remains."""
+    """Set the negative entries of predicted specimens × bins `masses` to 0, and rescale each row to a sum of 1."""
     masses = np.maximum(masses, 0)
     return masses / masses.sum(axis=1, keepdims=True)

@@ -1,7 +1,9 @@
 """Leave-one-out errors of both predictions, for many assignments of the feature rows to the specimens.
 
-`orders` is runs × described specimens, and says which row of `features` each specimen gets in each run. The first
-run is the true one. Errors are rows × described specimens: the runs, then the nearest neighbour, then the mean.
+See docs/prediction.md. The described specimens are those with `features` (specimens × side features), and `histograms`
+are specimens × bins. `orders` is runs × described specimens, and says which row of `features` each specimen gets in
+each run. The first run is the true one. Errors are rows × described specimens: the runs, then the nearest neighbour,
+then the mean.
 """
 
 from collections.abc import Callable
@@ -15,7 +17,7 @@ from scphemd._core.transport.network_simplex import prepare_ground
 
 from .features import diffusion_weights, feature_distances, neighbor_weights, pair_ranks, standardize, unit_length
 from .kriging import as_shares, fit_kriging
-from .predictor import Settings, fit_predictor
+from .predictor import PredictionSettings, fit_predictor
 
 type Guess = Callable[[int], np.ndarray]  # the histogram that each run predicts for one described specimen
 
@@ -53,7 +55,7 @@ def by_map(
     described: np.ndarray,
     features: np.ndarray,
     orders: np.ndarray,
-    settings: Settings,
+    settings: PredictionSettings,
     *,
     n_axes: int,
     n_neighbors: int | None,
@@ -97,7 +99,9 @@ def composition_errors(
     return np.column_stack(list(map_blocks(hold_out, range(len(features)), "leave-one-out")))
 
 
-def feature_errors(emd: np.ndarray, features: np.ndarray, orders: np.ndarray, settings: Settings) -> np.ndarray:
+def feature_errors(
+    emd: np.ndarray, features: np.ndarray, orders: np.ndarray, settings: PredictionSettings
+) -> np.ndarray:
     """Return the feature distance between each specimen and its prediction from the others."""
     from scipy.sparse import csr_array
 
@@ -122,7 +126,10 @@ def feature_errors(emd: np.ndarray, features: np.ndarray, orders: np.ndarray, se
 
 
 def gain(errors: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return the share of the better rival's mean error that is saved, and its 95% interval over specimens."""
+    """Return the share of the better rival's mean error that is saved, and its 95% bootstrap interval.
+
+    `errors` has an entry for each specimen, and `rivals` are methods × specimens.
+    """
     counts = rng.multinomial(len(errors), np.full(len(errors), 1 / len(errors)), 1000)
     weights = np.vstack([np.ones(len(errors)), counts])
     own, best = weights @ errors, (weights @ rivals.T).min(axis=1)

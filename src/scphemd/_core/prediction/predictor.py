@@ -1,4 +1,7 @@
-"""The paper's prediction: a place on the map from side features, and a histogram from that place."""
+"""The PhEMD paper's prediction: a place on the map from side features, and a histogram from that place.
+
+It uses Nyström's extension and partial least squares; see docs/prediction.md.
+"""
 
 from dataclasses import dataclass
 
@@ -23,7 +26,7 @@ class LinearFit:
 
 
 @dataclass(frozen=True)
-class Settings:
+class PredictionSettings:
     """The choices that a prediction and its validation share."""
 
     metric: str
@@ -44,7 +47,7 @@ class Predictor:
     regression: LinearFit
 
     def distances(self, ranks: np.ndarray) -> np.ndarray:
-        """Estimate the EMD to every measured specimen, from the `pair_ranks` of the feature distances."""
+        """Estimate new × measured EMDs, from the `pair_ranks` (new × described) of the feature distances."""
         below = ranks.astype(np.intp)
         above = np.minimum(below + 1, len(self.sorted_emd) - 1)
         calibrated = self.sorted_emd[below] + (ranks - below) * (self.sorted_emd[above] - self.sorted_emd[below])
@@ -65,9 +68,12 @@ def fit_predictor(
     emd: np.ndarray,
     histograms: np.ndarray,
     described: np.ndarray,
-    settings: Settings,
+    settings: PredictionSettings,
 ) -> Predictor:
-    """Fit the calibration, the completion and the regression."""
+    """Learn to predict from the measured specimens' map, their `emd`, and their `histograms` (specimens × bins).
+
+    `described` marks those that have side features.
+    """
     among_described = emd[described][:, described]
     return Predictor(
         fitted,
@@ -80,7 +86,10 @@ def fit_predictor(
 
 
 def fit_pls(predictors: np.ndarray, responses: np.ndarray, n_components: int) -> LinearFit:
-    """Fit PLS2 on centred, unscaled columns. It stops early once no covariance is left."""
+    """Regress rows × `responses` on rows × `predictors` by partial least squares (PLS2), centred but not scaled.
+
+    It stops early once no covariance is left.
+    """
     x, y = predictors - predictors.mean(axis=0), responses - responses.mean(axis=0)
     negligible = 1e-10 * np.linalg.norm(x) * np.linalg.norm(y)
     coefficients = np.zeros((x.shape[1], y.shape[1]))

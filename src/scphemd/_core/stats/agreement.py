@@ -1,4 +1,7 @@
-"""How far two analyses of the same specimens agree."""
+"""How far two analyses of the same specimens agree: Mantel's (1967) test and the adjusted Rand index.
+
+See docs/annotating.md. Throughout, `orders` are permutations × specimens, and do not include the observed order.
+"""
 
 import numpy as np
 from scipy.spatial.distance import squareform
@@ -9,7 +12,7 @@ MIN_SHIFT, TIMES_USUAL = 0.25, 2.5
 
 
 def distance_agreement(first: np.ndarray, second: np.ndarray, orders: np.ndarray) -> tuple[float, float]:
-    """Return Spearman's correlation of the distances, and Mantel's one-sided p-value over `orders` of the specimens."""
+    """Return Spearman's correlation of two specimens × specimens distance matrices, and Mantel's one-sided p-value."""
     ranks = [centred_ranks(squareform(matrix, checks=False)) for matrix in (first, second)]
     if not (norm := np.prod(np.linalg.norm(ranks, axis=1))):
         return np.nan, np.nan
@@ -17,7 +20,10 @@ def distance_agreement(first: np.ndarray, second: np.ndarray, orders: np.ndarray
 
 
 def group_agreement(first: np.ndarray, second: np.ndarray, orders: np.ndarray) -> tuple[float, float]:
-    """Return the adjusted Rand index and its one-sided p-value; NaN if either side has one group, or only singles."""
+    """Return the adjusted Rand index of two groupings (a code for each specimen), and its one-sided p-value.
+
+    Both are NaN if either grouping has one group, or only groups of one.
+    """
     from sklearn.metrics import adjusted_rand_score
 
     if not all(1 < len(np.unique(codes)) < len(codes) for codes in (first, second)):
@@ -27,21 +33,22 @@ def group_agreement(first: np.ndarray, second: np.ndarray, orders: np.ndarray) -
 
 
 def _pvalue(first: np.ndarray, second: np.ndarray, orders: np.ndarray) -> float:
+    """Return how often permuting the specimens of `second` matches it to `first` as well. Both are square."""
     observed = (first * second).sum()
     as_large = sum((first * second[order][:, order]).sum() >= observed - 1e-12 * abs(observed) for order in orders)
     return float((1 + as_large) / (1 + len(orders)))
 
 
 def in_own_unit(distances: np.ndarray) -> np.ndarray:
-    """Divide by the mean distance, since every fit has a unit of its own."""
+    """Divide specimens × specimens distances by their mean, since every fit has a unit of its own."""
     return distances / (squareform(distances, checks=False).mean() or 1.0)
 
 
 def shifts(first: np.ndarray, second: np.ndarray, n_cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the median change of each specimen's distances to the others, and whether that stands out.
+    """Return the median change of each specimen's distances to the others, and whether that change stands out.
 
-    A median, so that one specimen that moves does not make all the others seem to. A specimen with fewer cells
-    than most is allowed as much more as sampling gives it.
+    `first` and `second` are specimens × specimens. The median keeps one specimen that moves from making all the others
+    seem to. A specimen with fewer `n_cells` than most may move further, in proportion to its sampling error.
     """
     changes = np.abs(first - second)[~np.eye(len(first), dtype=bool)].reshape(len(first), -1)
     shift = np.median(changes, axis=1)

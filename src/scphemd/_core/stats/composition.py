@@ -21,9 +21,10 @@ _N_STEPS = 20
 def against_steady(
     logs: LogCounts, model: Model, contrast: np.ndarray, *, unequal_spread: bool
 ) -> tuple[Estimates, np.ndarray | None]:
-    """Test one contrast of each subtype's log-ratio to the steady ones, itself left out. Also mark those.
+    """Test each subtype's log-ratio to the subtypes that do not change, and mark those.
 
-    If most subtypes are not steady, each is compared with all cells, and the marks are None.
+    `logs` are specimens × subtypes, and `contrast` has a weight for each column of the model's term. A subtype is left
+    out of its own reference. If most subtypes change, each is compared with all cells, and the marks are None.
     """
     fit = partial(moderated_fit, model=model, contrasts=contrast[None], unequal_spread=unequal_spread)
     first = fit(logs)

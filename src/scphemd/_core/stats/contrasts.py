@@ -1,4 +1,7 @@
-"""Test many small groups against shared controls, at equal yield."""
+"""PERMANOVA of many perturbations against shared controls, each rarefied to its own depth.
+
+See docs/statistics.md.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +13,8 @@ from scphemd._core.common.blocks import map_blocks
 from scphemd._core.transport.emd import emd_tile, pairwise_emd
 from scphemd._core.transport.network_simplex import prepare_ground
 
-from .permanova import Outcome, TermTest, gower
-from .yields import STRAGGLER_RATIO, Cells
+from .permanova import PermutationResult, TermTest, gower
+from .yields import STRAGGLER_RATIO, BinCounts
 
 _QUIET = 0.1  # contrasts with a larger p-value lend their permutations to the others
 
@@ -52,7 +55,11 @@ def _emds(pairs: list[tuple[np.ndarray, np.ndarray]], ground: np.ndarray) -> lis
 
 
 def stragglers(n_cells: np.ndarray, groups: np.ndarray, is_control: np.ndarray) -> np.ndarray:
-    """Mark specimens with far fewer cells than their replicates, if controls or if three replicates remain."""
+    """Mark the specimens that have far fewer cells than the median of their group, and that can be spared.
+
+    A control can always be spared, and another specimen if three replicates remain. All arguments have an entry for
+    each specimen.
+    """
     marked = np.zeros(len(n_cells), bool)
     for rows in (np.flatnonzero(groups == group) for group in np.unique(groups)):
         small = STRAGGLER_RATIO * n_cells[rows] < np.median(n_cells[rows])
@@ -61,12 +68,15 @@ def stragglers(n_cells: np.ndarray, groups: np.ndarray, is_control: np.ndarray) 
 
 
 def shared_depth(treated: np.ndarray, controls: np.ndarray) -> int:
-    """Return a yield that all reach, from a ladder with four steps to a halving, so that contrasts can share draws."""
+    """Return the depth for one contrast, given the numbers of cells of its `treated` and control specimens.
+
+    The depth is rounded down to one of four steps in each halving, so that contrasts can share their controls' draws.
+    """
     steps = max(0, np.ceil(4 * np.log2(controls.min() / treated.min()) - 1e-9))
     return max(1, int(controls.min() * 2 ** (-steps / 4)))
 
 
-def stored_outcomes(contrasts: Sequence[Contrast], distances: np.ndarray) -> Iterator[Outcome]:
+def stored_outcomes(contrasts: Sequence[Contrast], distances: np.ndarray) -> Iterator[PermutationResult]:
     """Test each contrast on the distances given."""
     for contrast in contrasts:
         rows = np.concatenate([contrast.treated, contrast.controls])
@@ -74,8 +84,8 @@ def stored_outcomes(contrasts: Sequence[Contrast], distances: np.ndarray) -> Ite
 
 
 def rarefied_outcomes(
-    contrasts: Sequence[Contrast], depths: np.ndarray, cells: Cells, rng: np.random.Generator
-) -> list[Outcome]:
+    contrasts: Sequence[Contrast], depths: np.ndarray, cells: BinCounts, rng: np.random.Generator
+) -> list[PermutationResult]:
     """Test each contrast on one draw of cells at its own depth."""
     sharing: dict[tuple[int, bytes], list[int]] = {}
     for position, (contrast, depth) in enumerate(zip(contrasts, depths, strict=True)):
@@ -97,11 +107,14 @@ def rarefied_outcomes(
     return [outcomes[position] for position in range(len(contrasts))]
 
 
-def pooled_pvalues(contrasts: Sequence[Contrast], outcomes: Sequence[Outcome], depths: np.ndarray) -> np.ndarray:
-    """Resolve p-values that are as low as their design allows, by the permutations of similar, quiet contrasts.
+def pooled_pvalues(
+    contrasts: Sequence[Contrast], outcomes: Sequence[PermutationResult], depths: np.ndarray
+) -> np.ndarray:
+    """Refine the p-values that are as low as their design allows, by pooling other contrasts' permutations.
 
-    Without an effect, the rank of the observed statistic is independent of the set of permuted ones, so choosing
-    contrasts by their p-value does not bias the pool. All other p-values are left as they are.
+    The three arguments have an entry for each contrast. The pool comes from contrasts of similar size and depth that
+    show no effect. Without an effect, the rank of the observed statistic is independent of the set of permuted ones, so
+    choosing contrasts by their p-value does not bias the pool. All other p-values are left as they are.
     """
     pvalues = np.array([outcome.pvalue for outcome in outcomes])
     sizes = np.array([len(contrast.treated) for contrast in contrasts])

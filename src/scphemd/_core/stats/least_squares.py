@@ -1,4 +1,7 @@
-"""Weighted least squares for many features at once, with errors that count units and not their repeats."""
+"""Weighted least squares for many features at once, with a random intercept and cluster-robust errors.
+
+The robust errors are those of Bell and McCaffrey (2002), with units as the clusters. See docs/design.md.
+"""
 
 from dataclasses import dataclass
 
@@ -10,8 +13,8 @@ from .model import Model, basis, within
 
 
 @dataclass(frozen=True)
-class Fit:
-    """Contrasts of many features. If the model's variances hold, an estimate's is `unscaled` times `variance`."""
+class LeastSquaresFit:
+    """Estimated contrasts of many features. The model-based variance of an estimate is `unscaled` times `variance`."""
 
     effect: np.ndarray  # contrasts × features
     variance: np.ndarray  # of each feature's residuals, for a row of weight 1
@@ -55,11 +58,11 @@ class LeastSquares:
         values = self._whitened(values)
         return values - self._fitted @ (self._fitted.T @ values)
 
-    def fit(self, values: np.ndarray, contrasts: np.ndarray) -> Fit:
+    def fit(self, values: np.ndarray, contrasts: np.ndarray) -> LeastSquaresFit:
         """Estimate contrasts × the term's columns, for rows × features."""
         whitened = self._solver @ contrasts.T
         influence, squares = (self._decorrelated(whitened) * self._roots).T, (self.residuals(values) ** 2).sum(axis=0)
-        return Fit(influence @ values, squares / self.freedom, (whitened**2).sum(axis=0), influence)
+        return LeastSquaresFit(influence @ values, squares / self.freedom, (whitened**2).sum(axis=0), influence)
 
     def sandwich(self, values: np.ndarray, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the variances of contrasts × features from each unit's own residuals, and their degrees of freedom.
@@ -75,7 +78,10 @@ class LeastSquares:
         return np.array(variances), np.array(freedoms)[:, None]
 
     def _unit_parts(self, influence: np.ndarray) -> tuple[np.ndarray, float]:
-        """Return the share of each unit's error that its residuals show, and Satterthwaite's degrees of freedom."""
+        """Return the share of each unit's error variance that its residuals retain, and the degrees of freedom.
+
+        `influence` is each whitened row's weight in one estimate. The degrees of freedom are Satterthwaite's.
+        """
         weights = influence[:, None]
         squares = _sums(weights**2, self._units)[:, 0]
         by_terms, by_stratum = (_sums(weights * part, self._units) for part in (self._fitted, self._intercepts))
@@ -103,6 +109,7 @@ class LeastSquares:
 
 
 def _sums(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Add up rows × columns by the rows' `codes`, with shortcuts for one column and for one group."""
     if values.shape[1] == 1:
         return np.bincount(codes, values[:, 0])[:, None]
     return values.sum(axis=0, keepdims=True) if not codes.any() else group_sums(values, codes, int(codes.max()) + 1)

@@ -19,7 +19,7 @@ MIN_RATIO = 1.5  # of mean squares: about the factor by which ignoring the group
 
 @dataclass(frozen=True)
 class Squares:
-    """A sum of squares in each view, and their degrees of freedom."""
+    """A sum of squares for each view of the specimens, and the degrees of freedom that they share."""
 
     totals: np.ndarray
     freedom: float
@@ -33,13 +33,13 @@ class Squares:
 
 
 def without_outliers(view: np.ndarray) -> np.ndarray:
-    """Return specimens × features, centred, with no specimen over twice as far out as the median one."""
+    """Centre specimens × features, and pull in each specimen that lies over twice as far out as the median one."""
     lengths = np.linalg.norm(view := view - np.median(view, axis=0), axis=1, keepdims=True)
     return view / np.maximum(lengths / (2 * np.median(lengths) or np.inf), 1)
 
 
 class Residuals:
-    """What a design's `columns` and `strata` leave of several `views`, each of them specimens × features."""
+    """The residuals of several `views` (specimens × features), after a design's `columns` and `strata`."""
 
     def __init__(self, views: Sequence[np.ndarray], columns: np.ndarray, strata: np.ndarray) -> None:
         self._fitted, self._strata = basis(within(columns, strata)), strata
@@ -52,7 +52,10 @@ class Residuals:
         self._n_independent = n_independent.clip(1, [view.shape[1] for view in views])
 
     def between(self, groups: np.ndarray, amounts: np.ndarray | None = None) -> Squares:
-        """Return what the groups' means explain; with `amounts`, also each group's own slope along them."""
+        """Return the sums of squares between `groups` (a code for each specimen).
+
+        With `amounts`, such as each specimen's time, every group also has a slope of its own.
+        """
         summary = summaries(groups, amounts)[0]
         rows = sparse.diags_array(summary.power(2).sum(axis=1) ** -0.5) @ summary
         sizes, places = np.bincount(self._strata)[self._strata], np.arange(len(groups))
@@ -61,9 +64,10 @@ class Residuals:
         return Squares(np.array([((rows @ own) ** 2).sum() for own in self._left]), rows.shape[0] - overlap)
 
     def evidence(self, effect: Squares, error: Squares | None = None, *, n_tried: int = 1) -> float:
-        """Return a normal score of the mean square of `effect` over that of `error`, by default of all the rest.
+        """Return the z-score of the F ratio of `effect` to `error`, which by default is all that remains.
 
-        It is that of the clearest view, and 0 unless the excess is plain in one, even as the best of `n_tried`.
+        The z-score is the largest over the views. It is 0 unless some view has a ratio that is both large and
+        significant, after Bonferroni's correction for `n_tried` groupings.
         """
         error = self.all - effect if error is None else error
         if min(effect.freedom, error.freedom) < 0.5:

@@ -1,4 +1,7 @@
-"""One value for each specimen and feature, with the variance that sampling gives it: log counts, or mean cells."""
+"""One value for each specimen and feature, with its sampling variance: log counts, or mean cells.
+
+These are the input of the moderated linear model; see docs/abundance.md.
+"""
 
 from dataclasses import dataclass
 
@@ -66,7 +69,11 @@ def log_ratios(counts: np.ndarray, totals: np.ndarray) -> LogCounts:
 
 
 def hidden_fall(levels: np.ndarray) -> np.ndarray:
-    """Return how far the log of a mean count lies below these means of digamma(count + 1); infinity if it may be 0."""
+    """Return how far the log of a Poisson mean lies below `levels`, which are averages of digamma(count + 1).
+
+    The two part where counts are few, since the log of a count cannot fall far. The result is infinite if the mean may
+    be 0.
+    """
     logs = np.linspace(-12, 4, 321)
     excess = exp1(np.exp(logs))
     return np.interp(levels, logs + excess, excess, left=np.inf, right=0)

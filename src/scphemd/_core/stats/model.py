@@ -1,4 +1,8 @@
-"""The linear model of one tested term, with the specimens of each patient or animal summarised."""
+"""The linear model of one tested term, with the specimens of each patient or animal summarised.
+
+Repeats are handled by summary measures (Matthews et al. 1990): a unit's specimens become their mean, or their slope.
+See docs/design.md.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,12 +14,12 @@ from scphemd._core.common.grouped import group_means
 
 
 def indicators(codes: np.ndarray) -> np.ndarray:
-    """Return rows × labels: 1 where a row has the label, and else 0."""
+    """Turn a code for each row into rows × labels: 1 where a row has the label, and else 0."""
     return (codes[:, None] == np.unique(codes)).astype(float)
 
 
 def crossed(*columns: np.ndarray) -> np.ndarray:
-    """Return a code from 0 for each combination of the columns' values."""
+    """Give each row a code from 0 for its combination of values. Each argument has one entry or more for each row."""
     return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
 
 
@@ -25,7 +29,10 @@ def within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def basis(columns: np.ndarray, *known: np.ndarray) -> np.ndarray:
-    """Return an orthonormal basis of what `columns`, which are of order 1, add to the `known` orthonormal ones."""
+    """Return an orthonormal basis (rows × rank) of the part of `columns` that the `known` bases do not span.
+
+    All are rows × columns. The values of `columns` must be of order 1, since the rank is judged on an absolute scale.
+    """
     for other in known:
         columns = columns - other @ (other.T @ columns)
     vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
@@ -122,9 +129,10 @@ def varies_mostly_within(term: np.ndarray, groups: np.ndarray) -> bool:
 def model_of(
     tested: TermColumns, others: np.ndarray, strata: np.ndarray, units: np.ndarray | None, *, paired: bool | None = None
 ) -> Model:
-    """Summarise each unit's specimens. All arguments have a row for each specimen.
+    """Build the model of a term, with each unit's specimens summarised.
 
-    The units become the strata if the design is `paired`: by default, if the term varies mostly within them.
+    `others` (specimens × columns) are the covariates, and `strata` and `units` hold a code for each specimen. The units
+    become the strata if the design is `paired`: by default, if the term varies mostly within them.
     """
     strata, n_specimens = crossed(strata), len(strata)
     if units is None or (len(np.unique(units)) == n_specimens and not paired):

@@ -35,9 +35,10 @@ class Estimates:
 
 
 def prior(variances: np.ndarray, freedom: int, trend: np.ndarray | None = None) -> tuple[np.ndarray, float]:
-    """Return each feature's prior variance and the prior's degrees of freedom, by the moments of the logs.
+    """Fit limma's prior to the features' residual `variances`, which have `freedom` degrees of freedom.
 
-    With a `trend`, one number for each feature, the prior is a polynomial in it: one degree per tenfold features.
+    Returns each feature's prior variance and the prior's degrees of freedom, by the moments of the logs. With a
+    `trend`, one number for each feature, the prior is a polynomial in it, of one degree for each tenfold of features.
     """
     from scipy.optimize import brentq
 
@@ -92,7 +93,10 @@ def moderated_fit(
 
 
 def _needs_sandwich(model: Model, *, unequal_spread: bool) -> bool:
-    """Say whether the model's own residuals can mislead. Those of plain pairs are one for each unit."""
+    """Say whether model-based errors may be too small, so that the sandwich estimate must bound them.
+
+    Plain pairs need none, since they leave one residual for each unit.
+    """
     if model.units is None:
         return unequal_spread and 2 * model.freedom() >= len(model.term)  # which pairs do not leave
     return model.splits_units or model.has_slopes or model.freedom() > int(model.units.max())

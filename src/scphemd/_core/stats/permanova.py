@@ -18,7 +18,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PermutationResult:
     """A term's share of the variation, and the tested statistic in every permutation, the observed one first."""
 
     r2: float
@@ -28,7 +28,7 @@ class Outcome:
 
 
 def gower(distances: np.ndarray) -> np.ndarray:
-    """Return the centred inner products of points that lie at these distances."""
+    """Turn points × points distances into Gower's matrix: the inner products of the centred points."""
     return _centred(-0.5 * distances**2)
 
 
@@ -38,6 +38,7 @@ def _centred(products: np.ndarray) -> np.ndarray:
 
 
 def _residual(products: np.ndarray, model: np.ndarray) -> np.ndarray:
+    """Project the orthonormal columns of `model` out of both sides of rows × rows inner products."""
     products = products - model @ (model.T @ products)
     return products - (products @ model) @ model.T
 
@@ -54,7 +55,7 @@ def _fit(products: np.ndarray, bases: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 class TermTest:
-    """The test of a model's term, ready for any number of distance matrices."""
+    """The permutation test of a model's term. It draws its permutations once, for any number of distance matrices."""
 
     def __init__(self, model: Model, n_permutations: int, rng: np.random.Generator, *, welch: bool = True) -> None:
         own, self._others = model.bases()
@@ -80,7 +81,7 @@ class TermTest:
         statistics = self.along(any_data).statistics
         return float(np.isclose(statistics, statistics[0], rtol=_ROUNDING, atol=0).mean())
 
-    def location(self, products: np.ndarray) -> Outcome:
+    def location(self, products: np.ndarray) -> PermutationResult:
         """Test whether the term moves the specimens, given `gower` of their distances."""
         products, strata = self._of_rows(products), self.model.strata
         residual = _residual(within(within(products, strata).T, strata), self._others)
@@ -92,7 +93,7 @@ class TermTest:
             chance[block] = np.einsum("ki,ki->k", squares, self._weights[orders])
         return self._outcome(own, chance, error, np.trace(residual), np.trace(products))
 
-    def along(self, values: np.ndarray) -> Outcome:
+    def along(self, values: np.ndarray) -> PermutationResult:
         """Test whether the term moves one value of each specimen. This is `location`, without a square matrix."""
         values = self.model.mean(values)
         residual = within(values[:, None], self.model.strata)[:, 0]
@@ -104,7 +105,7 @@ class TermTest:
         own, total = (coefficients[:, : self.df] ** 2).sum(axis=1), len(values) * values.var()
         return self._outcome(own, squares @ self._weights, squares.sum(axis=1), residual @ residual, total)
 
-    def dispersion(self, products: np.ndarray) -> Outcome:
+    def dispersion(self, products: np.ndarray) -> PermutationResult:
         """Test whether the term changes how far specimens lie from their fitted centres (Anderson 2006).
 
         The centres are fitted anew in every permutation. Specimens that share a centre have correlated distances to
@@ -126,13 +127,22 @@ class TermTest:
             left[block] = (centred**2).sum(axis=1)
         own, error = explained[:, : self.df].sum(axis=1), left - explained.sum(axis=1)
         statistics = _ratios(own, error * self.df / self.df_residual, left)
-        return Outcome(np.nan, statistics, float(_n_reaching(statistics)[0] / len(statistics)))
+        return PermutationResult(np.nan, statistics, float(_n_reaching(statistics)[0] / len(statistics)))
 
-    def _outcome(self, own: np.ndarray, chance: np.ndarray, error: np.ndarray, left: float, total: float) -> Outcome:
+    def _outcome(
+        self, own: np.ndarray, chance: np.ndarray, error: np.ndarray, left: float, total: float
+    ) -> PermutationResult:
+        """Form the F ratios from each permutation's sums of squares.
+
+        `own` is what the term explains, `chance` what it would explain by chance, and `error` the residual. `left` is
+        what the other terms leave of the `total`.
+        """
         if not left > _ROUNDING * total:
-            return Outcome(0.0, np.zeros(self.n_arrangements), 1.0, 0.0)
+            return PermutationResult(0.0, np.zeros(self.n_arrangements), 1.0, 0.0)
         statistics, pooled = _ratios(own, chance, left), _ratios(own[:1], error[:1] * self.df / self.df_residual, left)
-        return Outcome(float(own[0] / total), statistics, _n_reaching(statistics)[0] / len(own), float(pooled[0]))
+        return PermutationResult(
+            float(own[0] / total), statistics, _n_reaching(statistics)[0] / len(own), float(pooled[0])
+        )
 
     def _blocks(self, columns: np.ndarray) -> list[slice]:
         return list(row_blocks(self.n_arrangements, max(1, 2**20 // columns.size)))
@@ -147,8 +157,8 @@ def _ratios(own: np.ndarray, chance: np.ndarray, total: np.ndarray | float) -> n
     return np.divide(own, chance, out=perfect, where=chance > 1e-13 * total)
 
 
-def any_pvalue(outcomes: list[Outcome]) -> float:
-    """Test several distances at once, by how often a permutation's lowest p-value is as low (Tippett's rule)."""
+def any_pvalue(outcomes: list[PermutationResult]) -> float:
+    """Combine tests that used the same permutations, by the null distribution of their lowest p-value (Tippett)."""
     lowest = np.min([_n_reaching(outcome.statistics) for outcome in outcomes], axis=0)
     return float((lowest <= lowest[0]).mean())
 

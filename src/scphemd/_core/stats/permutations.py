@@ -54,14 +54,18 @@ def permutations(
 
 
 def replicate_codes(labels: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    """Return a code for the specimens that share both a unit and a row of `labels`."""
+    """Give the same code to specimens of one unit that have the same `labels` (specimens × columns)."""
     return np.arange(len(labels)) if units is None else crossed(units, labels)
 
 
 def specimen_orders(
     replicates: np.ndarray, units: np.ndarray | None, strata: np.ndarray, limit: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return `permutations` × specimens, in which the specimens that share a code in `replicates` move as one."""
+    """Return the observed order and `limit` random ones, as permutations × specimens.
+
+    `replicates`, `units` and `strata` hold a code for each specimen. Specimens with one code in `replicates` move as
+    one.
+    """
     first = np.unique(replicates, return_index=True)[1]
     spanned = crossed(cross_count(replicates, strata, (len(first), strata.max() + 1)) > 0)
     orders = first[permutations(spanned, limit, rng, units=None if units is None else units[first]).orders]

@@ -1,4 +1,8 @@
-"""Tests by ranks: how a coordinate follows a column, and how well distances separate labels."""
+"""Tests by ranks: Spearman's, Kruskal and Wallis's, and ANOSIM (Clarke 1993).
+
+The first two relate an axis of the map to a column (docs/explain.md), and ANOSIM scores how well distances separate
+labels (docs/distances.md). A `coordinate`, and `values`, `codes` or `labels`, have one entry for each specimen.
+"""
 
 from collections.abc import Iterable
 from math import factorial
@@ -53,14 +57,21 @@ def _adjusted(r2: float, n_points: int, n_terms: int) -> float:
 
 
 def separation(distances: np.ndarray, labels: np.ndarray, *, ordered: bool) -> float:
-    """Return ANOSIM's R; for `ordered` labels, Spearman's correlation of distances with differences in dense rank."""
+    """Return ANOSIM's R of specimens × specimens `distances`.
+
+    For `ordered` labels, return Spearman's correlation of the distances with the differences in the labels' dense
+    ranks.
+    """
     return float(_pair_ranks(distances, ordered=ordered) @ _pair_weights(labels, ordered=ordered))
 
 
 def separation_test(
     matrices: Iterable[np.ndarray], labels: np.ndarray, orders: np.ndarray, *, ordered: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each matrix's separation, and its one-sided p-value against the labels in each of the random `orders`."""
+    """Return the `separation` of each distance matrix, and its one-sided p-value.
+
+    `orders` are random permutations × specimens.
+    """
     from scipy.spatial.distance import squareform
 
     ranks = np.array([_pair_ranks(distances, ordered=ordered) for distances in matrices])

@@ -1,4 +1,7 @@
-"""How much of a distance between specimens is due to drawing finitely many cells."""
+"""How much of a distance between specimens is due to drawing finitely many cells, by the parametric bootstrap.
+
+See docs/statistics.md.
+"""
 
 from dataclasses import dataclass
 
@@ -8,12 +11,15 @@ from scipy.special import ndtri, stdtrit
 from scphemd._core.maps.noise import noise_floor
 from scphemd._core.transport.emd import cross_emd
 
-from .yields import Cells
+from .yields import BinCounts
 
 
 @dataclass(frozen=True)
-class Noise:
-    """Each specimen's distance to a repeat of itself; each pair's floor, and the interval of its true distance."""
+class NoiseEstimates:
+    """Each specimen's mean distance to a resample of itself, and three specimens × specimens matrices.
+
+    These are the noise floor, and the ends of the interval for the distance at an infinite number of cells.
+    """
 
     repeat: np.ndarray
     floor: np.ndarray
@@ -22,13 +28,13 @@ class Noise:
 
 
 def sampling_noise(
-    cells: Cells,
+    cells: BinCounts,
     distances: np.ndarray,
     n_resamples: int,
     confidence: float,
     rng: np.random.Generator,
-) -> Noise:
-    """Resample each specimen alone for its own noise and the intervals. The floor is the one that maps use."""
+) -> NoiseEstimates:
+    """Resample each specimen's cells, to bound the error of the specimens × specimens `distances`."""
     counts, n_cells, ground = cells.counts, cells.totals, cells.ground
     among_seen = ground[: counts.shape[1], : counts.shape[1]]
     sources = _smoothed(counts, among_seen)
@@ -48,7 +54,7 @@ def sampling_noise(
     widening = stdtrit(np.maximum(n_cells - 1, 1), tail) / ndtri(tail)
     to_source[1], between[1] = widening * to_source[1], widening * between[1]
     extreme = _combined(to_source[1], between[1])
-    floor = np.sqrt(noise_floor(Cells(counts, among_seen)).squares(n_cells, n_cells)) * (1 - np.eye(len(counts)))
+    floor = np.sqrt(noise_floor(BinCounts(counts, among_seen)).squares(n_cells, n_cells)) * (1 - np.eye(len(counts)))
 
     # By the triangle inequality, noise adds at most its own length to a distance. By duality, it takes away at most
     # the error in the mean of one 1-Lipschitz function, whose variance is at most half the mean squared distance.
@@ -58,14 +64,14 @@ def sampling_noise(
         floor *= 1 - (cells.missing[:, None] + cells.missing) / 2
     upper = distances + ndtri(tail) * np.hypot(error[:, None], error)
     np.fill_diagonal(upper, 0)
-    return Noise(between[0], floor, np.maximum(distances - extreme, 0), upper)
+    return NoiseEstimates(between[0], floor, np.maximum(distances - extreme, 0), upper)
 
 
 def _combined(to_source: np.ndarray, between: np.ndarray) -> np.ndarray:
-    """Add to the noisier specimen's error what a second draw adds to the other's.
+    """Return each pair's sampling error, from each specimen's distances `to_source` and `between` two resamples.
 
-    This is right both for equal yields and when one is infinite. Adding the two errors in quadrature is not, when
-    there are fewer cells than bins.
+    A pair has the noisier specimen's error, plus what a second draw adds to the other's. This is right both for equal
+    yields and when one is infinite. Adding the two errors in quadrature is not, when there are fewer cells than bins.
     """
     squares = to_source[:, None] ** 2 + np.maximum(between**2 - to_source**2, 0)
     squares = np.where(to_source[:, None] >= to_source, squares, 0)
@@ -75,9 +81,10 @@ def _combined(to_source: np.ndarray, between: np.ndarray) -> np.ndarray:
 
 
 def _smoothed(counts: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    """Give the bins that a specimen missed their Good-Turing share, without which few cells look too repeatable.
+    """Turn specimens × bins counts into shares, in which empty bins get their Good-Turing share.
 
-    It goes to those that the cohort fills and that lie near the specimen's own.
+    Without it, a specimen of few cells would look too repeatable. That share goes to the bins that other specimens fill
+    and that lie near the specimen's own, by the bins × bins `ground` distance.
     """
     n_cells = counts.sum(axis=1, keepdims=True)
     shares = counts / n_cells

@@ -1,6 +1,8 @@
-"""Ways to see specimens beside the EMD: by the abundance of their states, and by the markers inside their subtypes.
+"""Distances between specimens beside the EMD: Aitchison's, on the abundances, and one on the subtypes' mean cells.
 
-Each function learns its constants from the `fitted` rows alone, so other rows can be added without moving any.
+See docs/distances.md. Throughout, `counts` are specimens × bins or subtypes, and `means` are specimens × subtypes ×
+dimensions. Each function learns its constants from the `fitted` rows alone, so other rows can be added without moving
+any.
 """
 
 from dataclasses import dataclass
@@ -44,9 +46,10 @@ class Makeup:
         return np.einsum("sk,skd->sd", shares_of(self.subtype_counts), np.asarray(self.means))
 
     def with_means_of(self, fewer: "Makeup", scatter: np.ndarray, normals: np.ndarray) -> "Makeup":
-        """Give `fewer` of these cells their means: those of all, plus an independent error.
+        """Return the rarefied counts `fewer`, with means that are as noisy as those of so few cells would be.
 
-        `scatter` is a root of each subtype's covariance, and `normals` are standard normal draws shaped as the means.
+        `scatter` (subtypes × dimensions × dimensions) is a square root of each subtype's covariance, and `normals` are
+        standard normal draws shaped as the means.
         """
         extra = (1 / fewer.subtype_counts.clip(1) - 1 / self.subtype_counts.clip(1)).clip(0)
         errors = np.sqrt(extra)[..., None] * np.einsum("skd,kde->ske", normals, scatter)
@@ -90,7 +93,7 @@ def expected_logs(counts: np.ndarray, depth: int) -> np.ndarray:
 
 
 def common_depth(counts: np.ndarray) -> int:
-    """Return a number of cells that nearly all specimens have."""
+    """Return the number of cells that nine specimens in ten have."""
     return max(round(np.quantile(counts.sum(axis=1), DEPTH_QUANTILE, method="higher")), 1)
 
 
@@ -136,9 +139,10 @@ def unit_spread(points: np.ndarray, fitted: Rows = ALL) -> np.ndarray:
 
 
 def combined(views: dict[Part, np.ndarray], fitted: Rows = ALL) -> np.ndarray:
-    """Bring distances to a common size, and average their squares. A matrix may have only the `fitted` columns.
+    """Join the distance matrices of several views, as a weighted root mean square of each scaled to a common size.
 
-    A view weighs more if its variance lies along few axes, since noise spreads over all.
+    A view weighs more if its variance lies along few axes, since noise spreads over all. The matrices are specimens ×
+    fitted specimens.
     """
     squares = [view**2 / (np.mean(view[fitted] ** 2) or 1.0) for view in views.values()]
     centred = (square[fitted] - square[fitted].mean(axis=0) for square in squares)
@@ -154,7 +158,7 @@ def residuals(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def without(distances: np.ndarray, removed: np.ndarray) -> np.ndarray:
-    """Return the distances between the residuals of a regression on the `removed` columns."""
+    """Return specimens × specimens distances after regressing out the `removed` (specimens × columns)."""
     gram = residuals(residuals(distances**2 / -2, removed).T, removed)
     squares = np.diag(gram)[:, None] + np.diag(gram) - (gram + gram.T)
     return np.sqrt(np.where(squares > 1e-12 * distances.max() ** 2, squares, 0))  # the EMD is not quite Euclidean

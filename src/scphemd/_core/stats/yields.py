@@ -1,4 +1,7 @@
-"""Unequal numbers of cells: rarefy specimens to a common one, or group those that sampling scatters alike."""
+"""Allowing for unequal numbers of cells (yields), by rarefying specimens or by stratifying on their yield.
+
+See docs/statistics.md.
+"""
 
 from dataclasses import dataclass
 
@@ -14,8 +17,12 @@ MAX_RATIO = 1.5  # of the variances within a stratum
 
 
 @dataclass(frozen=True)
-class Cells:
-    """The cells seen in each bin. A `missing` share was not sampled: it is fixed, and is the last bin of `ground`."""
+class BinCounts:
+    """Specimens × bins counts of cells, and the bins × bins ground distance.
+
+    After `tl.with_yield`, each specimen also has a `missing` share. It is never resampled, and is the last bin of
+    `ground`.
+    """
 
     counts: np.ndarray
     ground: np.ndarray
@@ -40,7 +47,7 @@ class Cells:
 
 
 def whole_counts(shares: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
-    """Turn shares into counts with the given totals, rounding up the largest remainders."""
+    """Turn specimens × bins shares into whole counts that sum to `n_cells`, by the largest remainders."""
     totals = np.rint(n_cells).astype(np.int64)[:, None]
     exact = shares * totals
     counts = np.floor(exact).astype(np.int64)
@@ -49,7 +56,7 @@ def whole_counts(shares: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
 
 
 def rarefied(counts: np.ndarray, depths: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
-    """Draw `depths` of each row's cells without replacement, which is as if only so many had been measured."""
+    """Draw `depths` cells from each row of specimens × bins counts, without replacement."""
     depths = np.broadcast_to(depths, len(counts))
     return np.array([rng.multivariate_hypergeometric(row, depth) for row, depth in zip(counts, depths, strict=True)])
 
@@ -74,7 +81,11 @@ def median_pvalue(pvalues: np.ndarray | list[float]) -> float:
 
 
 def yield_strata(shares: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
-    """Return a stratum for each specimen. Yields need not match where neighbours differ by far more than sampling."""
+    """Group the specimens whose expected scatter is similar, and return each one's code.
+
+    `shares` are specimens × bins. The scatter is that of sampling `n_cells`, plus the true difference between
+    neighbours, so yields need not match where specimens differ by far more than sampling.
+    """
     from scipy.spatial import KDTree
 
     sampling = (shares * (1 - shares)).sum(axis=1).mean() / n_cells

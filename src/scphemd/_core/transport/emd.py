@@ -1,4 +1,7 @@
-"""Exact earth mover's distances between histograms over the same bins, and the flow between two."""
+"""Exact earth mover's distances between histograms over the same bins, and the flow between two.
+
+See docs/phemd.md. Throughout, histograms are specimens × bins, and the ground distance is bins × bins.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -83,6 +86,7 @@ def emd_tile(rows: np.ndarray, columns: np.ndarray, ground: Ground, *, above_dia
 
 
 def _solve(ground: Ground, rows: np.ndarray, columns: np.ndarray, above_diagonal: bool) -> tuple[np.ndarray, float]:
+    """Return rows × columns distances, and the shortest mean distance that moved mass travels in any pair."""
     n_bins = len(ground.distance)
     # The kernel does not check bounds.
     if not rows.shape[1] == columns.shape[1] == n_bins:

@@ -49,11 +49,9 @@ def differential_abundance(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[80, 20], [75, 25], [30, 70], [35, 65]]))
-    >>> specimens.obs["arm"] = ["control", "control", "drug", "drug"]
-    >>> ph.pl.differential_abundance(ph.tl.differential_abundance(specimens, "arm")).get_xlabel()
-    'Change against the reference (log₂)'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.differential_abundance(ph.tl.differential_abundance(specimens, "arm", unit=None))
     """
     check_table(table, ["pvalue"], "ph.tl.differential_abundance")
     if x is None and "hazard_ratio" in table:
@@ -137,11 +135,9 @@ def map_associations(table: pd.DataFrame, *, n_features: int = 10, fdr: float = 
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[9, 1], [7, 3], [4, 6], [3, 7], [1, 9]]))
-    >>> specimens.obsm["X_phemd"] = np.array([[-0.9], [-0.4], [0.1], [0.4], [0.8]])
-    >>> ph.pl.map_associations(ph.tl.map_associations(specimens)).get_xticklabels()[0].get_text()
-    'DC1'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.map_associations(ph.tl.map_associations(specimens, key=["arm", "position"], unit=None))
     """
     check_table(table, ["component", "feature", "kind", "correlation", "r2", "qvalue"], "ph.tl.map_associations")
     check_count("n_features", n_features)

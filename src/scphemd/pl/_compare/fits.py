@@ -33,10 +33,11 @@ def fit_comparison(comparison: AnnData, kind: Kind = "distances", *, ax: Axes | 
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.random.default_rng(0).dirichlet([1, 1, 1], 12))
-    >>> ph.pl.fit_comparison(ph.tl.compare_fits(specimens, specimens, view="abundance")).get_title()
-    'Spearman 1.00, p = 0.001'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> halves = [cells[start::2].copy() for start in (0, 1)]
+    >>> first, second = (ph.get.specimens(half, specimen_key="specimen", subtype_key="true_subtype") for half in halves)
+    >>> ax = ph.pl.fit_comparison(ph.tl.compare_fits(first, second, view="abundance"))
     """
     check_choice("kind", kind, Kind)
     if not isinstance(comparison, AnnData) or "agreement" not in comparison.uns:

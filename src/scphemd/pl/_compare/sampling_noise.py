@@ -33,11 +33,12 @@ def sampling_noise(specimens: AnnData, *, key: str = "noise", ax: Axes | None = 
     Examples
     --------
     >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[600, 400], [400, 600], [5, 5]]))
-    >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
+    >>> rng = np.random.default_rng(0)
+    >>> n_cells = np.geomspace(10, 1000, 20).astype(int)
+    >>> specimens = ad.AnnData(rng.multinomial(n_cells, rng.dirichlet([3] * 5, 20)))
+    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(5))
     >>> ph.tl.sampling_noise(specimens)
-    >>> ph.pl.sampling_noise(specimens).get_xlabel()
-    'Cells'
+    >>> ax = ph.pl.sampling_noise(specimens)
     """
     distances, record = stored_distances(specimens), Noise.load(specimens, key)
     n_cells = np.asarray(companion.cell_counts(specimens))

@@ -36,12 +36,9 @@ def permanova(table: pd.DataFrame, *, alpha: float = 0.05, ax: Axes | None = Non
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[n, 10 - n] for n in (9, 8, 8, 7, 4, 3, 3, 2)]))
-    >>> specimens.obs["group"] = list("aaaabbbb")
-    >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
-    >>> ph.pl.permanova(ph.tl.permanova(specimens, "group")).texts[0].get_text().splitlines()[0]
-    'p = 0.029 (lowest possible)'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.permanova(ph.tl.permanova(specimens, ["arm", "position"], unit=None))
     """
     check_table(table, ["r2", "pvalue", "min_pvalue", "dispersion_pvalue"], "ph.tl.permanova")
     panel = Panel(ax, (3.2, max(0.45 * len(table), 0.7)))
@@ -82,10 +79,9 @@ def method_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import pandas as pd, scphemd as ph
-    >>> table = pd.DataFrame({"separation": [0.8, 0.5], "pvalue": [0.001, 0.02]}, index=["PhEMD", "pseudobulk"])
-    >>> len(ph.pl.method_comparison(table).patches)
-    2
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.method_comparison(ph.tl.compare_methods(cells, "arm", unit=None))
     """
     check_table(table, ["separation", "pvalue"], "ph.tl.compare_methods")
     panel = Panel(ax, (3.4, 0.4 * len(table) + 0.1))
@@ -125,10 +121,9 @@ def perturbation_test(table: pd.DataFrame, *, fdr: float = 0.05, n_labels: int =
 
     Examples
     --------
-    >>> import pandas as pd, scphemd as ph
-    >>> table = pd.DataFrame({"distance": [0.9, 0.1], "pvalue": [0.001, 0.6], "qvalue": [0.002, 0.6]}, ["a", "b"])
-    >>> ph.pl.perturbation_test(table).get_legend().get_texts()[0].get_text()
-    'q ≤ 0.05 (1)'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.perturbation_test(ph.tl.perturbation_test(specimens, "family", control="main", unit=None))
     """
     check_table(table, ["distance", "pvalue", "qvalue"], "ph.tl.perturbation_test")
     check_count("n_labels", n_labels, 0)

@@ -30,11 +30,9 @@ def transport(table: pd.DataFrame, *, width: str = "mass", ax: Axes | None = Non
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[10, 0, 0], [4, 4, 2]]))
-    >>> specimens.varp["ground_distance"] = 1 - np.eye(3)
-    >>> ph.pl.transport(ph.tl.transport(specimens, "0", "1")).get_xlabel()
-    'Mass moved (60% in all)'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.transport(ph.tl.transport(specimens, "control", "drug", groupby="arm"))
     """
     check_table(table, ["source", "target", "mass", "share"], "ph.tl.transport", allow_empty=True)
     check_choice("width", width, ("mass", "share"))

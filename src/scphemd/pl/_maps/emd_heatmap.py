@@ -44,13 +44,9 @@ def emd_heatmap(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
-    >>> specimens.obsp["emd"] = np.array([[0.0, 0.2, 0.7], [0.2, 0.0, 0.5], [0.7, 0.5, 0.0]])
-    >>> specimens.obs["arm"] = ["mock", "mock", "drug"]
-    >>> ax = ph.pl.emd_heatmap(specimens, "arm", dendrogram=False)
-    >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['2', '0', '1']
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.emd_heatmap(specimens, "family")
     """
     specimens = as_fitted(adata, key)
     distances = stored_distances(specimens)

@@ -34,12 +34,10 @@ def intrinsic_dimension(specimens: AnnData, *, key: str = "intrinsic_dimension",
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.random.default_rng(0).dirichlet([1, 1, 1], 30))
-    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
+    >>> import scphemd as ph
+    {mapped_tree}
     >>> dimension = ph.tl.intrinsic_dimension(specimens)
-    >>> ph.pl.intrinsic_dimension(specimens).get_ylabel()
-    'Intrinsic dimension'
+    >>> ax = ph.pl.intrinsic_dimension(specimens)
     """
     record = Dimension.load(specimens, key)
     k_min, k_max, dimension = record.k_min, record.k_max, record.dimension
@@ -95,12 +93,10 @@ def landmarks(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.random.default_rng(0).dirichlet([1, 1, 1], 10))
-    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(3))
-    >>> ph.tl.landmarks(specimens)
-    >>> ph.pl.landmarks(specimens, kind="distortion").get_xlabel()
-    'Landmarks'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ph.tl.landmarks(specimens, n_landmarks=6)
+    >>> ax = ph.pl.landmarks(specimens, "family")
     """
     check_choice("kind", kind, ("map", "distortion"))
     check_count("n_labels", n_labels, 0)
@@ -166,12 +162,11 @@ def pseudotime(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[10, 0], [2, 8], [8, 2], [6, 4]]))
-    >>> ph.tl.emd(specimens, ground_distance=[[0, 1], [1, 0]])
-    >>> ph.tl.pseudotime(specimens, "0")
-    >>> len(ph.pl.pseudotime(specimens).lines)
-    2
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> main = specimens[specimens.obs["family"] == "main"].copy()
+    >>> ph.tl.pseudotime(main, "A")
+    >>> ax = ph.pl.pseudotime(main)
     """
     shares = companion.shares(specimens)
     record, times = Pseudotime.load(specimens, key), Pseudotime.times.read(specimens, key)

@@ -64,12 +64,9 @@ def specimen_map(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
-    >>> specimens.obsm["X_phemd"] = np.array([[-0.5, 0.1], [-0.2, -0.2], [0.7, 0.1]])
-    >>> specimens.obs["dose"] = [0.0, 1.0, 10.0]
-    >>> ph.pl.specimen_map(specimens, "dose").get_xlabel()
-    'DC1'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.specimen_map(specimens, "position", shape="arm")
     """
     specimens = as_fitted(adata, key)
     coordinates = map_coordinates(specimens)
@@ -171,13 +168,10 @@ def projection(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> reference = ad.AnnData(np.array([[9.0, 1], [5, 5], [1, 9]]))
-    >>> ph.tl.emd(reference, ground_distance=[[0, 1], [1, 0]])
-    >>> ph.tl.specimen_map(reference)
-    >>> new = ph.tl.project(ad.AnnData(np.array([[7.0, 3]])), reference)
-    >>> [len(points.get_offsets()) for points in ph.pl.projection(new, reference).collections]
-    [3, 1]
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> later = ph.datasets.branching(150, n_specimens=36, n_features=12)[:450].copy()
+    >>> ax = ph.pl.projection(ph.tl.project(later, specimens), specimens)
     """
     reference = as_fitted(reference, key)
     known, placed = map_coordinates(reference), map_coordinates(new)

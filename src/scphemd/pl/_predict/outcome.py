@@ -33,10 +33,9 @@ def outcome(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import pandas as pd, scphemd as ph
-    >>> table = pd.DataFrame({"predicted": list("aabb"), "p_b": [0.1, 0.4, 0.6, 0.9], "observed": list("abab")})
-    >>> ph.pl.outcome(table).lines[0].get_label()
-    'b: AUC 0.75'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.outcome(ph.tl.predict_outcome(specimens, "position", unit=None, n_folds=5))
     """
     check_table(table, ["predicted"], _MADE_BY)
     needed = ["observed", *(["event"] if "event" in table or "2 C - 1" in list(table.get("measure", ())) else [])]

@@ -33,12 +33,10 @@ def validation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, pandas as pd, scphemd as ph
-    >>> dose = pd.Series(np.arange(10.0) ** 2, index=[*"abcdefghij"])
-    >>> specimens = ad.AnnData(pd.DataFrame({"stem": 81 - dose, "late": dose}))
-    >>> ph.tl.emd(specimens, ground_distance=1 - np.eye(2))
-    >>> ph.pl.validation(ph.tl.validate_prediction(specimens, dose)).get_title().splitlines()[1]
-    'Against shuffled features: p = 0.005'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> main = specimens[specimens.obs["family"] == "main"].copy()
+    >>> ax = ph.pl.validation(ph.tl.validate_prediction(main, main.obs["position"]))
     """
     check_table(table, ["error", "baseline_error", "null_error", "pvalue", "measure"], "ph.tl.validate_prediction")
     methods = {column: style for column, style in _METHODS.items() if column in table}

@@ -11,7 +11,7 @@ from scipy import sparse
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import Model
-from scphemd._core.stats.permanova import Outcome, TermTest, any_pvalue, gower
+from scphemd._core.stats.permanova import PermutationResult, TermTest, any_pvalue, gower
 from scphemd._core.stats.views import combined
 from scphemd._core.stats.yields import median_pvalue
 from scphemd._data.design import as_list
@@ -144,10 +144,10 @@ def permanova(
         tests = {
             name: TermTest(model, n_permutations, generator, welch=not equal_spread) for name, model in models.items()
         }
-        location: dict[tuple[tuple[Term, str], str], list[Outcome]] = {
+        location: dict[tuple[tuple[Term, str], str], list[PermutationResult]] = {
             (name, each): [] for name in tests for each in views
         }
-        dispersion: dict[tuple[tuple[Term, str], str], list[Outcome]] = {row: [] for row in location}
+        dispersion: dict[tuple[tuple[Term, str], str], list[PermutationResult]] = {row: [] for row in location}
         has_spread = {name: _has_spread(study, name[0], test.model) for name, test in tests.items()}
         for matrices in draws:
             named = {str(part): matrix for part, matrix in matrices.items()}
@@ -211,12 +211,12 @@ def _scale(study: Study, name: str) -> str:
     return variable.scale if len(np.unique(variable.values)) > 2 else "levels"
 
 
-def _of_all(outcomes: list[list[Outcome]]) -> float:
+def _of_all(outcomes: list[list[PermutationResult]]) -> float:
     pvalues = [any_pvalue(list(draw)) for draw in zip(*outcomes, strict=True)]
     return median_pvalue(pvalues) if pvalues else np.nan
 
 
-def _row(test: TermTest, location: list[Outcome], dispersion: list[Outcome]) -> dict[str, object]:
+def _row(test: TermTest, location: list[PermutationResult], dispersion: list[PermutationResult]) -> dict[str, object]:
     return {
         "df": test.df,
         "df_residual": test.df_residual,

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from scphemd._core.stats.contrasts import emd_within
 from scphemd._core.stats.views import Makeup, Part
-from scphemd._core.stats.yields import Cells, rarefied, whole_counts
+from scphemd._core.stats.yields import BinCounts, rarefied, whole_counts
 from scphemd._results import Distances, companion
 from scphemd._specimens.views import drawn_cells, read_makeup, view_distances
 from scphemd._utils import check_count, warn
@@ -56,7 +56,7 @@ def drawn_views(
     if companion.GROUND_DISTANCE.is_in(specimens):
         cells, subtypes = seen_cells(specimens, totals)
     else:
-        cells, subtypes = Cells(whole_counts(makeup.counts / totals[:, None], totals), np.empty(0)), makeup.subtypes
+        cells, subtypes = BinCounts(whole_counts(makeup.counts / totals[:, None], totals), np.empty(0)), makeup.subtypes
     scatter = cell_scatter(specimens, makeup, depths) if "state" in parts else None
     for _ in range(n_draws):
         shares = cells.histograms(rarefied(cells.counts, depths, rng), slice(None))

@@ -7,29 +7,29 @@ from scipy.spatial.distance import squareform
 
 from scphemd._core.stats import sampling_noise as core
 from scphemd._core.stats.views import common_depth
-from scphemd._core.stats.yields import STRAGGLER_RATIO, Cells, whole_counts, yield_strata
+from scphemd._core.stats.yields import STRAGGLER_RATIO, BinCounts, whole_counts, yield_strata
 from scphemd._results import Noise, check_free, companion, read_distances, write
 from scphemd._results.companion import States, missing_subtype
 from scphemd._utils import check_count, check_level, check_positive, listed, warn
 from scphemd.tl._maps.emd import require_emd
 
 
-def seen_cells(specimens: AnnData, n_cells: np.ndarray) -> tuple[Cells, np.ndarray]:
+def seen_cells(specimens: AnnData, n_cells: np.ndarray) -> tuple[BinCounts, np.ndarray]:
     """Return the cells that can be drawn again, and the subtype of each bin of their histograms."""
     bins = companion.bins(specimens)
     is_missing = missing_subtype(specimens)[bins.subtypes]
     if not is_missing.any():
-        return Cells(whole_counts(bins.shares, n_cells), bins.ground_distance), bins.subtypes
+        return BinCounts(whole_counts(bins.shares, n_cells), bins.ground_distance), bins.subtypes
     order, masses = np.argsort(is_missing, kind="stable"), bins.shares[:, ~is_missing]
     # With nothing left, a specimen's cells weigh nothing. Stand-ins keep it from lowering the others' depth.
     gone = ~masses.any(axis=1)
     masses[gone] = masses.mean(axis=0) if masses.any() else 1
     counts = whole_counts(masses / masses.sum(axis=1, keepdims=True), np.where(gone, n_cells.max(), n_cells))
     missing = bins.shares[:, is_missing][:, 0]
-    return Cells(counts, bins.ground_distance[np.ix_(order, order)], missing), bins.subtypes[order]
+    return BinCounts(counts, bins.ground_distance[np.ix_(order, order)], missing), bins.subtypes[order]
 
 
-def cells_to_rarefy(specimens: AnnData, rarefy: bool, strata: np.ndarray | None = None) -> Cells | None:
+def cells_to_rarefy(specimens: AnnData, rarefy: bool, strata: np.ndarray | None = None) -> BinCounts | None:
     """Return the cells, or None if the stored distances are to be used, as when no stratum's yields differ."""
     if not isinstance(rarefy, bool | np.bool_):
         raise TypeError(f"`rarefy` must be True or False, not {rarefy!r}. To raise the depth, remove small specimens.")

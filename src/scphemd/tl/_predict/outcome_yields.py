@@ -6,7 +6,7 @@ from anndata import AnnData
 from scphemd._core.maps.thinning import thinned
 from scphemd._core.stats.model import model_of
 from scphemd._core.stats.views import Makeup, shares_of
-from scphemd._core.stats.yields import Cells, fair_depth, whole_counts
+from scphemd._core.stats.yields import BinCounts, fair_depth, whole_counts
 from scphemd._core.transport.emd import cross_emd
 from scphemd._results import companion
 from scphemd.tl._compare.rarefied_views import cell_scatter
@@ -29,7 +29,7 @@ def rarefied(
     counts, n_known = whole_counts(shares_of(makeup.counts), makeup.counts.sum(axis=1)), specimens.n_obs
     has_ground = emd is not None and companion.GROUND_DISTANCE.is_in(specimens)
     ground = companion.bins(specimens).ground_distance if has_ground else 1 - np.eye(counts.shape[1])
-    fewer = Makeup(thinned(counts, depth, Cells(counts[:n_known], ground)).astype(float), makeup.subtypes)
+    fewer = Makeup(thinned(counts, depth, BinCounts(counts[:n_known], ground)).astype(float), makeup.subtypes)
     if makeup.means is not None:
         normals = np.array([np.random.default_rng(row).normal(size=makeup.means.shape[1:]) for row in counts])
         fewer = makeup.with_means_of(fewer, cell_scatter(specimens, makeup, np.full(len(counts), depth)), normals)

@@ -12,7 +12,7 @@ from scphemd._core.common.blocks import one_thread
 from scphemd._core.maps.diffusion_map import DiffusionMap
 from scphemd._core.prediction.features import diffusion_weights, feature_distances, is_extrapolated, pair_ranks
 from scphemd._core.prediction.kriging import NUGGETS, as_shares, fit_kriging
-from scphemd._core.prediction.predictor import Settings, fit_predictor
+from scphemd._core.prediction.predictor import PredictionSettings, fit_predictor
 from scphemd._data.side_features import SideFeatures, read_features
 from scphemd._results import Map, Prediction, companion, fingerprint, read_distances, read_map, write
 from scphemd._results.companion import States, carry_scale
@@ -167,12 +167,12 @@ def predict_features(
     )
 
 
-def checked_settings(metric: str, n_components: int | None, n_neighbors: int, t: int) -> Settings:
+def checked_settings(metric: str, n_components: int | None, n_neighbors: int, t: int) -> PredictionSettings:
     """Validate the arguments."""
     check_choice("metric", metric, Metric)
     for argument, value in {"n_components": n_components, "n_neighbors": n_neighbors, "t": t}.items():
         check_count(argument, value, optional=argument == "n_components")
-    return Settings(metric, n_components, n_neighbors, t)
+    return PredictionSettings(metric, n_components, n_neighbors, t)
 
 
 def require_variation(side: SideFeatures, emd: np.ndarray, metric: str) -> None:
