@@ -43,6 +43,7 @@ def _ask_if_censored(specimens: AnnData, key: str) -> None:
     events = [name for name in obs.columns if name != key and _EVENT.search(str(name)) and obs[name].nunique() == 2]
     # The planned visits of a time course recur with either value. Times of follow-up seldom do.
     events = [name for name in events if (obs[name].groupby(obs[key]).nunique() == 2).mean() < 0.5]
+    events.sort(key=lambda name: "censor" in str(name).lower())  # such a column is more often the event's opposite
     if events and obs[key].nunique() > 2:
         raise ValueError(
             f"`obs[{key!r}]` looks like times of follow-up, which a plain number would misread. If {listed(events)} "

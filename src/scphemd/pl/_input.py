@@ -48,4 +48,4 @@ def check_table(table: pd.DataFrame, columns: list[str], made_by: str, *, allow_
     if missing := [name for name in columns if name not in table.columns]:
         raise KeyError(f"The table lacks {listed(missing)}. Pass the DataFrame that `{made_by}` returns.")
     if table.empty and not allow_empty:
-        raise ValueError("The table has no rows. Select at least one.")
+        raise ValueError("The table has no rows: nothing was found, or none was selected.")

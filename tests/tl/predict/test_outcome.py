@@ -93,7 +93,7 @@ def test_risks_are_those_of_coxs_model_with_a_ridge():
     features, events = rng.normal(size=(70, 3)), rng.random(60) < 0.7
     features -= features[:60].mean(axis=0)
     times = rng.exponential(np.exp(-features[:60, 0]))
-    fit = RidgeFit(*np.zeros((3, 0)), prior=0.1 * events.mean() * features @ features[:60].T)
+    fit = RidgeFit(*np.zeros((3, 0)), prior=0.1 * events.mean() ** 2 * features @ features[:60].T)
     risks = Survival(times, events).predict(np.arange(60), fit, np.empty((70, 0)))
     weights = PHReg(times, features[:60], events).fit_regularized(alpha=1 / (0.1 * 60), L1_wt=0).params
     np.testing.assert_allclose(risks.ravel(), features[60:] @ weights, atol=1e-3)

@@ -129,13 +129,15 @@ class Survival:
     def predict(self, train: np.ndarray, fit: RidgeFit, covariates: np.ndarray) -> np.ndarray:
         """Return the log hazard ratio to the average training specimen, by ridge Cox regression (Li and Luan 2003).
 
-        The kernel and its penalty are those that the `fit` of the martingale residuals found likely. The noise of those
-        has about the variance of the share of events. The `covariates` have the training rows first.
+        The kernel and its penalty are those that the `fit` of the martingale residuals found likely. Those move by
+        about the share of events for each unit of log hazard. The `covariates` have the training rows first.
         """
-        variances, axes = np.linalg.eigh((prior := fit.prior / (self.events[train].mean() or 1.0))[: len(train)])
+        variances, axes = np.linalg.eigh((prior := fit.prior / (self.events[train].mean() or 1.0) ** 2)[: len(train)])
         kept = variances > 1e-9 * variances.max()
-        covariates = standardised(covariates, slice(len(train)))
-        columns = np.hstack([covariates / np.sqrt(PENALTY), prior @ axes[:, kept] / np.sqrt(variances[kept])])
+        # Covariates get a prior of one log hazard ratio per SD, or a level without events would get an extreme risk.
+        columns = np.hstack(
+            [standardised(covariates, slice(len(train))), prior @ axes[:, kept] / np.sqrt(variances[kept])]
+        )
         columns -= columns[: len(train)].mean(axis=0)
         return (columns[len(train) :] @ self._coefficients(train, columns[: len(train)]))[:, None]
 

@@ -22,7 +22,7 @@ class RidgeFit:
     of_covariates: np.ndarray  # specimens × versions × targets
     of_cells: np.ndarray  # what the kernels add to that
     variance: np.ndarray  # of the error in the first version: specimens × targets
-    prior: np.ndarray  # the cells' part in the first version: its covariance over that of the noise, rows × training
+    prior: np.ndarray  # the covariance of the cells' part in the first version's first target: rows × training
 
     @property
     def mean(self) -> np.ndarray:
@@ -92,5 +92,6 @@ def _average_over_penalties(
     means = np.tensordot(across, scores * (gains.T @ belief)[..., None], 1)
     doubt = (SIGNAL_TO_NOISE * (own - gains @ across.T**2)).clip(0)
     variance = (noise + doubt).T @ (belief[:, :1] * left[:, 0]) / n_free
-    prior = np.exp(belief[:, 0] @ np.log(SIGNAL_TO_NOISE)) * np.vstack([vectors * values, across]) @ vectors.T
+    signal = belief[:, 0] @ (SIGNAL_TO_NOISE[:, 0] * left[:, 0, 0]) / n_free
+    prior = signal * np.vstack([vectors * values, across]) @ vectors.T
     return logsumexp(evidence, axis=0), means, variance, prior

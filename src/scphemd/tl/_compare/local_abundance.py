@@ -80,7 +80,7 @@ def local_abundance(
         discovery rate. A region is chosen for its change, so that is somewhat overstated.
     `subtypes`, `markers`
         The subtypes that it lies in, each with its part of the region; and the markers that set it apart from their
-        other cells, with the difference in standard deviations.
+        other cells (from all cells, if it is most of them), with the difference in standard deviations.
     `control`, `unit`, `adjusted_for`
         The design.
 
@@ -218,9 +218,9 @@ def _described(adata: AnnData, census: Census, members: np.ndarray, rng: np.rand
     subtypes = ", ".join(f"{name} ({share:.0%})" for name, share in zip(names, parts, strict=True))
     is_other = census.subtypes >= 0
     is_other[members] = False
-    # A region that is all of its subtypes is set against all other cells.
+    # A region that is most of its subtypes is set against all other cells.
     others = np.flatnonzero(is_other & np.isin(census.subtypes, parts.index))
-    others = others if len(others) >= len(members) / 10 else np.flatnonzero(is_other)
+    others = others if len(others) >= len(members) / 2 else np.flatnonzero(is_other)
     if not len(others) or (adata.X is None and census.fitted().result.layer is None):
         return subtypes, ""
     matrix = markers_of(adata, census, measured_values(adata, census, None))
