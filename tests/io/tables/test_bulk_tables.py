@@ -269,3 +269,11 @@ def test_formulas_count_only_once_calculated(tmp_path):
             xml = written.read(name).replace(b'fullCalcOnLoad="1"', b"")
             saved.writestr(name, re.sub(rb"</f><v( ?/>|></v>)", b"</f><v>4</v>", xml))
     assert ph.io.read_bulk(tmp_path / "saved.xlsx").X.tolist() == [[2, 3], [4, 5]]
+
+
+def test_a_first_column_called_sample_is_a_sample_beside_the_genes(saved):
+    bulk = ph.io.read_bulk(saved("Sample,Control,gene\n20,1,A\n40,3,B\n60,5,C\n"))
+    assert bulk.to_df().T.to_dict("list") == {"Sample": [20, 40, 60], "Control": [1, 3, 5]}
+    assert list(bulk.var_names) == list("ABC")
+    numbered = ph.io.read_bulk(saved("Sample,name,A,B\n20,x,1,2\n40,y,3,4\n"), samples="rows")
+    assert list(numbered.obs_names) == ["20", "40"]

@@ -21,6 +21,7 @@ from .table import Table
 
 _SAMPLE_IDS = ("sample", "sample_id", "sample_name", "specimen", "specimen_id", "mixture")
 _CORNER = re.compile(r"(\D*[\W_])?(gene|symbol|name|sample|specimen|mixture|probe|feature|ensembl|entrez|id)\D*", re.I)
+_SAMPLE_NAME = re.compile(r"sample|specimen|mixture", re.I)  # heads the rows' names, or one sample's values
 _UNNAMED = ("", "X", "...1", "Unnamed: 0")  # what R and pandas call a column that had no name
 # Columns that describe the rows even where they hold numbers.
 _ANNOTATION = (
@@ -98,7 +99,7 @@ def read_bulk(
     check_choice("samples", samples, ("columns", "rows"))
     _refuse_strands(file := existing(path, "path"))
     table = Table(file, _CORNER.fullmatch, NUMBER_LIKE.fullmatch, sheet)
-    numbers, fields = _numbers_and_fields(table, decimal, [_SAMPLE_ANNOTATION] if samples == "rows" else [])
+    numbers, fields = _numbers_and_fields(table, decimal, are_samples=samples == "rows")
     if samples == "columns":
         numbers, fields = _one_sample_if_measures(file, numbers, fields)
         if (fractions := fields.index.str.fullmatch(r"\d+[.,]\d*[1-9]\d*")).mean() > 0.5:
@@ -142,19 +143,20 @@ def _one_sample_if_measures(
     return numbers.loc[:, is_tpm].set_axis([name], axis=1), pd.concat([fields, numbers.loc[:, ~is_tpm]], axis=1)
 
 
-def _numbers_and_fields(table: Table, decimal: str | None, described: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _numbers_and_fields(table: Table, decimal: str | None, *, are_samples: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Split a table into its values and the columns that describe its rows, both under the rows' names.
 
-    `described` are further patterns for the names of such columns.
+    The rows are genes, unless they `are_samples`.
     """
-    names, folded = table.names, list(map(plain, table.names))
+    names, folded, described = table.names, list(map(plain, table.names)), [_SAMPLE_ANNOTATION] * are_samples
     beside = [own for other, own in _BESIDE.items() if any(map(re.compile(other).fullmatch, folded))]
     annotations = {
         i for i, name in enumerate(folded) if re.fullmatch("|".join([_ANNOTATION, *beside, *described]), name)
     }
     key = first = table.first
     starts_with_numbers = all(NUMBER_LIKE.fullmatch(row[first]) for row in table.top if any(row[first : first + 1]))
-    if starts_with_numbers and names[first] not in _UNNAMED and not _CORNER.fullmatch(names[first]):
+    names_rows = _CORNER.fullmatch(names[first]) and (are_samples or not _SAMPLE_NAME.search(names[first]))
+    if starts_with_numbers and names[first] not in _UNNAMED and not names_rows:
         key = next((i for i in sorted(annotations) if _CORNER.fullmatch(names[i])), first)
     values = read_numbers(table, annotations | {key}, decimal)
     texts = [i for i, dtype in zip(values.columns.to_numpy(), values.dtypes, strict=True) if dtype.kind not in "iuf"]
