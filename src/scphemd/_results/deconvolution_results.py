@@ -53,10 +53,16 @@ class Deconvolution(Result):
     # Shares of the whole sample, which older results lack.
     whole = Slot("layers", "whole")
     whole_lower, whole_upper = Slot("layers", "whole_lower"), Slot("layers", "whole_upper")
+    # The columns of `obs` that judge the fit. Samples that tie in one, as at an unknown share of 0, are not repeats.
+    quality = (
+        *("unknown", "unknown_lower", "unknown_upper", "unexplained", "poor_fit", "fit_r", "fit_rmse", "compression"),
+        *("nusvr_nu", "nusvr_r", "nusvr_rmse", "nusvr_pvalue"),
+    )
 
     share: str = "cell"
     markers: np.ndarray | None = None
     genes: Mapping[str, object] | None = None
+    few_genes: bool = False  # then `unknown` is only a lower bound
     min_fit_r: float = 0.5
     max_unknown: float | None = None
     max_unexplained: float = 0.005  # the limit of results that have no `unknown`

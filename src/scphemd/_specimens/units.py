@@ -125,7 +125,7 @@ class UnitSearch:
         self._specimens = specimens
         own = {*derived_columns(specimens), *columns_from(specimens, [Noise]), companion.N_CELLS.name()}
         if companion.is_bulk(specimens):
-            own |= {*columns_from(specimens, [Deconvolution]), "poor_fit"}
+            own |= set(Deconvolution.quality)
         names = (name for name in specimens.obs.columns if isinstance(name, str) and name not in {*skipped, *own})
         columns = {name: _codes(specimens.obs[name]) for name in names}
         self._columns = {name: codes for name, codes in columns.items() if 0 < codes.max() < len(codes) - 1}
