@@ -14,6 +14,7 @@ from mixture_sets import (
     SETS,
     further_sets,
     gain_from_splitting,
+    l1000_wells,
     read_set,
     score,
     score_of_whole,
@@ -49,6 +50,7 @@ if __name__ == "__main__":
         corrected = pd.DataFrame([score(each.deconvolve(correction=correction), each.truth) for each in sets.values()])
         print(markdown(corrected.agg(["mean", "min"]).rename_axis(correction), 3), end="\n\n")
     print(f"AUC of unknown content: {auc:.3f}", end="\n\n")
+    print(f"Flagged wells of pure lines on L1000: {l1000_wells().deconvolve().obs['poor_fit'].mean():.3f}", end="\n\n")
     print(markdown(pd.DataFrame({name: score_of_whole(sets[name]) for name in COMPLETE}).T, 3), end="\n\n")
     print(markdown(cut_tables(sets).rename_axis("Share flagged; AUC")), end="\n\n")
     for title, group in zip(("Further sets", "Summed types"), further_sets(), strict=True):

@@ -13,10 +13,10 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from common import markdown
-from mixture_sets import COMPLETE, SETS, further_sets, read_set
+from mixture_sets import COMPLETE, SETS, array_sets, further_sets, read_set
 from sklearn.metrics import roc_auc_score
 
-from scphemd._core.deconvolution import log_fit, model, signature, unknown
+from scphemd._core.deconvolution import compression, log_fit, model, signature, unknown
 from scphemd.tl._deconvolve import markers
 
 deconvolve_block = model.deconvolve_block
@@ -48,7 +48,7 @@ def ablations(inputs):
     for device, (module, name, value) in {
         "The robust, asymmetric loss": (log_fit, "LOSS_SCALE", np.inf),
         "The correction for ambient RNA": (model, "LEAK", 0.0),
-        "The stretch": (model, "MAX_COMPRESSION", 1.0),
+        "The stretch": (compression, "MAX_COMPRESSION", 1.0),
     }.items():
         with patch.object(module, name, value):
             tables[device] = all_scored(inputs)
@@ -87,7 +87,8 @@ def left_out_fits(sets):
     def run(chosen, scale, leak, stretch, bias=model.TYPE_BIAS):
         with (
             patch.object(log_fit, "LOSS_SCALE", scale),
-            patch.multiple(model, LEAK=leak, MAX_COMPRESSION=stretch, TYPE_BIAS=bias),
+            patch.object(compression, "MAX_COMPRESSION", stretch),
+            patch.multiple(model, LEAK=leak, TYPE_BIAS=bias),
         ):
             return all_scored(inputs[chosen])
 
@@ -111,18 +112,24 @@ def left_out_unknown(sets):
 
     They must also leave the complete samples of those four unflagged, but for retina, which no constants do.
     """
-    inputs = {name: (prepared(sets[name]), prepared(sets[name].without_commonest(0))) for name in COMPLETE}
-    tables = {}
-    for fold, top, bias in product((30.0, 40.0, 50.0, 70.0), (2.0, 2.5, 3.0), (0.15, 0.25, 0.4)):
+    pairs, inputs, tables = {name: (sets[name], sets[name].without_commonest(0)) for name in COMPLETE}, {}, {}
+    for fold in (15.0, 22.0, 30.0, 45.0):
+        with patch.object(unknown, "MARKER_FOLD", fold):
+            inputs[fold] = {name: tuple(map(prepared, pair)) for name, pair in pairs.items()}
+    for fold, top, bias in product(inputs, (1.0, 1.5, 2.0, 2.5), (0.15, 0.25, 0.4)):
         rows = {}
-        for name, (complete, (*lacking, truth)) in inputs.items():
-            with patch.multiple(unknown, MARKER_FOLD=fold, TOP_OF_NOISE=top, SELECTION_BIAS=bias):
+        for name, (complete, (*lacking, truth)) in inputs[fold].items():
+            with patch.multiple(unknown, TOP_OF_NOISE=top, SELECTION_BIAS=bias):
                 null, found = deconvolve_block(*complete[:2])["unknown"], deconvolve_block(*lacking)
             rmse, flagged = np.sqrt(np.mean((found["whole"] - truth) ** 2)), np.mean(null > 0.25)
             covered = (found["whole_lower"] - 1e-6 <= truth) & (truth <= found["whole_upper"] + 1e-6)
             rich = found["unknown"][1 - truth.sum(axis=1) >= 0.3]
             rows[name] = {"RMSE": rmse, "coverage": covered.mean(), "flagged, whole": flagged}
-            rows[name] |= {"flagged, lacking": np.mean(rich > 0.25), "values": (null, rich)}
+            rows[name] |= {
+                "unknown, whole": null.mean(),
+                "flagged, lacking": np.mean(rich > 0.25),
+                "values": (null, rich),
+            }
             rows[name]["loss"] = rmse + flagged * (name != "retina")
         tables[fold, top, bias] = pd.DataFrame.from_dict(rows, orient="index")
     chosen = {name: best_without(tables, name) for name in COMPLETE}
@@ -144,7 +151,8 @@ def show(table):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
     sets = {name: read_set(name) for name in SETS} | further_sets()[0]
-    print(markdown(ablations({name: prepared(mixtures) for name, mixtures in sets.items()}), 3), end="\n\n")
+    inputs = {name: prepared(mixtures) for name, mixtures in (sets | array_sets()).items()}
+    print(markdown(ablations(inputs), 3), end="\n\n")
     for table in left_out_fits(sets):
         show(table)
     flags, auc = left_out_unknown(sets)

@@ -113,6 +113,16 @@ def further_sets(data=DATA):
     return sets, summed
 
 
+def array_sets(data=DATA):
+    """Return the arrays of immune cells against each study's cells. No constant was chosen on these."""
+    arrays = read_set("immune_array", data)
+    names = {"B_Cells": "B", "Monocytes": "Mono", "NK_Cells": "NK", "CD4_T_Cells": "CD4T", "CD8_T_Cells": "CD8T"}
+    truth = arrays.truth.rename(columns=names)
+    return {
+        f"arrays on {name}": Mixtures(arrays.bulk, truth, cells) for name, (cells, _) in blood_studies(data).items()
+    }
+
+
 def l1000_wells(data=DATA):
     """Return real wells of five pure cell lines, with the lines' RNA-seq as the reference."""
     wells, info, reference = (

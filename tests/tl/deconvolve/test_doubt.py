@@ -15,6 +15,7 @@ from mixture_sets import (
     SETS,
     further_sets,
     gain_from_splitting,
+    l1000_wells,
     read_set,
     score,
     score_of_whole,
@@ -22,6 +23,7 @@ from mixture_sets import (
 )
 
 import scphemd as ph
+from scphemd._results import Deconvolution
 
 may_warn = pytest.mark.filterwarnings("ignore:.*(fit poorly|close relatives|of the 12,328)")
 
@@ -65,11 +67,13 @@ def test_real_mixtures(real_data):
     assert means["width"] <= 4 * means["RMSE"]
     flags, auc = unknown_content(sets)
     assert auc >= 0.8
+    assert flags["unknown, whole"].drop("retina").max() < 0.15
     assert flags["flagged, whole"].mean() <= 0.25
     assert flags["flagged, lacking"].mean() >= 0.6
     whole = pd.DataFrame([score_of_whole(sets[name]) for name in COMPLETE]).mean()
     assert whole["RMSE"] <= 0.12
     assert whole["coverage"] >= 0.8
+    assert l1000_wells(real_data).deconvolve().obs["poor_fit"].mean() <= 0.05
     assert sets["newman"].deconvolve().obs["poor_fit"].all()
     arrays, rats = sets["immune_array"], sets["rat_tissues"]
     for correction in ("s_mode", "b_mode"):
@@ -103,7 +107,8 @@ def test_a_cut_table_is_neither_stretched_nor_foreign(table, scale):
     assert not result.obs["poor_fit"].any()
 
 
-def test_a_tumour_has_shares_of_the_whole(table):
+def test_a_tumour_has_shares_of_the_whole(table, monkeypatch):
+    monkeypatch.setattr("scphemd.tl._deconvolve.deconvolve.MIN_WHOLE_TRANSCRIPTOME", 2000)  # these are all its genes
     truth = np.column_stack([0.32 * np.random.default_rng(0).dirichlet([5] * 3, 12), np.full(12, 0.68)])
     bulk, immune = mixed(table, truth), table[["a", "b", "c"]]
     with pytest.warns(UserWarning, match="12 of 12 samples fit poorly.*`max_unknown=1`"):
@@ -128,6 +133,42 @@ def test_a_tumour_has_shares_of_the_whole(table):
     np.testing.assert_allclose([np.ptp(bar.vertices[:, 1]) for bar in ax.collections[-1].get_paths()], whole[:, -1])
     assert drawn(result, unknown=False)[0] == ["a", "b", "c"]
     assert drawn(result[:, :2])[0] == ["a", "b"]
+
+
+def test_few_genes_only_bound_the_unknown_share(table):
+    bulk, known = mixed(table, np.full((3, 4), 0.25)), table[["a", "b", "c"]]
+    bulk.iloc[2] = np.nan
+    with pytest.warns(UserWarning, match="too few genes to measure unknown cells"):
+        result = ph.tl.deconvolve(bulk.drop(columns=table.index[300:400]), known, max_unknown=1)
+    np.testing.assert_array_equal(result.obs["unknown_upper"], [1, 1, np.nan])
+    np.testing.assert_array_equal(result.layers["whole_lower"][:, 0], [0, 0, np.nan])
+    assert (result.layers["whole_upper"][:2] >= 0.25).all()
+    assert ph.pl.composition(result).get_legend().get_texts()[-1].get_text() == "unknown, at least"
+
+
+@may_warn
+def test_blood_in_a_cancer_line_is_no_poor_fit_but_shuffled_genes_are(pbmc, monaco, real_data):
+    cancer = pd.read_csv(real_data / "mcf7" / "fdi6.tsv.gz", sep="\t", index_col=0).T[:1]
+    blood, cancer = (own.div(own.sum(axis=1), axis=0) * 1e6 for own in monaco.align(cancer, "inner", axis=1))
+    for share in (0.7, 0.9, 0.99):
+        obs = ph.tl.deconvolve((1 - share) * blood + share * cancer.to_numpy(), pbmc, max_unknown=1).obs
+        assert not obs["poor_fit"].any()
+        assert obs["unknown"].between(0.25, share).all()
+        assert ((obs["unknown_lower"] <= share) & (share <= obs["unknown_upper"])).mean() >= 0.8
+    shuffled = pd.DataFrame(np.random.default_rng(0).permuted(blood.to_numpy(), axis=1), columns=blood.columns)
+    assert ph.tl.deconvolve(shuffled, pbmc, max_unknown=1).obs["poor_fit"].mean() >= 0.9
+
+
+@may_warn
+def test_samples_that_tie_in_their_fit_are_not_repeats(table):
+    missing = np.r_[np.zeros(20), np.linspace(0.3, 0.6, 20)]
+    known = np.random.default_rng(0).dirichlet([50] * 3, 40) * np.where(missing[:, None], [1, 1, 1], [4, 1, 1])
+    known *= (1 - missing[:, None]) / known.sum(axis=1, keepdims=True)
+    result = ph.tl.deconvolve(mixed(table, np.column_stack([known, missing])), table[["a", "b", "c"]])
+    result.obs = result.obs.assign(arm=["x", "y"] * 20, poor_fit=False)
+    assert result.obs["unknown_lower"].duplicated().sum() >= 10
+    assert set(ph.tl.differential_abundance(result, "arm")["n_units"]) == {40}
+    assert set(result.obs) - {"arm", "entropy"} <= set(Deconvolution.quality)
 
 
 def test_exact_sums_are_recovered_from_the_markers_of_the_sums(table):

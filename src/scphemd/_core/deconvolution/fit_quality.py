@@ -5,6 +5,7 @@ import numpy as np
 from .log_fit import PLATFORM_VARIANCE, PSEUDOCOUNT
 from .nnls import combine
 from .rows import agreement, row_quantiles
+from .signature import SIGNIFICANT_Z
 
 INTERVAL_Z = 1.645  # 90%
 
@@ -42,6 +43,11 @@ def marker_fit(
     inverse = np.linalg.inv(_ridged_grams(signature, weights / fitted**2))
     covariances[usable] = inverse @ _ridged_grams(signature, noise * (weights / fitted) ** 2) @ inverse
     return statistics, covariances
+
+
+def chance_correlation(n_markers: int) -> float:
+    """Return the correlation of a profile with its fit that unrelated values of so many markers seldom reach."""
+    return float(SIGNIFICANT_Z / np.sqrt(n_markers + SIGNIFICANT_Z**2))
 
 
 def _ridged_grams(signature: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from .combat import Moments, combat
-from .compression import MAX_COMPRESSION, compression
+from .compression import compression, undoing_power
 from .fit_quality import INTERVAL_Z, limits, marker_fit, to_fractions
 from .log_fit import TOLERANCE, fit_log
 from .nnls import fit_nnls
 from .nusvr import fit_nusvr
-from .unknown import Background, judge
+from .unknown import SELECTION_BIAS, Background, judge
 
 type Method = Literal["robust", "nusvr", "nnls"]
 
@@ -85,17 +85,7 @@ def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.
         return None, None, np.ones(len(profiles))
     starts = _rough_shares(model, model.design, profiles.take(model.markers, axis=1))
     narrowing = _compression(model, profiles, starts)
-    return starts, narrowing, np.nan_to_num(narrowing, nan=1).clip(1, MAX_COMPRESSION)
-
-
-def _raised(profiles: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    """Scale each row to a top of 1 and raise it to its power, in single precision, which is several times quicker."""
-    units = 1 / np.fmax(np.fmax.reduce(profiles, axis=1, keepdims=True), 1e-300)
-    raised = np.multiply(profiles, units, out=np.empty(profiles.shape, np.float32))
-    with np.errstate(divide="ignore"):
-        for row in np.flatnonzero(powers != 1):
-            np.exp(np.float32(powers[row]) * np.log(raised[row]), out=raised[row])
-    return raised
+    return starts, narrowing, undoing_power(narrowing)
 
 
 def estimate_shares(
@@ -133,7 +123,7 @@ def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray
     power = WEIGHT_POWER[model.method]
     statistics, covariances = marker_fit(model.design, model.errors, model.gene_weights, marked, shares, power)
     fit_r, fit_rmse = statistics.T
-    unknown, unexplained, noise = judge(model.signature, model.background, _raised(profiles, powers), shares)
+    unknown, unexplained, noise = judge(model.signature, model.background, profiles, shares, powers)
     # Markers that do not follow the fit show no known cells, however the other genes lie.
     unknown = np.maximum(unknown, 1 - (fit_r.clip(0) / MIN_CORRELATION) ** 2)
     # A platform disturbs all genes alike, but cells that differ from the reference disturb their markers more. One
@@ -147,7 +137,9 @@ def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray
     covariances += shifts[:, :, None] * shifts[:, None, :]
     fractions, variances = to_fractions(shares, covariances, model.members / model.content[:, None])
     # The unknown part is one more type with a bias. A change of its log odds moves it by up to a quarter as much.
-    parts = _parts_of_whole(fractions, variances, unknown, (TYPE_BIAS * fit_rmse / 4) ** 2)
+    # The dilution that was put down to the platform may be real, too.
+    unknown_variance = (TYPE_BIAS * fit_rmse / 4) ** 2 + ((1 - unknown) * SELECTION_BIAS * noise**2) ** 2
+    parts = _parts_of_whole(fractions, variances, unknown, unknown_variance)
     quality = {"fit_r": fit_r, "fit_rmse": fit_rmse, "compression": narrowing, "unexplained": unexplained}
     return {**parts, **quality, **report, "has_zeros": (profiles == 0).any(axis=1)}
 

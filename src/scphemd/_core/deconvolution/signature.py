@@ -14,7 +14,7 @@ PER_MILLION = 1e6
 FOLD_PSEUDOCOUNT = 25.0  # keeps a handful of reads in a faint gene from making it a marker
 N_MARKERS = 90  # of each type
 RIVAL_QUANTILE = 0.3
-WILCOXON_Z = 2.576  # two-sided p < 0.01
+SIGNIFICANT_Z = 2.576  # two-sided p < 0.01
 MIN_MEAN_LOG = 0.5
 RELATIVE_DISTANCE = 0.35  # of the usual distance between distinct types
 
@@ -123,7 +123,7 @@ def specific_markers(profiles: np.ndarray, n_markers: int) -> np.ndarray:
 def conditioned_markers(profiles: np.ndarray, scores: np.ndarray, logs: np.ndarray, counts: list[int]) -> np.ndarray:
     """Return weight 1 for each type's top significant genes, of `counts` the one with the least condition number."""
     others = (profiles.sum(axis=1, keepdims=True) - profiles) / (profiles.shape[1] - 1)
-    passes = (scores > WILCOXON_Z) & (logs >= MIN_MEAN_LOG)
+    passes = (scores > SIGNIFICANT_Z) & (logs >= MIN_MEAN_LOG)
     order = np.argsort(np.where(passes, -(profiles + 1) / (others + 1), 0), axis=0, kind="stable")
     best_rank = np.where(passes, np.argsort(order, axis=0), np.inf).min(axis=1)
     if not passes.any():

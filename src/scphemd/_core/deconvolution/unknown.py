@@ -1,13 +1,16 @@
 """The share of a profile that comes from cells which the reference lacks.
 
 Such cells leave two traces, and each gives a lower bound. They raise markers of their own far above the fit. And they
-dilute the reference's markers, but not the genes that all cells share. Neither is a share of the table's genes, which
-would rise if the table were cut to the variable ones. Leaving genes out can still hide unknown cells.
+dilute the reference's markers, but not the genes that all cells share. They can only add to a gene, whereas a platform
+moves genes both ways, so the genes furthest below the fit show how far above it the platform alone would put some.
+Neither trace is a share of the table's genes, which would rise if the table were cut to the variable ones. Leaving
+genes out can still hide unknown cells.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from scphemd._core.common.kernels import REORDERED, kernel
 
@@ -17,10 +20,9 @@ from .nnls import combine
 from .rows import only, row_quantiles, weighted_medians
 from .signature import FOLD_PSEUDOCOUNT, N_MARKERS
 
-MARKER_FOLD = 50.0  # by which the markers of an unknown type exceed the known cells' level of them
-TOP_OF_NOISE = 2.5  # standard deviations above the fit, at which noise alone puts the top genes
+MARKER_FOLD = 22.0  # the least by which the markers of an unknown type exceed the known cells' level of them
+TOP_OF_NOISE = 2.0  # standard deviations; without unknown cells, the genes above a fit outdo those below by this much
 SELECTION_BIAS = 0.25  # per unit of variance: markers were chosen for being high, and so are lower on another platform
-_MAD_TO_SD = 1.4826
 
 
 class Background(NamedTuple):
@@ -31,6 +33,8 @@ class Background(NamedTuple):
     differences: np.ndarray  # of each, the fold between its highest and lowest type
     markers: np.ndarray
     marker_weights: np.ndarray
+    n_top: int  # of the genes that mark one type
+    marker_fold: float  # by which those of an unknown type are taken to exceed the known types
 
 
 class Judgement(NamedTuple):
@@ -46,22 +50,36 @@ def background(signature: np.ndarray, marker_weights: np.ndarray) -> Background:
     genes, markers = sampled_genes(signature), np.flatnonzero(marker_weights)
     sample = signature.take(genes, axis=1)
     differences = (sample.max(axis=0) + PSEUDOCOUNT) / (sample.min(axis=0) + PSEUDOCOUNT)
-    return Background(genes, sample, differences.astype(np.float32), markers, marker_weights[markers])
+    # Where the known types are as unlike as whole organs, so is an unknown one.
+    n_top = min(N_MARKERS, -(-signature.shape[1] // len(signature)))
+    others = (signature.sum(axis=0) - signature) / (len(signature) - 1)
+    folds = np.partition((signature + PSEUDOCOUNT) / (others + PSEUDOCOUNT), -n_top)[:, -n_top:]
+    fold = max(MARKER_FOLD, float(np.exp(np.log(folds).mean())))
+    return Background(genes, sample, differences.astype(np.float32), markers, marker_weights[markers], n_top, fold)
 
 
 @np.errstate(divide="ignore", over="ignore", invalid="ignore")  # a profile without a fit is NaN throughout
-def judge(signature: np.ndarray, genes: Background, profiles: np.ndarray, shares: np.ndarray) -> Judgement:
-    """Compare profiles × genes with their fit, `shares @ signature`, on the scale at which the markers agree."""
+def judge(
+    signature: np.ndarray, genes: Background, profiles: np.ndarray, shares: np.ndarray, powers: np.ndarray
+) -> Judgement:
+    """Compare profiles × genes with their fit, `shares @ signature`, on the scale at which the markers agree.
+
+    `powers` undo each profile's compression, which would pass for dilution. They would also widen a platform's largest
+    errors, so the genes furthest from the fit are taken as they were measured.
+    """
     markers = signature.take(genes.markers, axis=1)
     marked, expected = profiles.take(genes.markers, axis=1), combine(shares, markers)
     weights = (marked > 0) * genes.marker_weights * expected / (expected + PSEUDOCOUNT)
-    scales = weighted_medians(expected / marked, weights)
+    scales, stretched_scales = (
+        weighted_medians(expected / own, weights) for own in (marked, marked ** powers[:, None])
+    )
 
     levels = combine(shares, genes.signature).astype(np.float32)
-    sampled = (scales[:, None] * profiles.take(genes.genes, axis=1)).astype(np.float32)
+    sampled = (stretched_scales[:, None] * profiles.take(genes.genes, axis=1) ** powers[:, None]).astype(np.float32)
     residuals = np.log((sampled + PSEUDOCOUNT) / (levels + PSEUDOCOUNT))
     expressed = ~np.isnan(residuals) & (levels >= levels.mean(axis=1, keepdims=True).clip(max=FOLD_PSEUDOCOUNT))
-    noise = _MAD_TO_SD * _medians(np.abs(residuals - _medians(residuals, expressed)[:, None]), expressed)
+    quartile = 0.25  # the lower, which unknown cells move less than the upper
+    noise = (row_quantiles(residuals, expressed, quartile)[:, 0] - _medians(residuals, expressed)) / ndtri(quartile)
     differences = np.broadcast_to(genes.differences, expressed.shape)
     is_shared = expressed & (differences <= _medians(differences, expressed)[:, None])
     # A table that was cut by its values keeps a faint gene only if the platform raised it, so take the stronger half.
@@ -70,8 +88,8 @@ def judge(signature: np.ndarray, genes: Background, profiles: np.ndarray, shares
     # Unknown cells express the markers too, about as the lowest known type does, which hides some of the dilution.
     diluted /= 1 - weighted_medians(markers.min(axis=0) / expected, weights)
 
-    folds, unexplained = _excess(signature, profiles, shares, scales, np.exp(4 * noise))
-    odds = (folds - np.exp(TOP_OF_NOISE * noise)).clip(0) / MARKER_FOLD
+    above, below, unexplained = _extremes(signature, genes.n_top, profiles, shares, scales, np.exp(4 * noise))
+    odds = (above - 1 / below - np.exp(TOP_OF_NOISE * noise)).clip(0) / genes.marker_fold
     unknown = np.fmax(diluted, odds / (1 + odds)).clip(max=1)
     return Judgement(*only(np.array([unknown, unexplained, noise]), weights.sum(axis=1) > 0))
 
@@ -80,19 +98,22 @@ def _medians(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return row_quantiles(values, kept, 0.5)[:, 0]
 
 
-def _excess(
-    signature: np.ndarray, profiles: np.ndarray, shares: np.ndarray, scales: np.ndarray, far: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the geometric mean fold of the genes furthest above each fit, and the net share of RNA `far` from it."""
-    single, n_top = signature.astype(np.float32), min(N_MARKERS, -(-profiles.shape[1] // len(signature)))
-    top, unexplained = np.empty((len(profiles), n_top), np.float32), np.empty(len(profiles))
+def _extremes(
+    signature: np.ndarray, n_top: int, profiles: np.ndarray, shares: np.ndarray, scales: np.ndarray, far: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the geometric mean folds of the genes furthest above and below each fit, and the net RNA `far` from it."""
+    single = signature.astype(np.float32)
+    ends, unexplained = np.empty((2, len(profiles), n_top), np.float32), np.empty(len(profiles))
     # A row at a time stays in the cache.
     for row, own in enumerate(shares.astype(np.float32)):
         folds = own @ single
         unexplained[row] = _to_folds(profiles[row], scales[row], np.float32(far[row]), folds)
         folds.partition(-n_top)
-        top[row] = folds[-n_top:]
-    return np.exp(np.log(np.sort(top, axis=1), dtype=float).mean(axis=1)), unexplained.clip(0)
+        ends[0, row] = folds[-n_top:]
+        folds.partition(n_top - 1)
+        ends[1, row] = folds[:n_top]
+    above, below = np.exp(np.log(np.sort(ends), dtype=float).mean(axis=2))
+    return above, below, unexplained.clip(0)
 
 
 @kernel(fastmath=REORDERED)
@@ -104,7 +125,7 @@ def _to_folds(profile: np.ndarray, scale: float, far: float, levels: np.ndarray)
         value: Any = np.float32(scale * profile[gene])
         level = levels[gene]
         fold = (value + floor) / (level + floor)
-        levels[gene] = fold if fold > 0 else np.float32(1)  # a missing gene agrees with the fit
+        levels[gene] = fold if value > 0 else np.float32(1)  # a zero may be a gene that the platform cannot see
         excess += value - level if (fold > far) | (fold * far < 1) else zero
         total += value if value > 0 else zero
     return excess / total

@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba
 from scphemd._data.columns import as_categorical, column
 from scphemd._data.matrix import dense
 from scphemd._data.mudata import CellData
-from scphemd._results import Map, companion
+from scphemd._results import Deconvolution, Map, companion
 from scphemd._results.companion import LeftOut
 from scphemd.pl._draw import Panel, add_legends, length_for, literal, name_specimens, name_ticks
 from scphemd.pl._draw.colors import MISSING_COLOR, MISSING_LABEL, Coloring, by_column, by_subtype, sort_ranks
@@ -66,7 +66,9 @@ def composition(
     subtypes = by_subtype(specimens)
     if unknown and (rest := _unknown_share(specimens)) is not None:
         shares, grey = np.column_stack([shares * (1 - rest[:, None]), rest]), to_rgba(MISSING_COLOR)
-        subtypes = Coloring(subtypes.title, np.vstack([subtypes.colors, grey]), [*subtypes.entries, ("unknown", grey)])
+        is_bound = Deconvolution.is_in(specimens) and Deconvolution.load(specimens).few_genes
+        entries = [*subtypes.entries, ("unknown, at least" if is_bound else "unknown", grey)]
+        subtypes = Coloring(subtypes.title, np.vstack([subtypes.colors, grey]), entries)
     strips = [] if sort_by is None else [by_column(specimens, sort_by, "sort_by")]
     if groupby is None:
         order = _specimen_order(specimens, shares, sort_by)

@@ -17,6 +17,7 @@ from scipy.spatial.distance import cdist
 from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution import model as core
 from scphemd._core.deconvolution.compression import MAX_COMPRESSION
+from scphemd._core.deconvolution.fit_quality import chance_correlation
 from scphemd._core.deconvolution.model import Method, Model
 from scphemd._core.deconvolution.signature import N_MARKERS, specific_markers
 from scphemd._core.screen.gene_wells import choose_genes, well_logs
@@ -26,7 +27,7 @@ from scphemd._data.mudata import CellData, is_mudata
 from scphemd._results import FORMAT_VERSION, Cells, Deconvolution, Signature, TypeProfiles, read_signature, write
 from scphemd._results.companion import GROUND_DISTANCE
 from scphemd._results.effects import GeneEvidence
-from scphemd._results.reference import technical_doubts
+from scphemd._results.reference import MIN_WHOLE_TRANSCRIPTOME, technical_doubts
 from scphemd._utils import check_choice, check_count, listed, warn
 
 from .entropy import entropy
@@ -38,7 +39,6 @@ type Correction = Literal["s_mode", "b_mode"]
 type Share = Literal["cell", "rna"]
 
 CONTENT_ERROR = 0.15  # standard deviation of the log of a cell's RNA, when that is judged from its counts
-MIN_FIT_R = 0.4
 MAX_SEQUENCED_COMPRESSION = 1.3  # of logs with zeros; natural logs taken for log2 have about 1.4
 _TRUTH = ("true_fractions", "true_rna_fractions")  # from `pp.mixtures`
 
@@ -121,7 +121,8 @@ def deconvolve(
         Shares among the reference's types, and their 90% intervals, which widen with the sample's misfit. A sample that
         cannot be fitted is NaN.
     `layers["whole"]`, `layers["whole_lower"]`, `layers["whole_upper"]`
-        Shares of the whole sample, which sum to 1 with `obs["unknown"]`, and their 90% intervals.
+        Shares of the whole sample, which sum to 1 with `obs["unknown"]`, and their 90% intervals. With 5,000 shared
+        genes or fewer, unknown cells can go unseen, so `whole_lower` is 0 and `unknown_upper` is 1.
     `obs`
         The bulk's columns; `unknown`, the share of the sample that the reference cannot account for, from
         `unknown_lower` to `unknown_upper`; `poor_fit`; `fit_r` and `fit_rmse`, of the markers' logs; `unexplained`, the
@@ -180,7 +181,11 @@ def deconvolve(
     logs = results.pop("logs")
     if method == "nusvr" and n_permutations:
         results["nusvr_pvalue"] = _pvalues(model, profiles, results["nusvr_r"], n_permutations, generator)
-    trusted = results.pop("converged", True) & (results["fit_r"] >= MIN_FIT_R) & (results["unknown"] <= max_unknown)
+    if few_genes := len(genes.names) <= MIN_WHOLE_TRANSCRIPTOME:
+        # Any number of unknown cells may hide in the genes that were left out. NaN stays NaN.
+        results["unknown_upper"], results["whole_lower"] = results["unknown"].clip(1), results["whole"].clip(max=0)
+    min_fit_r = chance_correlation(len(model.markers))
+    trusted = results.pop("converged", True) & (results["fit_r"] >= min_fit_r) & (results["unknown"] <= max_unknown)
     is_sequenced_log2 = results.pop("has_zeros") & (profiles.scale == "log2")
     is_narrow = results["compression"] > np.where(is_sequenced_log2, MAX_SEQUENCED_COMPRESSION, MAX_COMPRESSION)
     results["poor_fit"] = ~trusted | is_narrow
@@ -205,13 +210,14 @@ def deconvolve(
         share=share,
         markers=genes.names[model.markers],
         genes=genes.report,
-        min_fit_r=MIN_FIT_R,
+        few_genes=few_genes,
+        min_fit_r=min_fit_r,
         max_unknown=float(max_unknown),
     )
     write(specimens, result, {Deconvolution.signature: design})
     evidence = {GeneEvidence.logs: logs, GeneEvidence.columns: np.arange(specimens.n_vars)[:, None]}
     write(specimens, GeneEvidence(genes=genes.names[kept], signature=means[kept]), evidence)
-    _warn_if_doubtful(specimens, max_unknown, is_narrow=bool(is_narrow.any()))
+    _warn_if_doubtful(specimens, max_unknown, is_narrow=bool(is_narrow.any()), few_genes=few_genes)
     return specimens
 
 
@@ -351,7 +357,7 @@ def _companion(bulk: AnnData, signature: TypeProfiles, var: pd.DataFrame, result
     return specimens
 
 
-def _warn_if_doubtful(specimens: AnnData, max_unknown: float, *, is_narrow: bool) -> None:
+def _warn_if_doubtful(specimens: AnnData, max_unknown: float, *, is_narrow: bool, few_genes: bool) -> None:
     failed, poor = np.isnan(specimens.X[:, 0]), specimens.obs["poor_fit"].to_numpy()
     notes = technical_doubts(text_array(specimens.var_names), specimens.var.get("follows"))
     if failed.any():
@@ -363,6 +369,11 @@ def _warn_if_doubtful(specimens: AnnData, max_unknown: float, *, is_narrow: bool
             + " Their range is so narrow that `scale` may be wrong." * is_narrow
             + " If such cells are expected, as in tumours, pass `max_unknown=1` and read `layers['whole']`."
             * bool((specimens.obs["unknown"] > max_unknown).any())
+        )
+    if few_genes and max_unknown == 1:
+        notes.append(
+            "The bulk and the reference share too few genes to measure unknown cells, so `obs['unknown']` is only a "
+            "lower bound and `layers['whole']` an upper one. Use `X`, or a bulk and a reference that have all genes."
         )
     if len(twins := specimens.var_names[specimens.var["inseparable_from"].notna()]):
         notes.append(f"{listed(text_array(twins))} are inseparable on these genes. Use only their sum, or merge them.")
