@@ -16,7 +16,7 @@ from common import markdown
 from mixture_sets import COMPLETE, SETS, array_sets, further_sets, read_set
 from sklearn.metrics import roc_auc_score
 
-from scphemd._core.deconvolution import compression, log_fit, model, signature, unknown
+from scphemd._core.deconvolution import log_fit, model, signature, unknown
 from scphemd.tl._deconvolve import markers
 
 deconvolve_block = model.deconvolve_block
@@ -48,7 +48,7 @@ def ablations(inputs):
     for device, (module, name, value) in {
         "The robust, asymmetric loss": (log_fit, "LOSS_SCALE", np.inf),
         "The correction for ambient RNA": (model, "LEAK", 0.0),
-        "The stretch": (compression, "MAX_COMPRESSION", 1.0),
+        "The stretch": (model, "MAX_COMPRESSION", 1.0),
     }.items():
         with patch.object(module, name, value):
             tables[device] = all_scored(inputs)
@@ -87,8 +87,7 @@ def left_out_fits(sets):
     def run(chosen, scale, leak, stretch, bias=model.TYPE_BIAS):
         with (
             patch.object(log_fit, "LOSS_SCALE", scale),
-            patch.object(compression, "MAX_COMPRESSION", stretch),
-            patch.multiple(model, LEAK=leak, TYPE_BIAS=bias),
+            patch.multiple(model, LEAK=leak, MAX_COMPRESSION=stretch, TYPE_BIAS=bias),
         ):
             return all_scored(inputs[chosen])
 

@@ -61,7 +61,7 @@ def test_real_mixtures(real_data):
     scores = pd.DataFrame([score(mixtures.deconvolve(), mixtures.truth) for mixtures in sets.values()])
     means = scores.mean()
     assert means["per-type r"] >= 0.85
-    assert means["RMSE"] <= 0.095
+    assert means["RMSE"] <= 0.091
     assert 0.8 <= means["coverage"] <= 0.97
     assert scores["coverage"].min() >= 0.6
     assert means["width"] <= 4 * means["RMSE"]
@@ -150,11 +150,12 @@ def test_few_genes_only_bound_the_unknown_share(table):
 def test_blood_in_a_cancer_line_is_no_poor_fit_but_shuffled_genes_are(pbmc, monaco, real_data):
     cancer = pd.read_csv(real_data / "mcf7" / "fdi6.tsv.gz", sep="\t", index_col=0).T[:1]
     blood, cancer = (own.div(own.sum(axis=1), axis=0) * 1e6 for own in monaco.align(cancer, "inner", axis=1))
-    for share in (0.7, 0.9, 0.99):
-        obs = ph.tl.deconvolve((1 - share) * blood + share * cancer.to_numpy(), pbmc, max_unknown=1).obs
-        assert not obs["poor_fit"].any()
-        assert obs["unknown"].between(0.25, share).all()
-        assert ((obs["unknown_lower"] <= share) & (share <= obs["unknown_upper"])).mean() >= 0.8
+    shares = np.repeat([0.3, 0.5, 0.7, 0.9, 0.99], len(blood))[:, None]
+    bulk = pd.DataFrame((1 - shares) * np.tile(blood, (5, 1)) + shares * cancer.to_numpy(), columns=blood.columns)
+    obs = ph.tl.deconvolve(bulk, pbmc, max_unknown=1).obs.assign(share=shares)
+    assert not obs["poor_fit"].any()
+    assert obs["unknown"].corr(obs["share"]) > 0.95
+    assert obs["share"].between(obs["unknown_lower"], obs["unknown_upper"]).mean() >= 0.8
     shuffled = pd.DataFrame(np.random.default_rng(0).permuted(blood.to_numpy(), axis=1), columns=blood.columns)
     assert ph.tl.deconvolve(shuffled, pbmc, max_unknown=1).obs["poor_fit"].mean() >= 0.9
 

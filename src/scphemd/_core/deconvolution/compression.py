@@ -9,7 +9,6 @@ from .signature import N_MARKERS
 
 N_SAMPLED = 1500
 MAX_COMPRESSION = 2.0  # beyond any platform's
-COMPRESSION_ERROR = 0.2  # by which sequencing, which is linear, can seem compressed against another platform
 
 
 def sampled_genes(signature: np.ndarray) -> np.ndarray:
@@ -41,15 +40,6 @@ def compression(observed: np.ndarray, references: Sequence[np.ndarray], shares: 
         ratios = ((top - np.log1p(fitted_low)) / (top - np.log1p(low / high * fitted_high))).min(axis=0)
     has_range = (~np.isnan(observed)).sum(axis=1) >= N_MARKERS  # a few markers have no quantiles to speak of
     return np.where(has_range & np.isfinite(ratios), ratios, np.nan)
-
-
-def undoing_power(compressions: np.ndarray) -> np.ndarray:
-    """Return the power to raise each profile to: its compression, but 1 while that is within its error.
-
-    From one error to two it catches up (firm shrinkage), so that like samples of a cohort are treated alike.
-    """
-    excess = np.fmax(compressions - 1, 0)
-    return (1 + (2 * (excess - COMPRESSION_ERROR)).clip(0, excess)).clip(max=MAX_COMPRESSION)
 
 
 def _range(values: np.ndarray) -> np.ndarray:

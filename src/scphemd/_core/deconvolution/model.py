@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from .combat import Moments, combat
-from .compression import compression, undoing_power
+from .compression import MAX_COMPRESSION, compression
 from .fit_quality import INTERVAL_Z, limits, marker_fit, to_fractions
 from .log_fit import TOLERANCE, fit_log
 from .nnls import fit_nnls
@@ -85,7 +85,7 @@ def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.
         return None, None, np.ones(len(profiles))
     starts = _rough_shares(model, model.design, profiles.take(model.markers, axis=1))
     narrowing = _compression(model, profiles, starts)
-    return starts, narrowing, undoing_power(narrowing)
+    return starts, narrowing, np.nan_to_num(narrowing, nan=1).clip(1, MAX_COMPRESSION)
 
 
 def estimate_shares(
