@@ -112,7 +112,7 @@ def left_out_unknown(sets):
     They must also leave the complete samples of those four unflagged, but for retina, which no constants do.
     """
     pairs, inputs, tables = {name: (sets[name], sets[name].without_commonest(0)) for name in COMPLETE}, {}, {}
-    for fold in (15.0, 22.0, 30.0, 45.0):
+    for fold in (12.0, 17.0, 25.0, 40.0):
         with patch.object(unknown, "MARKER_FOLD", fold):
             inputs[fold] = {name: tuple(map(prepared, pair)) for name, pair in pairs.items()}
     for fold, top, bias in product(inputs, (1.0, 1.5, 2.0, 2.5), (0.15, 0.25, 0.4)):

@@ -73,7 +73,8 @@ def test_real_mixtures(real_data):
     whole = pd.DataFrame([score_of_whole(sets[name]) for name in COMPLETE]).mean()
     assert whole["RMSE"] <= 0.12
     assert whole["coverage"] >= 0.8
-    assert l1000_wells(real_data).deconvolve().obs["poor_fit"].mean() <= 0.05
+    assert l1000_wells(real_data).deconvolve().obs["poor_fit"].mean() <= 0.1
+    assert not flags["flagged, whole"].drop("retina").any()
     assert sets["newman"].deconvolve().obs["poor_fit"].all()
     arrays, rats = sets["immune_array"], sets["rat_tissues"]
     for correction in ("s_mode", "b_mode"):

@@ -20,8 +20,8 @@ from .nnls import combine
 from .rows import only, row_quantiles, weighted_medians
 from .signature import FOLD_PSEUDOCOUNT, N_MARKERS
 
-MARKER_FOLD = 22.0  # the least by which the markers of an unknown type exceed the known cells' level of them
-TOP_OF_NOISE = 2.0  # standard deviations; without unknown cells, the genes above a fit outdo those below by this much
+MARKER_FOLD = 25.0  # the least by which the markers of an unknown type exceed the known cells' level of them
+TOP_OF_NOISE = 1.5  # standard deviations; without unknown cells, the genes above a fit outdo those below by this much
 SELECTION_BIAS = 0.25  # per unit of variance: markers were chosen for being high, and so are lower on another platform
 
 
