@@ -78,7 +78,9 @@ def _draw_blocks(app: Sphinx, page: str, source: list[str]) -> None:
     """Run each block of code that opens with "python plot", in one namespace, and show its figures beneath it."""
 
     def directive(block: re.Match[str]) -> str:
-        return f"```{{eval-rst}}\n.. plot::\n   :context: close-figs\n\n{indent(block[1], '   ')}```"
+        # MyST parses each block as a document of its own, so the figures would all get the first one's name.
+        options = f":context: close-figs\n:filename-prefix: {page}-{block.start()}\n\n"
+        return f"```{{eval-rst}}\n.. plot::\n{indent(options + block[1], '   ')}```"
 
     source[0] = re.sub(r"(?ms)^```python plot\n(.*?)^```", directive, source[0])
 

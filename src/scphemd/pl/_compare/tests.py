@@ -123,7 +123,8 @@ def perturbation_test(table: pd.DataFrame, *, fdr: float = 0.05, n_labels: int =
     --------
     >>> import scphemd as ph
     {mapped_tree}
-    >>> ax = ph.pl.perturbation_test(ph.tl.perturbation_test(specimens, "family", control="main", unit=None))
+    >>> screen = specimens[specimens.obs["family"].isin(["main", "C-11", "C-12", "C-14"])]
+    >>> ax = ph.pl.perturbation_test(ph.tl.perturbation_test(screen, "family", control="main", unit=None))
     """
     check_table(table, ["distance", "pvalue", "qvalue"], "ph.tl.perturbation_test")
     check_count("n_labels", n_labels, 0)
