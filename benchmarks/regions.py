@@ -1,5 +1,6 @@
 """How often `tl.local_abundance` finds a planted change, and its speed. Name sections to run only those."""
 
+import logging
 import subprocess
 import sys
 import time
@@ -54,7 +55,7 @@ def planted():
         row = rates(name, paired=paired)
         row["any call without a change"] = rates(name, fold=1, paired=paired)["found"]
         rows[name.split("/")[1] + ", paired" * paired] = row
-    return pd.DataFrame(rows).T
+    return pd.DataFrame(rows).T[row.index]
 
 
 def cpu_seconds(function, *arguments, **options):
@@ -83,6 +84,7 @@ def speed():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     for section in (planted, speed):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(markdown(section()), end="\n\n", flush=True)
