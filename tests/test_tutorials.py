@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-DOWNLOADS = ("datasets.melanoma(", "datasets.cell_line_mixtures(")
+DOWNLOADS = ("datasets.melanoma(", "datasets.cell_line_mixtures(", "datasets.leukaemia(")
 
 
 @pytest.mark.tutorial
@@ -18,6 +18,7 @@ def test_tutorial_runs(path, request, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     if any(call in cell.source for cell in notebook.cells for call in DOWNLOADS):
         shutil.copytree(request.getfixturevalue("real_data") / "downloads", tmp_path / "cache")
+        shutil.copytree(tmp_path / "cache" / "leukaemia", tmp_path / "cache", dirs_exist_ok=True)
         monkeypatch.setenv("SCPHEMD_CACHE", str(tmp_path / "cache"))
 
     def n_figures():

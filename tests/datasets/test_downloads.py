@@ -31,7 +31,7 @@ def server(tmp_path, monkeypatch):
 def published(server, real_data):
     for name, (folder, _) in _download.FILES.items():
         (server.folder / folder).mkdir(parents=True, exist_ok=True)
-        (server.folder / folder / name).symlink_to(real_data.resolve() / "downloads" / name)
+        (server.folder / folder / name).symlink_to(next((real_data.resolve() / "downloads").rglob(name)))
     return real_data
 
 
@@ -72,3 +72,13 @@ def test_cell_line_mixtures(published):
     np.testing.assert_allclose(
         bulk.obsm["true_fractions"], truth.loc[bulk.obs_names, bulk.uns["true_groups"]], atol=1e-7
     )
+
+
+@pytest.mark.slow
+def test_leukaemia(published):
+    found, expected = ph.datasets.leukaemia(), ad.read_h5ad(published / "rna" / "leukaemia.h5ad")
+    assert found.obs.groupby("condition")["specimen"].nunique().to_dict() == {"healthy": 3, "AML": 6}
+    shared = expected[expected.obs_names.intersection(found.obs_names)]
+    assert shared.obs["specimen"].nunique() == 9
+    assert (found[shared.obs_names, shared.var_names].X != shared.X).nnz == 0
+    assert found.obs.loc[shared.obs_names, "cell_type"].tolist() == shared.obs["cell_type"].tolist()

@@ -42,7 +42,7 @@ def test_pseudobulk_sums_over_blocks(cells, form, monkeypatch):
 
 
 @pytest.mark.parametrize("function", [ph.pp.pseudobulk, ph.pp.mixtures])
-def test_counts_come_from_a_backed_file_or_a_layer_and_never_from_logs(cells, function, tmp_path):
+def test_counts_come_from_a_backed_file_or_a_layer_and_logs_are_never_summed(cells, function, tmp_path):
     expected = function(cells, "type").X
     cells.write_h5ad(tmp_path / "cells.h5ad")
     backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
@@ -50,6 +50,7 @@ def test_counts_come_from_a_backed_file_or_a_layer_and_never_from_logs(cells, fu
     backed.file.close()
     cells.layers["raw"], cells.X = cells.X, cells.X.log1p()
     np.testing.assert_array_equal(function(cells, "type", layer="raw").X, expected)
+    cells.X.data *= np.random.default_rng(0).uniform(0.5, 1, cells.X.nnz)  # so that no counts can be recovered
     with pytest.raises(ValueError, match="log-transformed"):
         function(cells, "type")
 

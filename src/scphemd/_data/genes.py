@@ -9,11 +9,13 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from anndata.utils import make_index_unique
 from scipy import sparse
 
 from scphemd._utils import listed, warn
 
 from .columns import text_array
+from .gene_ids import with_known_symbols
 
 MIN_LANDMARKS_A_TYPE = 5
 ROUTINE_SHARE = 0.1  # of genes that may be repeated or respelt before it looks like a mistake
@@ -40,6 +42,18 @@ def shown_names(var: pd.DataFrame, gene_symbols: str | None) -> np.ndarray:
         raise KeyError(f"`gene_symbols={gene_symbols!r}` is not in `.var`. Choose from: {listed(var.columns)}.")
     symbols = text_array(var[gene_symbols])
     return np.where(var[gene_symbols].isna() | (symbols == ""), text_array(var.index), symbols)
+
+
+def symbols_of(var: pd.DataFrame, features: np.ndarray, gene_symbols: str | None) -> np.ndarray:
+    """Return the `shown_names` of some features. A symbol that several have is numbered, as anndata would."""
+    symbols = dict(zip(var.index, make_index_unique(pd.Index(shown_names(var, gene_symbols))), strict=True))
+    return features if gene_symbols is None else text_array([symbols.get(name, name) for name in features])
+
+
+def var_name_of(var: pd.DataFrame, feature: str, gene_symbols: str | None) -> str:
+    """Return the name in the index of a feature that is named by its symbol, or by that name itself."""
+    is_named = symbols_of(var, text_array(var.index), gene_symbols) == feature
+    return str(var.index[is_named][0]) if is_named.any() else feature
 
 
 def find_features(var_names: str | Sequence[str], features: np.ndarray) -> np.ndarray:
@@ -80,6 +94,15 @@ def _without_numbering(var: pd.DataFrame) -> list[tuple[str, pd.Index]]:
     columns = list(name_columns(var))
     numberings = [pd.RangeIndex(start, start + len(var)).astype(str) for start in (0, 1)]
     return [pair for pair in columns if not any(map(pair[1].equals, numberings))] or columns
+
+
+def mitochondrial(var: pd.DataFrame) -> np.ndarray:
+    """Mark the genes named "MT-", or by the Ensembl id of such a gene."""
+
+    def marked(names: pd.Index) -> np.ndarray:
+        return np.asarray(with_known_symbols(names).str.startswith("MT-"))
+
+    return marked(best_names(var, lambda names: marked(names).sum()))
 
 
 def numbered(names: pd.Index) -> pd.MultiIndex:

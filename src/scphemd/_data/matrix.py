@@ -1,7 +1,8 @@
 """Reading rows of `X`, a layer or an embedding, a block at a time, from memory or disk."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import sparse
 from scphemd._utils import listed
 
 from .columns import text_array
-from .scale import Block, is_counts, scale_of, stored_values
+from .scale import MAX_LOG_VALUE, Block, gives_counts, recovered_counts, scale_of, stored_values
 
 VALUES_PER_BLOCK = 2**22
 
@@ -26,6 +27,7 @@ class Matrix:
     features: np.ndarray
     columns: np.ndarray | None = None
     layer: str | None = None
+    transform: Callable[[Block], Block] | None = None  # of whole rows, before `columns` are taken
 
     @property
     def block_size(self) -> int:
@@ -41,11 +43,17 @@ class Matrix:
         """Read a slice, or positions, as a dense array or as CSR."""
         if isinstance(rows, np.ndarray) and not (isinstance(self.data, np.ndarray) or sparse.issparse(self.data)):
             return self._gather(rows)
-        block = self.data[rows]
+        block = _rows_of(self.data, rows)
         # On this thread, since blocks are already spread over threads or workers.
         block = block.compute(scheduler="synchronous") if is_dask(block) else block
-        block = as_block(block)
+        block = as_block(block) if self.transform is None else self.transform(as_block(block))
         return block if self.columns is None else block[:, self.columns]
+
+    def sample(self) -> Block:
+        """Read a few runs of rows from all over the matrix, by which to judge its scale."""
+        n_rows = self.data.shape[0]
+        rows = np.add.outer(np.linspace(0, max(n_rows - 32, 0), 8).astype(int), np.arange(min(32, n_rows)))
+        return self.read(np.unique(rows))
 
     def _gather(self, rows: np.ndarray) -> Block:
         """Read positions from disk as a few slices, which every format serves quickly."""
@@ -58,7 +66,7 @@ class Matrix:
 
     def part(self, rows: slice) -> "Matrix":
         """Return some rows in a form that can be sent to a worker, which reads those of a Dask array itself."""
-        return replace(self, data=self.data[rows])
+        return replace(self, data=_rows_of(self.data, rows))
 
     def checksums(self) -> np.ndarray:
         """Return a digest of each feature's values, which is the same for dense and sparse, single and double."""
@@ -91,7 +99,11 @@ class Matrix:
     def read_counts(self, rows: slice | np.ndarray) -> Block:
         """Read rows, and refuse values that are not on a linear scale. Counts need not be whole numbers."""
         block = self.read_finite(rows)
-        if (scale := scale_of(block)) in ("counts", "linear"):
+        scale = scale_of(block)
+        # A few cells of fractional counts may well lack a large value.
+        if scale == "log" and block.shape[0] < self.block_size and scale_of(self.sample()) == "linear":
+            return block
+        if scale in ("counts", "linear"):
             return block
         found = {
             "signed": "has negative values, so it is scaled",
@@ -99,6 +111,17 @@ class Matrix:
             "partly log": "has whole numbers in some cells and small fractions in others, which look log-transformed",
         }[scale]
         raise ValueError(f"`{self.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
+
+
+def _rows_of(data: Any, rows: slice | np.ndarray) -> Any:
+    """Take rows. SciPy copies a slice entry by entry, but those of CSR lie together and can be copied at once."""
+    if not (isinstance(data, sparse.csr_array) and isinstance(rows, slice) and rows.step is None):
+        return data[rows]
+    first, last, _ = rows.indices(data.shape[0])
+    starts = data.indptr[first : max(first, last) + 1]
+    own = slice(starts[0], starts[-1])
+    arrays = data.data[own].copy(), data.indices[own].copy(), starts - starts[0]
+    return sparse.csr_array(arrays, (len(starts) - 1, data.shape[1]))
 
 
 def as_block(values: Any) -> Block:
@@ -111,17 +134,55 @@ def dense(block: Block, dtype: type = np.float64) -> np.ndarray:
     return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), dtype=dtype)
 
 
-def raw_counts(adata: AnnData) -> Matrix:
-    """Return the layer "counts", or else `X` unless scanpy has recorded a transformation of it."""
-    if "counts" in adata.layers:
-        return expression(adata, "counts")
+def raw_counts(adata: AnnData, layer: str | None = None) -> Matrix:
+    """Return `find_counts`, or ask for them."""
+    if (counts := find_counts(adata, layer)) is not None:
+        return counts
+    matrix = expression(adata, "counts" if layer is None and "counts" in adata.layers else layer)
+    matrix.read_counts(slice(matrix.block_size))  # which says what is there instead
+    found = "is log-transformed, as `.uns['log1p']` records" if "log1p" in adata.uns else "is transformed in some cells"
+    raise ValueError(f"`{matrix.source}` {found}, but counts are needed. Put the raw counts in `.layers['counts']`.")
+
+
+def find_counts(adata: AnnData, layer: str | None = None) -> Matrix | None:
+    """Return the counts, whole or fractional, of a `layer`; by default of the layer "counts", or else `X` or `raw`.
+
+    Whole counts that were only scaled cell by cell, and perhaps logged, are recovered as they are read.
+    """
+    if layer is not None or "counts" in adata.layers:
+        return _as_counts(expression(adata, layer or "counts"))
+    if adata.X is None or adata.n_vars == 0:
+        return None
     matrix = expression(adata)
-    if "log1p" in adata.uns and not is_counts(matrix.read(slice(matrix.block_size))):
-        raise ValueError(
-            "`.X` is log-transformed, as `.uns['log1p']` records, but counts are needed. "
-            "Put the raw counts in `.layers['counts']`."
-        )
-    return matrix
+    if (counts := _as_counts(matrix, is_logged=is_recorded_as_logged(adata))) is not None or adata.raw is None:
+        return counts
+    names = adata.raw.var_names
+    if not (names.is_unique and adata.var_names.isin(names).all()):
+        return None
+    counts = _as_counts(_matrix(adata.raw.X, ".raw.X", names))
+    return counts and counts.select(names.get_indexer(adata.var_names))
+
+
+def _as_counts(matrix: Matrix, *, is_logged: bool = False) -> Matrix | None:
+    sample = matrix.sample()
+    # Whoever reads a missing value reports it.
+    sample = sparse.csr_array(sample, copy=True)
+    sample.data[~np.isfinite(sample.data)] = 0
+    if (scale := scale_of(sample)) in ("counts", "signed", "partly log"):
+        return matrix if scale == "counts" else None
+    for base in (None, np.e, 2, 10) if scale == "log" else (None,):
+        if gives_counts(sample, base):
+            return replace(matrix, transform=partial(recovered_counts, base=base))
+    return matrix if scale == "linear" and not is_logged else None
+
+
+def is_recorded_as_logged(adata: AnnData) -> bool:
+    """Say whether scanpy's note of a logarithm can be about `X`. It leaves the same note when it logs a layer."""
+    if "log1p" not in adata.uns:
+        return False
+    names = [None, *(name for name in adata.layers if name is not None)]
+    is_small = [not stored_values(expression(adata, name).sample()).max(initial=0) > MAX_LOG_VALUE for name in names]
+    return is_small[0] or not any(is_small)
 
 
 def expression(adata: AnnData, layer: str | None = None) -> Matrix:

@@ -39,6 +39,37 @@ def _is_partly_logged(block: Block) -> bool:
     return bool(logged.any() and ((n_fractional == 0) & (n_values > 100)).any())
 
 
+def recovered_counts(block: Block, base: float | None) -> sparse.csr_array:
+    """Undo log(1 + x) to a `base`, if any, and the scaling of each cell, whose smallest value is one count."""
+    counts = _in_smallest_units(block, base)
+    counts.data = np.rint(counts.data).astype(np.float32)
+    return counts
+
+
+def gives_counts(block: Block, base: float | None) -> bool:
+    """Say whether `recovered_counts` hardly needs to round, as is so if the values were made from whole counts."""
+    counts = _in_smallest_units(block, base).data
+    is_whole = np.abs(counts - np.rint(counts))[(counts > 1.5) & (counts < 100)] < 0.01
+    return bool(is_whole.sum() > 0.9 * len(is_whole))
+
+
+def _in_smallest_units(block: Block, base: float | None) -> sparse.csr_array:
+    values = sparse.csr_array(block, copy=True)
+    values.eliminate_zeros()
+    values.data = values.data.astype(np.float64)
+    if base is not None:
+        values.data = np.expm1(values.data * np.log(base))
+    lengths = np.diff(values.indptr)
+    values.data /= np.repeat(np.minimum.reduceat(values.data, values.indptr[:-1][lengths > 0]), lengths[lengths > 0])
+    return values
+
+
+def are_intensities(block: Block) -> bool:
+    """Say whether values are too large to have been transformed. Embeddings reach as far, but on both sides."""
+    values = stored_values(block)
+    return bool((highest := values.max(initial=0)) > 4 * MAX_LOG_VALUE and values.min() > -0.2 * highest)
+
+
 def looks_logged(profiles: np.ndarray) -> np.ndarray:
     """Say which bulk profiles lack both the size and the long tail of linear expression."""
     highest = np.fmax.reduce(profiles, axis=1)

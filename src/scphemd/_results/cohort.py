@@ -224,7 +224,8 @@ def _with_present_features[Step: Embedded](adata: AnnData, result: Step) -> Step
         return text_array([renamed.get(name, name) for name in features])
 
     def space(own: Space) -> Space:
-        return own if own.use_rep else replace(own, features=names(own.features))
+        counts = own.counts and replace(own.counts, genes=names(own.counts.genes))
+        return own if own.use_rep else replace(own, features=names(own.features), counts=counts)
 
     manifold, inputs = result.manifold, dict(result.inputs)
     loadings = manifold.loadings and space(manifold.loadings)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scphemd._data.matrix import Matrix, embedding, expression
+from scphemd._data.matrix import Matrix, embedding, expression, raw_counts
 
 from .map_results import Groups, Map
 from .record import Param, Record, Result, Slot
@@ -44,6 +44,14 @@ class Normalized(Result):
     run: str  # a fingerprint of the reference samples, which tells this normalisation from another
 
 
+class CountModel(Record):
+    """How counts become Pearson residuals: each gene's share of all counts, and the depth of a typical cell."""
+
+    genes: np.ndarray  # all that count towards a cell's total
+    shares: np.ndarray
+    depth: float
+
+
 class Space(Record):
     """Where cells are compared: some features of a matrix, and the principal axes that reduce them if they are many."""
 
@@ -56,9 +64,12 @@ class Space(Record):
     cofactors: np.ndarray | None = None
     centres: np.ndarray | None = None  # that scanpy's scaling took off
     normalization: str | None = None  # the `run` that made the layer
+    counts: CountModel | None = None
 
     def source(self, adata: AnnData) -> Matrix:
         """Return the whole matrix that the features are in."""
+        if self.counts is not None:
+            return raw_counts(adata, self.layer if self.layer in adata.layers else None)
         return expression(adata, self.layer) if self.use_rep is None else embedding(adata, self.use_rep)
 
 
@@ -138,6 +149,7 @@ class Counted(Subtyped):
     space = Slot("obsm", "X_{}_space")
 
     cell_states: np.ndarray | None = None
+    cell_quality: np.ndarray | None = None  # cells × 3: counts, genes detected and mitochondrial share
     histograms: np.ndarray
     n_cells: np.ndarray
     states: FittedStates

@@ -25,6 +25,9 @@ MEAN_EXPRESSION, FEATURES = Slot("varm", "mean_expression"), Slot("uns", "featur
 SUBTYPE_MEANS, SUBTYPES_OF_MEANS = Slot("obsm", "subtype_means"), Slot("uns", "subtypes_of_means")
 FITTED_NAME, COLOR, N_CELLS = Slot("var", "fitted_name"), Slot("var", "color"), Slot("obs", "n_cells")
 POPULATION = Slot("var", "population")
+MOSTLY_FROM, LARGEST_SHARE = Slot("var", "mostly_from"), Slot("var", "largest_share")
+DEPTH = Slot("obs", "median_counts")
+QUALITY = DEPTH, Slot("obs", "median_genes"), Slot("obs", "median_mito")
 FIT_NUMBER = Slot("obsm", "fit_number")  # in `obsm`, which `anndata.concat` keeps
 _ONE_FIT = "Fit all cells together, or place one set on the other's map with `ph.tl.project`."
 
@@ -184,7 +187,7 @@ def bins(specimens: AnnData) -> Bins:
 
     remedy = (
         "Fetch it again with `ph.get.specimens`, or compare subtypes alone with "
-        "`ph.tl.emd(specimens, ground_distance=...)`. Maps and tests need none with `view='abundance'`."
+        "`ph.tl.emd(specimens, ground_distance=...)`."
     )
     if not slot.is_in(specimens) or stored is None:
         raise ValueError(f"Only one of `.obsm[{slot.name()!r}]` and `.uns['states']` is present. {remedy}")

@@ -1,11 +1,11 @@
-"""Simulated data with the truth attached, and two public data sets that are downloaded on first use."""
+"""Simulated data with the truth attached, and three public data sets that are downloaded on first use."""
 
 from scphemd._utils import fill_docstrings
 
 from ._branching import branching
 from ._cell_line import cell_line
-from ._download import cell_line_mixtures, melanoma
+from ._download import cell_line_mixtures, leukaemia, melanoma
 from ._screen import screen
 
-__all__ = ["branching", "cell_line", "cell_line_mixtures", "melanoma", "screen"]
+__all__ = ["branching", "cell_line", "cell_line_mixtures", "leukaemia", "melanoma", "screen"]
 fill_docstrings(__name__)

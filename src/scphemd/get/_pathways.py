@@ -1,4 +1,4 @@
-"""The pathways that set each group of cells apart."""
+"""The pathways that changed with a condition, or that set each group of cells apart."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from scphemd._core.stats.gene_sets import variance_inflation
 from scphemd._data.columns import text_array
 from scphemd._data.genes import closest_names
 from scphemd._data.mudata import CellData
@@ -20,34 +21,44 @@ MIN_SET_SIZE = 5
 
 
 def pathways(
-    adata: CellData,
+    adata: CellData | pd.DataFrame,
     gene_sets: pd.DataFrame | Mapping[str, Iterable[str]],
     *,
     n_markers: int = 300,
     key: str = "signature",
 ) -> pd.DataFrame:
-    """Test which sets of genes are over-represented among the markers of each subpopulation, archetype or other group.
+    """Test which sets of genes changed inside each subtype, or are over-represented among the markers of a group.
 
-    A group's markers are the genes with the highest fold change over the mean of the other groups, among those that
-    are a quarter higher and pass Wilcoxon's test at a false discovery rate of 1%. decoupler compares them with all
-    expressed genes by Fisher's exact test. It needs `pip install "scphemd[pathways]"`.
+    Given a table of changes, decoupler's univariate linear model compares the z-scores of a set's genes with those of
+    all other tested genes. Genes of a pathway vary together between specimens, so the score's variance is raised by
+    their correlation, which the table's residuals give, as in CAMERA (Wu and Smyth 2012).
+
+    Given cells, a group's markers are the genes with the highest fold change over the mean of the other groups, among
+    those that are a quarter higher and pass Wilcoxon's test at a false discovery rate of 1%. decoupler compares them
+    with all expressed genes by Fisher's exact test. Both need `pip install "scphemd[pathways]"`.
 
     Parameters
     ----------
     adata
-        Cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run. Its `groupby` sets the
+        The table of :func:`~scphemd.tl.differential_state`, with all its genes and not only the significant ones. Or
+        cells, as an AnnData or a MuData, on which :func:`~scphemd.tl.signature` has run. Its `groupby` sets the
         groups, such as "subpopulation" or "archetype".
     gene_sets
         The genes of each pathway; or a table with the columns `source` and `target`, like `decoupler.op.hallmark()`.
-        Rows with a negative `weight` are left out. Genes are matched through any column of `var`.
+        A `weight`, with its sign, is used for changes; for markers, rows with a negative one are left out. Genes are
+        matched through the table's `feature` or `var_name`, or through any column of `var`.
     n_markers
         The most markers to take for a group.
     {signature_key}
 
     Returns
     -------
-    A row for each `group` and each `pathway` with five or more expressed genes, the most significant first: its
-    `n_genes`, the `markers` among them, the `log_odds`, the `pvalue`, and the `qvalue` over all rows. If a
+    For changes, a row for each `contrast`, `subtype` and `pathway` with five or more tested genes, the most significant
+    first: its `n_genes`, the `score` (a t-statistic, positive if the set went up), the `inflation` of its variance by
+    correlation, the `pvalue`, the `qvalue` over all rows, and the five `leading_genes`.
+
+    For markers, a row for each `group` and each `pathway` with five or more expressed genes, the most significant
+    first: its `n_genes`, the `markers` among them, the `log_odds`, the `pvalue`, and the `qvalue` over all rows. If a
     subpopulation follows a technical property, `follows` names it.
 
     Examples
@@ -65,7 +76,10 @@ def pathways(
         raise ImportError('`pathways` uses decoupler. Run `pip install "scphemd[pathways]"`.') from error
 
     check_count("n_markers", n_markers)
-    signature, links = read_signature(adata, key), _links(gene_sets)
+    links = _links(gene_sets)
+    if isinstance(adata, pd.DataFrame) and {"feature", "subtype"} & set(adata.columns):
+        return _of_changes(adata, links)
+    signature, links = read_signature(adata, key), links.loc[links["weight"] > 0, ["source", "target"]]
     if "wilcoxon" not in signature.statistics:
         raise TypeError("`adata` must be cells, since a table does not say which differences are significant.")
     (source, names), (_, targets) = closest_names(signature.var, links.set_index("target")[[]])
@@ -101,12 +115,66 @@ def pathways(
     return table.sort_values("pvalue", kind="stable", ignore_index=True)
 
 
+def _of_changes(states: pd.DataFrame, links: pd.DataFrame) -> pd.DataFrame:
+    """Test each set in each contrast and subtype of a table of states."""
+    needed = ["contrast", "subtype", "feature", "t", "pvalue", "residual_1"]
+    if missing := [name for name in needed if name not in states.columns]:
+        raise KeyError(
+            f"The table lacks {listed(missing)}. Pass all columns of `ph.tl.differential_state`, run on 100 genes or "
+            "more, since its residuals say how genes are correlated."
+        )
+    states = states.dropna(subset="pvalue").reset_index(drop=True)
+    genes = states.filter(["feature", "var_name"]).astype(str)
+    (_, names), (_, targets) = closest_names(genes, links.set_index("target")[[]])
+    net = links.assign(target=targets).drop_duplicates(["source", "target"])
+    tables = []
+    for (contrast, subtype), own in states.set_axis(names).groupby(["contrast", "subtype"], observed=True):
+        # Of genes with one name, the most significant would be a biased choice, so none is taken.
+        own = own[~own.index.duplicated(keep=False)]
+        known = net[net["target"].isin(own.index)]
+        known = known[known.groupby("source")["target"].transform("size").between(MIN_SET_SIZE, len(own) - 1)]
+        if len(known):
+            tables.append(_set_tests(own, known).assign(contrast=str(contrast), subtype=str(subtype)))
+    if not tables:
+        raise ValueError(
+            f"No set has {MIN_SET_SIZE} tested genes. `gene_sets` has {listed(links['target'], 3)}, and the table has "
+            f"{listed(states['feature'].unique(), 3)}. Pass `gene_symbols` to `ph.tl.differential_state` if they are "
+            "of two kinds."
+        )
+    table = pd.concat(tables)
+    table["qvalue"] = stats.false_discovery_control(table["pvalue"])
+    columns = ["contrast", "subtype", "pathway", "n_genes", "score", "inflation", "pvalue", "qvalue", "leading_genes"]
+    return table[columns].sort_values("pvalue", kind="stable", ignore_index=True)
+
+
+def _set_tests(genes: pd.DataFrame, net: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each set of a `net`, given the rows of one test, indexed by the names that the net uses."""
+    import decoupler
+
+    z = np.sign(genes["t"]) * stats.norm.isf(genes["pvalue"].clip(1e-300) / 2)
+    plain = decoupler.mt.ulm(pd.DataFrame({"z": z}).T, net, tmin=MIN_SET_SIZE, empty=False)[0].iloc[0]
+    weights = net.pivot(index="target", columns="source", values="weight").reindex(genes.index)[plain.index].fillna(0)
+    residuals = genes.filter(regex=r"^residual_\d+$").dropna(axis=1).to_numpy(dtype=float)
+    inflation, freedom = variance_inflation(z.to_numpy(), weights.to_numpy(), residuals)
+    scores = plain.to_numpy() / np.sqrt(inflation)
+    pulls = (weights.mul(z, axis=0) * np.sign(scores)).set_axis(genes["feature"].astype(str))
+    columns = {
+        "pathway": plain.index,
+        "n_genes": np.count_nonzero(weights, axis=0),
+        "score": scores,
+        "inflation": inflation,
+        "pvalue": 2 * stats.t.sf(np.abs(scores), freedom),
+        "leading_genes": [", ".join(own[own > 0].nlargest(MIN_SET_SIZE).index) for _, own in pulls.items()],
+    }
+    return pd.DataFrame(columns)
+
+
 def _links(gene_sets: pd.DataFrame | Mapping[str, Iterable[str]]) -> pd.DataFrame:
     if isinstance(gene_sets, Mapping):
         pairs = [(name, gene) for name, genes in gene_sets.items() for gene in genes]
         gene_sets = pd.DataFrame(pairs, columns=["source", "target"])
     if not isinstance(gene_sets, pd.DataFrame) or not {"source", "target"} <= set(gene_sets.columns):
         raise TypeError("`gene_sets` must be a dict of lists of genes, or a DataFrame with `source` and `target`.")
-    if "weight" in gene_sets.columns:
-        gene_sets = gene_sets[gene_sets["weight"] > 0]
-    return pd.DataFrame({name: text_array(gene_sets[name]) for name in ("source", "target")})
+    links = pd.DataFrame({name: text_array(gene_sets[name]) for name in ("source", "target")})
+    links["weight"] = gene_sets["weight"].to_numpy(dtype=float) if "weight" in gene_sets.columns else 1.0
+    return links[links["weight"].abs() > 0]

@@ -1,6 +1,7 @@
 """Names for the subtypes, from their markers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,12 @@ from anndata.utils import make_index_unique
 from scphemd._core.cells.naming import telling_markers
 from scphemd._core.cells.wild import tamed, usual_range
 from scphemd._core.common.draw import top_up
-from scphemd._data.columns import first_rows
+from scphemd._data.columns import first_rows, recoded
 from scphemd._data.genes import find_features, shown_names
-from scphemd._data.matrix import expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Cohort, read_fit
+from scphemd._specimens.levels import expression_levels, fitted_layer, modality_of
+from scphemd._utils import listed
 
 MAX_PANEL = 60
 MIN_CELLS = 200
@@ -24,6 +26,7 @@ def subtype_names(
     adata: CellData,
     var_names: str | Sequence[str] | None = None,
     *,
+    layer: str | None = None,
     gene_symbols: str | None = None,
     key: str = "phemd",
 ) -> pd.Series:
@@ -39,6 +42,9 @@ def subtype_names(
         Cells, as an AnnData or a MuData, on which :func:`scphemd.tl.phemd` has run.
     var_names
         The markers to choose from. By default those of the fit, or all if it was made on an embedding.
+    layer
+        The values to use, if not those of the fit. Of a MuData it can be another modality, as in `"prot"` or
+        `"prot:clr"`. Counts of genes are log-normalised first.
     {gene_symbols, run_key}
 
     Returns
@@ -59,25 +65,31 @@ def subtype_names(
     present = read_fit(cells, Cohort, key)
     fit, subtypes = present.result, present.subtypes()
     subtypes = subtypes.only(subtypes.sizes() > 0)
-    matrix, shown = expression(cells, fit.layer), shown_names(cells.var, gene_symbols)
+    measured, layer, places = modality_of(adata, cells, layer)
+    subtypes = replace(subtypes, codes=recoded(places, subtypes.codes))
+    if (is_empty := subtypes.sizes() == 0).any():
+        raise ValueError(f"No cell of {listed(subtypes.names[is_empty])} is in that modality. Drop those subtypes.")
+    matrix = expression_levels(measured, layer or fitted_layer(measured, fit))
+    shown = shown_names(measured.var, gene_symbols)
     if var_names is not None:
         columns = np.unique(find_features(var_names, shown))
     else:
         fitted = fit.manifold.representation.features
         features = pd.Index(matrix.features)
-        columns = np.flatnonzero(features.isin(fitted if features.isin(fitted).any() else fit.features))
+        fitted = fitted if features.isin(fitted).any() else fit.features
+        columns = np.flatnonzero(features.isin(fitted) | (measured is not cells))
         if len(columns) > MAX_PANEL:
             columns = columns[~pd.Index(shown[columns]).str.fullmatch(UNTELLING_GENES)]
     if not len(columns):
         raise ValueError("None of the fit's features is in `var_names` now. Name the markers with `var_names`.")
     matrix, shown = matrix.select(columns), shown[columns]
 
-    drawn = np.flatnonzero(np.isin(present.rows, fit.manifold.drawn) & (subtypes.codes >= 0))
+    drawn = np.flatnonzero(np.isin(present.rows[places], fit.manifold.drawn) & (subtypes.codes >= 0))
     rows = top_up(drawn, subtypes.codes, MIN_CELLS, np.random.default_rng(0))
     values = tamed(sample := matrix.read_finite(rows), usual_range(sample)).astype(np.float64)
     populations = np.full(len(subtypes.names), -1)
     if fit.populations is not None:
-        populations = fit.populations[present.fitted_subtypes[first_rows(subtypes.codes)]]
+        populations = fit.populations[present.fitted_subtypes[places[first_rows(subtypes.codes)]]]
     is_panel = len(columns) <= MAX_PANEL
     markers = telling_markers(values, subtypes.codes[rows], np.isin(rows, drawn), populations, with_low=is_panel)
 

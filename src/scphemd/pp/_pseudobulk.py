@@ -15,7 +15,7 @@ from scphemd._core.stats.yields import whole_counts
 from scphemd._data.columns import Labels, constant_columns, first_rows, labels, text_array
 from scphemd._data.design import as_list
 from scphemd._data.fractions import fraction_table
-from scphemd._data.matrix import Matrix, as_block, dense, expression, raw_counts
+from scphemd._data.matrix import Matrix, as_block, dense, raw_counts
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, plain, usable_cells
 from scphemd._utils import check_count, check_nonnegative, listed
@@ -32,7 +32,8 @@ def pseudobulk(adata: CellData, groupby: str | Sequence[str], *, layer: str | No
         A column of `obs` in which every cell has a label, such as its specimen. Several columns, such as the specimen
         and the subtype, give a row for each combination that has cells, named by their labels joined with "_".
     layer
-        The layer that holds counts. By default `"counts"` if there is one, else `X`.
+        The layer that holds counts. By default `"counts"` if there is one, else `X` or `raw`. Counts are recovered
+        from their normalised or logged values.
 
     Returns
     -------
@@ -74,7 +75,7 @@ def _grouped_counts(data: CellData, groupby: str | Sequence[str], layer: str | N
         raise ValueError("`groupby` is empty. Name a column of `.obs`.")
     used = usable_cells(adata, names)
     groups = reduce(_crossed, (labels(adata, name, "groupby", where=used) for name in names))
-    return adata, raw_counts(adata) if layer is None else expression(adata, layer), groups
+    return adata, raw_counts(adata, layer), groups
 
 
 def _crossed(first: Labels, second: Labels) -> Labels:
@@ -135,7 +136,8 @@ def mixtures(
     noise
         Standard deviation of e, the natural log of a factor for each gene in each mixture.
     layer
-        The layer that holds counts. By default `"counts"` if there is one, else `X`.
+        The layer that holds counts. By default `"counts"` if there is one, else `X` or `raw`. Counts are recovered
+        from their normalised or logged values.
     rng
         Seed or generator. A seed draws the same cells whatever `platform_effect` and `noise` are.
 

@@ -9,10 +9,10 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
-from scphemd._data.gene_ids import with_known_symbols
-from scphemd._data.genes import best_names
+from scphemd._data.genes import mitochondrial
 from scphemd._data.matrix import Matrix, expression
 from scphemd._data.scale import stored_values
+from scphemd._specimens.quality import cell_quality
 
 type Limit = float | Literal["auto"] | None
 
@@ -32,14 +32,11 @@ def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: d
     _check_limits(limits)
     is_mito = mitochondrial(adata.var)
 
-    def measure(rows: slice) -> np.ndarray:
-        block = counts.read_counts(rows)
-        return np.column_stack([(block > 0).sum(axis=1), block.sum(axis=1), block @ is_mito.astype(np.float32)])
-
     blocks = row_blocks(adata.n_obs, counts.block_size)
-    n_genes, totals, mito_totals = np.vstack(list(map_blocks(measure, blocks, "cells"))).T
+    measured = map_blocks(lambda rows: cell_quality(counts.read_counts(rows), is_mito), blocks, "cells")
+    totals, n_genes, shares = np.vstack(list(measured)).T
     _require_filled_layer(adata, counts, np.flatnonzero(totals == 0))
-    mito = mito_totals / np.where(totals > 0, totals, 1) if is_mito.any() else None
+    mito = shares if is_mito.any() else None
 
     def batch_median(values: np.ndarray) -> np.ndarray:
         return pd.Series(values).groupby(batches).transform("median").to_numpy()
@@ -61,15 +58,6 @@ def check_quality(adata: AnnData, counts: Matrix, batches: np.ndarray, limits: d
     rows["any"] = (np.nan, np.nan, int(failed.sum()))
     report = pd.DataFrame.from_dict(rows, orient="index", columns=["lowest_limit", "highest_limit", "n_removed"])
     return Quality(n_genes.astype(np.int32), mito, ~failed, report)
-
-
-def mitochondrial(var: pd.DataFrame) -> np.ndarray:
-    """Mark the genes named "MT-", or by the Ensembl id of such a gene."""
-
-    def marked(names: pd.Index) -> np.ndarray:
-        return np.asarray(with_known_symbols(names).str.startswith("MT-"))
-
-    return marked(best_names(var, lambda names: marked(names).sum()))
 
 
 def describe(quality: Quality) -> str:

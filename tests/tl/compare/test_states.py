@@ -39,8 +39,8 @@ def genes():
     rates[:, 0] *= np.where(is_drug & (cells.obs["population"] == "p0"), 4, 1)
     counts = rng.poisson(rates)
     logged = sparse.csr_matrix(np.log1p(1e4 * counts / counts.sum(axis=1, keepdims=True)), dtype=np.float32)
-    cells = ad.AnnData(logged, cells.obs, obsm={"X_pca": cells.X}, layers={"counts": sparse.csr_matrix(counts)})
-    fitted(cells, subtype_key="population", use_rep="X_pca", n_draw=300)
+    cells = ad.AnnData(logged, cells.obs, layers={"counts": sparse.csr_matrix(counts)})
+    fitted(cells, subtype_key="population", n_draw=300)
     return cells
 
 

@@ -31,3 +31,19 @@ def principal_axes(points: np.ndarray | sparse.csr_array, n_axes: int) -> tuple[
         _, singular_values, rows = svds(operator, n_axes, tol=1e-6, rng=0, return_singular_vectors="vh")
         axes = rows[np.argsort(-singular_values)].T
     return mean, orient(axes[:, :n_axes])
+
+
+def approximate_axes(points: sparse.csr_array, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and at most `n_axes` axes, by randomised subspace iteration (Halko et al. 2011).
+
+    This takes a few passes over the stored values. The last axes, which are mostly noise, are not exact.
+    """
+    mean = np.full(points.shape[0], 1 / points.shape[0]) @ points
+    axes = np.random.default_rng(0).normal(size=(points.shape[1], min(n_axes + 10, points.shape[1])))
+
+    def places(axes: np.ndarray) -> np.ndarray:
+        return (points @ axes.astype(points.dtype) - mean @ axes).astype(points.dtype)
+
+    for _ in range(5):
+        axes = np.linalg.qr((points.T @ places(axes)).astype(np.float64))[0]
+    return mean, orient(axes @ principal_axes(places(axes), n_axes)[1])

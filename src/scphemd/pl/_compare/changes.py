@@ -1,6 +1,7 @@
 """What changed with a condition: in each specimen, in each subtype and marker, and on the cells."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,19 +13,23 @@ from natsort import natsorted
 
 from scphemd._data.columns import Labels, column, labels, text_array
 from scphemd._data.design import as_list, grouping
+from scphemd._data.genes import var_name_of
 from scphemd._data.matrix import dense, embedding
 from scphemd._data.mudata import CellData
 from scphemd._data.terms import read_term
 from scphemd._results import Cells, Cohort, as_cells, companion, read_fit, usable_cells
-from scphemd._specimens.levels import feature_levels
+from scphemd._specimens.levels import among, feature_levels, modality_of
 from scphemd._specimens.table import take_census
 from scphemd._specimens.units import Unit, is_auto, units_to_draw
-from scphemd._utils import check_count, listed
-from scphemd.pl._draw import Coloring, Panel, add_legends, by_column, heatmap, length_for, literal, name_ticks, points
+from scphemd._utils import check_choice, check_count, listed
+from scphemd.pl._draw import Coloring, Panel, add_legends, by_column, length_for, literal, name_ticks, points
 from scphemd.pl._input import as_specimens, check_table, measured
 
+from .states import DIVERGING, changed_counts, effect_heatmap, volcano
+
+type Kind = Literal["heatmap", "volcano", "counts"]
+
 _MAX_GROUPS = 24
-_DIVERGING = "RdBu_r"
 
 
 def by_condition(
@@ -38,6 +43,7 @@ def by_condition(
     specimen_key: str | None = None,
     subtype_key: str | None = None,
     layer: str | None = None,
+    gene_symbols: str | None = None,
     min_cells: int = 3,
     key: str = "phemd",
     ax: Axes | None = None,
@@ -63,7 +69,8 @@ def by_condition(
         Columns of the cells with your own labels, which need no fit.
     layer, min_cells
         Where the `feature` is, if not where :func:`~scphemd.tl.phemd` read it, and the fewest cells to average.
-    {key_if_cells, ax}
+        Counts of genes are log-normalised first.
+    {gene_symbols, key_if_cells, ax}
 
     Returns
     -------
@@ -80,7 +87,7 @@ def by_condition(
     check_count("min_cells", min_cells)
     census, cells = None, None
     if specimen_key or subtype_key or not isinstance(adata, AnnData) or companion.holds_cells(adata):
-        cells = Cells(adata, key=key, layer=layer, announce=False)
+        cells = Cells(adata, key=key, layer=None if key in getattr(adata, "uns", ()) else layer, announce=False)
         census = take_census(cells.adata, key, specimen_key, subtype_key)
     specimens = as_specimens(adata, key) if census is None else census.table
     if feature is None:
@@ -90,7 +97,9 @@ def by_condition(
             "The level of a `feature` needs the cells. Pass them with a fit, or with `specimen_key` and `subtype_key`."
         )
     else:
-        values, label = feature_levels(cells.adata, census, feature, cells.layer, min_cells), f"Mean {literal(feature)}"
+        source, layer, rows = modality_of(adata, cells.adata, layer)
+        label, feature = f"Mean {literal(feature)}", _var_name(source.var, table, feature, gene_symbols)
+        values = feature_levels(source, among(census, rows), feature, layer, min_cells)
     names = specimens.var_names if subtypes is None else pd.Index(text_array(as_list(subtypes)))
     if len(unknown := names.difference(specimens.var_names)) or names.empty:
         raise KeyError(f"`subtypes` names {listed(unknown)}. Choose from: {listed(specimens.var_names, 20)}.")
@@ -137,6 +146,13 @@ def by_condition(
     return panel.fit()
 
 
+def _var_name(var: pd.DataFrame, table: pd.DataFrame | None, feature: str, gene_symbols: str | None) -> str:
+    """Return a feature's name in `var_names`, given that or its symbol in `var` or in a table of states."""
+    if table is not None and "var_name" in table and (is_named := table["feature"] == feature).any():
+        return str(table["var_name"][is_named].iloc[0])
+    return var_name_of(var, feature, gene_symbols)
+
+
 def _qvalues(table: pd.DataFrame, feature: str | None) -> pd.Series:
     """Return each subtype's q-value, from the table that tests what is drawn."""
     if feature is None:
@@ -150,7 +166,7 @@ def _qvalues(table: pd.DataFrame, feature: str | None) -> pd.Series:
 
 def _of_feature(table: pd.DataFrame, feature: str | None) -> pd.DataFrame:
     """Return one feature's rows of a table of states, with the row of a pool repeated for each of its subtypes."""
-    if not (is_shown := table["feature"] == feature).any():
+    if not (is_shown := table.filter(["feature", "var_name"]).eq(feature).any(axis=1)).any():
         raise KeyError(f"Pass one of the table's features as `feature`: {listed(table['feature'].unique())}.")
     table = table[is_shown]
     others = table[table["pooled_with"].fillna("") != ""]
@@ -158,22 +174,35 @@ def _of_feature(table: pd.DataFrame, feature: str | None) -> pd.DataFrame:
     return pd.concat([table, others]).drop_duplicates(["contrast", "subtype"])
 
 
-def differential_state(table: pd.DataFrame, *, n_features: int = 30, fdr: float = 0.05, ax: Axes | None = None) -> Axes:
-    """Draw the effect on each marker in each subtype, with a dot where it is significant. Grey was not tested.
+def differential_state(
+    table: pd.DataFrame,
+    *,
+    kind: Kind = "heatmap",
+    n_features: int | None = None,
+    fdr: float = 0.05,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the markers or genes that changed inside subtypes: as a heatmap, as a volcano plot, or counted.
 
     Parameters
     ----------
     table
-        From :func:`~scphemd.tl.differential_state`, or some of its rows; one contrast.
+        From :func:`~scphemd.tl.differential_state`, or some of its rows; one contrast. Features are named as it names
+        them, so pass `gene_symbols` there.
+    kind
+        `"heatmap"` has the effects in each subtype, with a dot where they are significant, and grey where they were not
+        tested. The subtypes take turns to add their most significant feature, and those that most subtypes could test
+        go first. `"volcano"` has each effect against its p-value, coloured by subtype where it is significant; select
+        one subtype's rows to draw it alone. `"counts"` has the number that went down and up in each subtype.
     n_features
-        How many of the most significant features to show.
+        How many features the heatmap shows, by default 30; or how many the volcano plot names, by default 10.
     fdr
-        Effects with a q-value up to this get a dot.
+        The largest q-value that is significant.
     {ax}
 
     Returns
     -------
-    The axes of the heatmap. Subtypes that were tested as one share a row.
+    The axes. Subtypes that were tested as one share a row.
 
     Examples
     --------
@@ -183,36 +212,24 @@ def differential_state(table: pd.DataFrame, *, n_features: int = 30, fdr: float 
     >>> ph.pl.differential_state(table).get_title()
     'drug vs control'
     """
+    check_choice("kind", kind, Kind)
     needed = ["contrast", "subtype", "feature", "effect", "qvalue", "scale", "pooled_with"]
-    check_table(table, needed, "ph.tl.differential_state")
-    check_count("n_features", n_features)
-    contrast = _one_contrast(table)
-    best = table.dropna(subset="qvalue").sort_values("qvalue", kind="stable").drop_duplicates(["subtype", "feature"])
-    if best.empty:
+    check_table(table, needed + ["pvalue"] * (kind == "volcano"), "ph.tl.differential_state")
+    check_count("n_features", n_features, optional=True)
+    contrast, pooled = _one_contrast(table), _pooled(table)
+    tested = table.dropna(subset="qvalue").sort_values(["qvalue"] + ["pvalue"] * ("pvalue" in table), kind="stable")
+    if tested.empty:
         raise ValueError("No row of the table was tested. Select others.")
-    subtypes = pd.Index(natsorted(table["subtype"].unique()))
-    shown = best[best["feature"].isin(best["feature"].unique()[:n_features])].set_index(["subtype", "feature"])
-    effects = shown["effect"].unstack().reindex(subtypes)
-    effects = effects[effects.mean().sort_values(ascending=False).index]
-    qvalues = shown["qvalue"].unstack().reindex_like(effects)
-
-    panel = Panel(ax, (length_for(effects.shape[1]), length_for(len(subtypes))))
-    ax = panel.ax
-    image, limit = heatmap(ax, effects.to_numpy(), _DIVERGING), np.nanmax(np.abs(effects)) or 1.0
-    image.set_clim(-limit, limit)
-    ax.set_facecolor("0.8")
-    rows, columns = np.nonzero(qvalues.to_numpy() <= fdr)
-    ax.scatter(
-        columns, rows, s=7, linewidths=0, c=np.where(abs(effects.to_numpy()[rows, columns]) > 0.6 * limit, "w", "k")
-    )
-    ax.set_title(literal(contrast), fontsize="medium")
-    pooled = _pooled(table)
-    ax.set_xlabel(f"• q ≤ {fdr:g}" + "    + tested as one" * bool(pooled), fontsize="small")
-    add_legends(ax, [Coloring(str(table["scale"].iloc[0]).capitalize(), np.empty(0), scale=image)])
-    panel.fit()
-    name_ticks(ax.xaxis, effects.columns)
-    panel.fit()
-    name_ticks(ax.yaxis, [" + ".join([name, *pooled.get(name, ())]) for name in subtypes])
+    names = {name: " + ".join([str(name), *pooled.get(name, ())]) for name in natsorted(table["subtype"].unique())}
+    tested = tested.assign(subtype=tested["subtype"].astype(object).map(names), changed=tested["qvalue"] <= fdr)
+    tested, subtypes = tested.drop_duplicates(["subtype", "feature"]), list(names.values())
+    if kind == "heatmap":
+        panel = effect_heatmap(tested, subtypes, n_features or 30, fdr, ax)
+    elif kind == "volcano":
+        panel = volcano(tested, subtypes, n_features or 10, fdr, ax)
+    else:
+        panel = changed_counts(tested, subtypes, fdr, ax)
+    panel.ax.set_title(literal(contrast), fontsize="medium")
     return panel.fit()
 
 
@@ -223,6 +240,7 @@ def effect_embedding(
     feature: str | None = None,
     basis: str | None = None,
     subtype_key: str | None = None,
+    gene_symbols: str | None = None,
     fdr: float = 0.05,
     key: str = "phemd",
     ax: Axes | None = None,
@@ -244,7 +262,7 @@ def effect_embedding(
         The column of your own labels that the table was made from, if not from the fit. With no fit, give a `basis`.
     fdr
         Subtypes with a larger q-value, or none, are grey. Cells without a subtype are not drawn.
-    {run_key, ax}
+    {gene_symbols, run_key, ax}
 
     Returns
     -------
@@ -271,9 +289,10 @@ def effect_embedding(
         table = table.assign(log2_change=np.log2(table["hazard_ratio"]))
     needed = ["contrast", "subtype", effect, "qvalue", *(["feature", "scale", "pooled_with"] if is_state else [])]
     check_table(table, needed, f"ph.tl.differential_{made_by}")
+    cells = as_cells(adata, key)
     if is_state:
-        table = _of_feature(table, feature)
-    contrast, cells = _one_contrast(table), as_cells(adata, key)
+        table = _of_feature(table, feature and _var_name(cells.var, table, feature, gene_symbols))
+    contrast = _one_contrast(table)
     if subtype_key is None:
         subtypes = read_fit(cells, Cohort, key).subtypes()
     else:
@@ -293,7 +312,7 @@ def effect_embedding(
     drawn = AnnData(obs=pd.DataFrame({"effect": shown}, cells.obs_names[rows]), obsm={"X_drawn": places[rows]})
 
     panel, limit = Panel(ax, (3.2, 3.2)), effects[effect].abs().max() or 1.0
-    ax, style = panel.ax, {"cmap": _DIVERGING, "vmin": -limit, "vmax": limit, "colorbar_loc": None, "frameon": False}
+    ax, style = panel.ax, {"cmap": DIVERGING, "vmin": -limit, "vmax": limit, "colorbar_loc": None, "frameon": False}
     sc.pl.embedding(drawn, "X_drawn", color="effect", ax=ax, show=False, **style)
     note = f"\n{len(pooled)} subtypes are tested in pools" if is_state and (pooled := _pooled(table)) else ""
     ax.set_title(f"{literal(feature or 'Abundance')}, {literal(contrast)}{note}", fontsize="medium")

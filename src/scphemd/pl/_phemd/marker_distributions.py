@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from scphemd._data.artefacts import unmarked
 from scphemd._data.channels import analysed_channels
 from scphemd._data.columns import as_categorical, first_rows, labels
-from scphemd._data.genes import find_features
+from scphemd._data.genes import find_features, shown_names
 from scphemd._data.matrix import dense, expression
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells
@@ -33,6 +33,7 @@ def marker_distributions(
     var_names: str | Sequence[str] | None = None,
     layer: str | None = None,
     after: str | None = None,
+    gene_symbols: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each marker's distribution in every specimen, by batch, and before and after normalising.
@@ -54,7 +55,7 @@ def marker_distributions(
         A layer to draw in place of `X`.
     after
         A second layer to draw beside it on the same scale, such as that of :func:`scphemd.pp.normalize_batches`.
-    {ax}
+    {gene_symbols, ax}
 
     Returns
     -------
@@ -69,7 +70,8 @@ def marker_distributions(
     """
     source = Cells(adata, layer=layer)
     cells, good = source.adata, unmarked(source.adata)
-    shown = _markers(cells.var_names, analysed_channels(cells), var_names)
+    names = pd.Index(shown_names(cells.var, gene_symbols))
+    shown = _markers(names, analysed_channels(cells), var_names)
     specimens = labels(cells, specimen_key, "specimen_key", where=good)
     batches = (
         np.zeros(cells.n_obs, int) if batch_key is None else labels(cells, batch_key, "batch_key", where=good).codes
@@ -91,7 +93,7 @@ def marker_distributions(
     n_down = ceil(len(shown) / n_across)
     panel = Panel(ax, (n_across * width, n_down * _HEIGHT))
     panel.ax.set(xticks=[], yticks=[], frame_on=False)
-    for position, name in enumerate(cells.var_names[shown]):
+    for position, name in enumerate(names[shown]):
         row, place = divmod(position, n_across)
         corner = (place + _TICKS / width) / n_across, 1 - (row + 1) / n_down
         inner = panel.ax.inset_axes((*corner, (1 - _TICKS / width) / n_across, (1 - _TITLE / _HEIGHT) / n_down))

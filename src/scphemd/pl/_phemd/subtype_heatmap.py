@@ -10,10 +10,12 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from scphemd._data.columns import text_array
-from scphemd._data.genes import find_features, shown_names
+from scphemd._data.genes import find_features, symbols_of
 from scphemd._data.mudata import CellData
 from scphemd._results import as_cells
-from scphemd._results.companion import FEATURES, MEAN_EXPRESSION, POPULATION
+from scphemd._results.companion import FEATURES, LARGEST_SHARE, MEAN_EXPRESSION, MOSTLY_FROM, POPULATION
+from scphemd._specimens.levels import among, modality_of, subtype_levels
+from scphemd._specimens.table import take_census
 from scphemd.pl._draw import Panel, by_subtype, draw_means, length_for, literal, margin
 from scphemd.pl._input import as_specimens
 
@@ -26,6 +28,7 @@ def subtype_heatmap(
     var_names: str | Sequence[str] | None = None,
     *,
     scale: bool = True,
+    layer: str | None = None,
     gene_symbols: str | None = None,
     key: str = "phemd",
     ax: Axes | None = None,
@@ -33,6 +36,7 @@ def subtype_heatmap(
     """Draw the mean expression of markers in each subtype.
 
     If the subtypes fall into several `var["population"]`, a bracket on the right joins those that no gap divides.
+    A subtype with over half of its cells from one specimen has that specimen and its share written beside it.
 
     Parameters
     ----------
@@ -43,6 +47,8 @@ def subtype_heatmap(
     scale
         Whether to scale each marker from 0 in its lowest subtype to 1 in its highest. The real levels are then drawn
         above, a dot for each subtype, so that a marker that hardly varies can be told from one that does.
+    layer
+        The cells' values to draw, if not those of the fit. Of a MuData it can be another modality, as in `"prot"`.
     {gene_symbols, key_if_cells, ax}
 
     Returns
@@ -59,20 +65,27 @@ def subtype_heatmap(
     ['CD3', 'CD19']
     """
     specimens = as_specimens(adata, key)
-    if not MEAN_EXPRESSION.is_in(specimens) or not FEATURES.is_in(specimens):
+    if specimens is adata and (layer or gene_symbols):
+        raise ValueError("`layer` and `gene_symbols` need the cells. Pass those on which `ph.tl.phemd` has run.")
+    if layer is not None:
+        measured, layer, places = modality_of(adata, cells := as_cells(adata, key), layer)
+        means, features = subtype_levels(measured, among(take_census(cells, key), places), layer)
+        if (is_empty := np.isnan(means).all(axis=1)).any():
+            specimens, means = specimens[:, ~is_empty], means[~is_empty]
+    elif MEAN_EXPRESSION.is_in(specimens) and FEATURES.is_in(specimens):
+        measured = specimens if gene_symbols is None else as_cells(adata, key)
+        means, features = np.asarray(MEAN_EXPRESSION.read(specimens), dtype=float), text_array(FEATURES.read(specimens))
+    else:
         raise KeyError(
             'These specimens have no expression to draw. Run `tl.phemd` on the cells, or set `varm["mean_expression"]` '
             '(subtypes × features) and `uns["features"]` (their names).'
         )
-    means: np.ndarray = np.asarray(MEAN_EXPRESSION.read(specimens), dtype=float)
-    features, subtypes = text_array(FEATURES.read(specimens)), by_subtype(specimens)
-    if gene_symbols is not None:
-        features = _symbols(adata, specimens, features, gene_symbols, key)
+    features, subtypes = symbols_of(measured.var, features, gene_symbols), by_subtype(specimens)
     shown = _default_markers(means) if var_names is None else find_features(var_names, features)
     panel = Panel(ax, (length_for(len(shown)), length_for(specimens.n_vars)))
     if scale:
         _real_levels(panel.ax, means[:, shown], subtypes.colors)
-    offset = _name_populations(panel.ax, specimens)
+    offset = _name_sources(panel.ax, specimens, _name_populations(panel.ax, specimens))
     return draw_means(panel, means[:, shown], subtypes, features[shown], scale=scale, legend_offset=offset)
 
 
@@ -87,14 +100,6 @@ def _default_markers(means: np.ndarray) -> np.ndarray:
         return order
     per_subtype = np.clip(_MAX_MARKERS // n_subtypes, 1, 4)
     return np.concatenate([order[peak[order] == subtype][:per_subtype] for subtype in range(n_subtypes)])
-
-
-def _symbols(adata: CellData, specimens: AnnData, features: np.ndarray, gene_symbols: str, key: str) -> np.ndarray:
-    if specimens is adata:
-        raise ValueError("`gene_symbols` is a column of the cells' `var`. Pass those on which `ph.tl.phemd` has run.")
-    var = as_cells(adata, key).var
-    symbols = dict(zip(var.index, shown_names(var, gene_symbols), strict=True))
-    return text_array([symbols.get(name, name) for name in features])
 
 
 def _real_levels(ax: Axes, means: np.ndarray, colors: np.ndarray) -> None:
@@ -127,3 +132,16 @@ def _name_populations(ax: Axes, specimens: AnnData) -> float:
             ax.annotate(literal(name), middle, (3, 0), beside, "offset points", va="center", fontsize="x-small")
         start = stop
     return 0.5
+
+
+def _name_sources(ax: Axes, specimens: AnnData, offset: float) -> float:
+    """Name the specimen that gives most of a subtype, `offset` inches to the right, and return where the names end."""
+    if not (MOSTLY_FROM.is_in(specimens) and LARGEST_SHARE.is_in(specimens)) or specimens.n_obs <= 2:
+        return offset
+    sources, shares, width = MOSTLY_FROM.read(specimens), LARGEST_SHARE.read(specimens), 0.0
+    for row in np.flatnonzero(sources.notna()):
+        text, place = f"{shares.iloc[row]:.0%} from {literal(sources.iloc[row])}", (72 * offset + 4, 0)
+        note = ax.annotate(text, (1, row), place, ax.get_yaxis_transform(), "offset points", va="center")
+        note.set(fontsize="x-small", color="firebrick")
+        width = max(width, note.get_window_extent().width / ax.figure.dpi)
+    return offset + width

@@ -5,19 +5,23 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.fdr import qvalues
+from scphemd._core.stats.gene_sets import independent_residuals
 from scphemd._core.stats.model import TermColumns, crossed
 from scphemd._core.stats.moderated import moderated_fit
 from scphemd._data.bulk import require_cells
 from scphemd._data.columns import column, recoded
 from scphemd._data.design import is_known
-from scphemd._data.matrix import expression
+from scphemd._data.genes import symbols_of
+from scphemd._data.matrix import Matrix, raw_counts
 from scphemd._data.mudata import CellData
 from scphemd._data.terms import Trend, read_term
 from scphemd._results import Cells
-from scphemd._specimens.levels import markers_of, measured_values, usual_range_of
+from scphemd._specimens.levels import markers_of, measured_values, modality_of
+from scphemd._specimens.quality import holds_genes
 from scphemd._specimens.table import Census, take_census
 from scphemd._specimens.units import Unit
 from scphemd._utils import check_count, check_level, listed, warn
@@ -35,7 +39,7 @@ from .comparisons import (
     report_obstacles,
 )
 from .study import Names, Study, read_study
-from .subtype_totals import Totals, add_up, has_lost_its_counts
+from .subtype_totals import Totals, add_up
 
 _STATISTICS = ["effect", "lower", "upper", "t", "pvalue"]
 
@@ -54,6 +58,8 @@ def differential_state(
     specimen_key: str | None = None,
     subtype_key: str | None = None,
     layer: str | None = None,
+    average: bool = False,
+    gene_symbols: str | None = None,
     min_cells: int = 3,
     confidence: float = 0.95,
     phemd_key: str = "phemd",
@@ -75,9 +81,13 @@ def differential_state(
     specimen_key, subtype_key
         Columns of `obs` with your own labels, which need no fit.
     layer
-        The values to test; by default those that :func:`phemd` was given. Counts, and log-normalised counts, of 100
-        genes or more are summed as counts. Where genes were scaled, `layers["counts"]` is used. All else is
-        averaged as it is, so transform intensities first.
+        The values to test. With 100 features or more, these are genes and their counts are summed: by default those of
+        `layers["counts"]`, or else of `X` or `raw`, recovered from normalised or logged values if need be. A smaller
+        panel is averaged, by default in the layer that :func:`phemd` was given, so transform intensities first.
+    average
+        Average the values as they are, however many features there are: for log TPM, or a large panel of proteins.
+        A mean of logged or scaled UMI counts follows the depth.
+    {gene_symbols}
     min_cells
         A specimen with fewer cells of a subtype is left out of that subtype's tests.
     confidence
@@ -103,6 +113,10 @@ def differential_state(
     `control`, `unit`, `adjusted_for`, `n_specimens`, `n_units`
         The design: the control level, the columns taken as the unit and those adjusted for, or "", and how many
         specimens and units were fitted.
+    `var_name`
+        With `gene_symbols`, the feature's name in `var_names`.
+    `residual_1`, `residual_2`, ...
+        For genes, up to 16 scaled residuals, from which :func:`scphemd.get.pathways` learns how genes are correlated.
 
     Examples
     --------
@@ -117,7 +131,7 @@ def differential_state(
     """
     check_count("min_cells", min_cells)
     check_level("confidence", confidence)
-    cells = Cells(adata, key=phemd_key, layer=layer, announce=False)
+    cells = Cells(adata, key=phemd_key, layer=None if phemd_key in getattr(adata, "uns", ()) else layer, announce=False)
     require_cells(cells.adata, "tl.differential_state")
     census = take_census(
         cells.adata, phemd_key, specimen_key, subtype_key, min_cells if specimen_key or subtype_key else None
@@ -135,31 +149,37 @@ def differential_state(
     plans = [plan(study, own) for own in read_comparisons(specimens, study, term, control, contrasts)]
     report_obstacles(study, plans)
 
-    matrix = markers_of(cells.adata, census, measured_values(cells.adata, census, cells.layer))
-    if cells.layer is None and "counts" in cells.adata.layers and has_lost_its_counts(matrix):
-        matrix = markers_of(cells.adata, census, expression(cells.adata, "counts"))
+    measured, layer, places = modality_of(adata, cells.adata, layer)
+    is_genes = holds_genes(measured)
+    if as_counts := is_genes and not average:
+        matrix = _counts(measured, layer)
+    else:
+        matrix = markers_of(measured, census, measured_values(measured, census, layer))
+    features = {"feature": matrix.features}
+    if gene_symbols is not None:
+        features = {"feature": symbols_of(measured.var, matrix.features, gene_symbols), "var_name": matrix.features}
     owners = recoded(census.specimens, np.where(known, known.cumsum() - 1, -1))
     kinds, pools = _kinds_of_cell(census, owners, study.tested(term))
     groups = np.where((owners < 0) | (kinds < 0), -1, kinds * specimens.n_obs + owners)
-    totals = add_up(matrix, groups, (len(pools), specimens.n_obs), usual_range_of(matrix))
+    totals = add_up(matrix, recoded(places, groups), (len(pools), specimens.n_obs), as_counts=as_counts)
 
     tables = []
     for whole, (group, pool) in product(plans, enumerate(pools)):
         has_cells = (totals.n_cells[group] >= min_cells) & (totals.depths[group] > 0)
         own, names = _narrowed(study, whole, has_cells), specimens.var_names[pool]
         with one_thread():
-            numbers = _tests(totals, group, own, confidence)
+            numbers, residuals = _tests(totals, group, own, confidence, with_residuals=is_genes)
         columns = {
             "contrast": own.comparison.name,
             "subtype": names[0],
-            "feature": matrix.features,
+            **features,
             **numbers,
             "scale": "log2 fold change" if totals.squares is None else "difference",
             "pooled_with": ", ".join(names[1:]),
             "control": own.comparison.control,
         }
         sizes = {"n_specimens": len(own.rows), "n_units": study.n_units(own.rows)}
-        tables.append(pd.DataFrame(columns | study.described(term) | sizes))
+        tables.append(pd.DataFrame(columns | study.described(term) | sizes | residuals))
     table = pd.concat(tables, ignore_index=True)
     if not (totals.n_cells >= min_cells).any():
         raise ValueError(
@@ -197,9 +217,18 @@ def _narrowed(study: Study, whole: Plan, has_cells: np.ndarray) -> Plan:
     return own
 
 
-def _tests(totals: Totals, group: int, own: Plan, confidence: float) -> dict[str, np.ndarray]:
-    """Return the columns of one comparison in one subtype, with an entry for each feature."""
-    is_counts = totals.squares is None
+def _counts(adata: AnnData, layer: str | None) -> Matrix:
+    try:
+        return raw_counts(adata, layer)
+    except ValueError as error:
+        raise ValueError(f"{error} If there are none, as for log TPM or proteins, pass `average=True`.") from None
+
+
+def _tests(
+    totals: Totals, group: int, own: Plan, confidence: float, *, with_residuals: bool
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Return the columns of one comparison in one subtype, and those of its residuals. A row is a feature."""
+    is_counts, residuals = totals.squares is None, {}
     numbers = {name: np.full(totals.sums.shape[2], np.nan) for name in (*_STATISTICS, "qvalue", "mean")}
     if own.model is not None and (tested := totals.testable(group, own.rows)).any():
         measured = totals.measured(group, own.rows, tested)
@@ -209,5 +238,8 @@ def _tests(totals: Totals, group: int, own: Plan, confidence: float) -> dict[str
             numbers[name][tested] = values[0] / np.log(2) if is_counts and name in _STATISTICS[:3] else values[0]
         means = measured.values.mean(axis=0)
         numbers["mean"][tested] = (means + np.log(1e6)) / np.log(2) if is_counts else means
+        for number, values in enumerate(independent_residuals(measured, own.model).T if with_residuals else (), 1):
+            residuals[f"residual_{number}"] = np.full(len(tested), np.nan, np.float32)
+            residuals[f"residual_{number}"][tested] = values
     reason = own.reason or ("too few counts" if is_counts else "does not vary")
-    return {**numbers, "reason": np.where(np.isnan(numbers["pvalue"]), reason, "")}
+    return {**numbers, "reason": np.where(np.isnan(numbers["pvalue"]), reason, "")}, residuals

@@ -120,7 +120,8 @@ def fit_embedding(source: Cells, key: str, settings: Settings, begin: Callable[[
     if settings.batch_key is not None:
         if len(empty := batches.names[only(batches, good).sizes() == 0]):
             raise ValueError(f"All cells of the batches {listed(empty)} are marked as artefacts. Remove those batches.")
-        drawn = top_up(drawn, only(batches, good).codes, MIN_DRAWN_PER_BATCH, generator)
+        least = settings.min_cells if settings.batch_key == settings.specimen_key else MIN_DRAWN_PER_BATCH
+        drawn = top_up(drawn, only(batches, good).codes, least, generator)
     representation = choose_representation(
         adata, drawn, use_rep=source.use_rep, layer=layer, mask_var=settings.mask_var
     )
@@ -184,11 +185,12 @@ def _batches(adata: AnnData, batch_key: str | None, specimen_key: str, specimens
     if batch_key is None:
         return Labels(np.zeros(adata.n_obs, np.int8), np.array(["all"], dtype=object))
     codes = labels(adata, batch_key, "batch_key").codes
-    if len(specimens.names) > 1 and np.array_equal(specimens.codes[first_rows(codes)][codes], specimens.codes):
+    is_nested = len(specimens.names) > 1 and np.array_equal(specimens.codes[first_rows(codes)][codes], specimens.codes)
+    if is_nested and batch_key != specimen_key:
         raise ValueError(
             f"`obs[{batch_key!r}]` is confounded with `obs[{specimen_key!r}]`: no batch holds two specimens, so "
             "aligning the batches would remove the differences that PhEMD measures. Leave out `batch_key`, or name a "
-            "technical batch that specimens share."
+            f"technical batch that specimens share. To integrate the specimens, pass `batch_key={specimen_key!r}`."
         )
     return batch_labels(adata, batch_key, specimens, columns_from(adata, [Embedded]))
 

@@ -14,10 +14,12 @@ from scphemd._core.common.draw import top_up
 from scphemd._core.common.grouped import cross_count, group_means, group_sums, occurring_sums
 from scphemd._data.channels import analysed_channels
 from scphemd._data.columns import Labels
-from scphemd._data.matrix import Matrix, expression
+from scphemd._data.matrix import Matrix
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Counted, FittedStates, Grounded, Manifold, Subtyped, read_fit, require_unchanged
 from scphemd._results.companion import distance_matrix
+from scphemd._specimens.levels import expression_levels
+from scphemd._specimens.quality import quality_of_cells
 from scphemd._utils import check_choice, check_count, warn
 
 from .representation import Representation, restore_representation
@@ -94,7 +96,7 @@ def add_histograms(
     fitted_states = assign_states(points, fitted_subtypes, centres, state_subtypes)
 
     layer = result.layer
-    measured = None if layer is None and adata.X is None else expression(adata, layer)
+    measured = None if layer is None and adata.X is None else expression_levels(adata, layer)
     if measured is not None and (analysed := analysed_channels(adata)) is not None:
         measured = measured.select(analysed | np.isin(measured.features, representation.matrix.features))
 
@@ -138,6 +140,7 @@ def add_histograms(
     counted = Counted(
         **result.carried(n_states=n_states, rescale=rescale),
         cell_states=states,
+        cell_quality=quality_of_cells(adata),
         histograms=counts / counts.sum(axis=1, keepdims=True),
         n_cells=counts.sum(axis=1),
         states=FittedStates(

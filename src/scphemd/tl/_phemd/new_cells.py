@@ -20,6 +20,7 @@ from scphemd._results import companion
 from scphemd._results.cohort_results import Reference, Space
 from scphemd._results.companion import States
 from scphemd._results.map_results import Projection
+from scphemd._specimens.quality import add_medians, quality_of_cells
 from scphemd._specimens.table import add_metadata, large_enough
 from scphemd._utils import listed
 
@@ -138,6 +139,7 @@ def count_new_cells(
     # A new kind of cell must not vanish unnoticed because a dropped subtype is the nearest.
     lost = only(everyone, novel & (states < 0)).sizes()[kept]
     table.obs["n_cells"], table.obs["novelty"] = n_cells, (novel_counts.sum(axis=1) + lost) / (n_cells + lost)
+    add_medians(table, quality_of_cells(cells), specimens.codes)
     if shifts:
         doubts = batch_doubts(cells, specimens, batches, reference, [model.specimen_key])
         Projection.batch_doubt.write(table, pd.Categorical(doubts))
@@ -171,6 +173,8 @@ def _representation(cells: AnnData, model: Reference, use_rep: str | None) -> Re
                 "model, and name the result as `use_rep`; one computed afresh has other axes."
             )
         fitted = model.loadings
+    if fitted.counts is not None:
+        return restore_representation(cells, fitted)
     if fitted.layer is not None and fitted.layer not in cells.layers:
         raise KeyError(
             f"The reference was fitted on the layer {fitted.layer!r}, which the new cells lack. If "

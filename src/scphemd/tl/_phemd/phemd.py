@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.common.progress import steps
@@ -13,6 +14,7 @@ from scphemd._data.columns import labels, text_array
 from scphemd._data.mudata import CellData
 from scphemd._results import Cells, Cohort, Distances, Groups, Map, Slot, Subtyped, check_free
 from scphemd._results.store import is_ours
+from scphemd._specimens.quality import add_medians, warn_if_depth_follows
 from scphemd._specimens.table import composition_table
 from scphemd._utils import check_count, require_room_for_pairs
 from scphemd.tl._maps.emd import emd
@@ -58,21 +60,23 @@ def phemd[Data: CellData](
     Parameters
     ----------
     adata
-        Cells, with transformed values: arcsinh for cytometry, log-normalised for RNA. They may be on disk, or a MuData.
+        Cells: arcsinh-transformed for cytometry; raw or normalised counts for RNA. They may be on disk, or a MuData.
     specimen_key
         The column of `obs` that names each cell's specimen.
     use_rep
         An embedding in `obsm` to work in, or "X" for all features as they are. By default, data with more than 50
-        features use `obsm["X_pca"]` if it exists, and otherwise 50 principal components of the drawn cells, on the
-        genes in `var["highly_variable"]` if that exists. For a MuData: a modality, "mod:key", or a joint embedding.
+        features use `obsm["X_pca"]` if it exists, and otherwise 50 principal components of the drawn cells. Those
+        of genes are made from Pearson residuals of the counts, which do not follow depth. A warning says if depth
+        follows the map of your own embedding. For a MuData: a modality, "mod:key", or a joint embedding.
     layer
         A layer to use in place of `X`. By default that of :func:`scphemd.pp.normalize_batches`, if it has run and
-        `use_rep` is not given.
+        `use_rep` is not given. Counts of genes are sought in `layers["counts"]`, then in `X` and `raw`.
     mask_var
         The features to use: a boolean column of `var`, or a boolean array. By default `var["analysed"]`, if a
-        reader has written it.
+        reader has written it; of genes `var["highly_variable"]`, or else the 4,000 most variable.
     batch_key
         Technical batches, which Harmony aligns on the drawn cells. Other cells are matched within their own batch.
+        Pass the `specimen_key` to integrate the specimens, which also removes the changes of state between them.
     subtype_key
         A column of `obs` with your own subtypes, such as clusters or annotations.
     n_subtypes
@@ -132,7 +136,16 @@ def phemd[Data: CellData](
         subtyped = add_subtypes(embedded, subtypes, subtype_key)
         result, values = finish(cells.adata, subtyped, n_states, rescale, ground, rng, begin)
     values |= embedding_slots(cells.adata, result) | subtype_slots(cells.adata, subtypes, subtype_key)
+    _check_depth(result)
     return cells.store(result, values)
+
+
+def _check_depth(result: Cohort) -> None:
+    """Warn if the specimens' depth follows the two axes of the map that are drawn."""
+    if result.cell_quality is not None and result.map is not None and result.map.coordinates is not None:
+        specimens = AnnData(obs=pd.DataFrame(index=result.specimens))
+        add_medians(specimens, result.cell_quality, counted_specimens(result).codes)
+        warn_if_depth_follows(specimens, result.params["use_rep"], result.map.coordinates[:, :2], "the map")
 
 
 def finish(

@@ -1,21 +1,26 @@
 """The space in which cells are compared: markers, principal components or the user's embedding."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
+from scphemd._core.cells.residuals import Residuals, denoising_axes, variable_genes
 from scphemd._core.cells.wild import tamed, usual_range, wild_cells
 from scphemd._core.common.blocks import one_thread, row_blocks
 from scphemd._core.common.pca import principal_axes
 from scphemd._data.channels import analysed_channels, has_usable_pca, transform_notes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Matrix, dense, embedding, expression
-from scphemd._data.scale import MAX_LOG_VALUE, Block, is_counts, stored_values
+from scphemd._data.scale import Block, are_intensities, is_counts, stored_values
 from scphemd._results import Cohort, FittedCells, Space, require_unchanged
+from scphemd._results.cohort_results import CountModel
 from scphemd._results.dependencies import require_current_embedding
 from scphemd._results.normalized import normalization_of
+from scphemd._specimens.quality import gene_counts
 from scphemd._utils import listed, warn
 
 ALL = slice(None)
@@ -24,7 +29,7 @@ N_PCS = 50  # scanpy's default, and the width above which it reduces
 
 @dataclass(frozen=True)
 class Representation:
-    """A matrix, and the principal axes that reduce it if it is wide."""
+    """A matrix, and the principal axes that reduce it if it is wide. Counts first become `residuals` of `genes`."""
 
     matrix: Matrix
     use_rep: str | None
@@ -32,6 +37,9 @@ class Representation:
     mean: np.ndarray | None = None
     axes: np.ndarray | None = None
     usual_range: np.ndarray | None = None
+    counts: CountModel | None = None
+    genes: np.ndarray | None = None
+    residuals: Residuals | None = None
 
     def part(self, rows: slice) -> "Representation":
         """Return some cells in a form that can be sent to a worker."""
@@ -39,12 +47,17 @@ class Representation:
 
     def points(self, rows: slice | np.ndarray = ALL) -> np.ndarray:
         """Read cells as dense coordinates."""
-        return self._reduced(self.matrix.read_finite(rows))
+        return self._reduced(self._read(rows))
 
     def points_and_wild(self) -> tuple[np.ndarray, np.ndarray]:
         """Read all cells, and say which had a wild value."""
-        block = self.matrix.read_finite(ALL)
+        block = self._read(ALL)
         return self._reduced(block), wild_cells(block, self.usual_range)
+
+    def _read(self, rows: slice | np.ndarray) -> Block:
+        if self.residuals is None:
+            return self.matrix.read_finite(rows)
+        return self.residuals(_read_counts(self.matrix, rows))
 
     def _reduced(self, block: Block) -> np.ndarray:
         block = tamed(block, self.usual_range)
@@ -52,15 +65,19 @@ class Representation:
 
     def space(self, adata: AnnData) -> Space:
         """Return what `restore_representation` needs."""
-        notes = {} if self.use_rep else transform_notes(adata, self.matrix)
+        notes = {} if self.use_rep or self.counts else transform_notes(adata, self.matrix)
         run = None if (normalized := normalization_of(adata, self.layer)) is None else normalized.run
-        return Space.from_dict({**vars(self), "features": self.matrix.features, "normalization": run, **notes})
+        features = self.matrix.features if self.genes is None else self.genes
+        return Space.from_dict({**vars(self), "features": features, "normalization": run, **notes})
 
 
 def choose_representation(
     adata: AnnData, drawn: np.ndarray, *, use_rep: str | None, layer: str | None, mask_var: str | np.ndarray | None
 ) -> Representation:
-    """Take what the user named; reduce wide expression with the existing PCA, or with one fitted on `drawn`."""
+    """Take what the user named; reduce wide expression with the existing PCA, or with one fitted on `drawn`.
+
+    Our own PCA of genes starts from their counts, if those can be found.
+    """
     if use_rep not in (None, "X"):
         if layer is not None or mask_var is not None:
             raise ValueError(
@@ -73,15 +90,18 @@ def choose_representation(
             warn_if_untransformed(expression(adata).read(drawn[:: max(1, len(drawn) // 500)]), ".X")
         return _of_embedding(adata, "X_pca", drawn)
 
-    matrix = expression(adata, layer)
+    counts = gene_counts(adata, layer) if reduce else None
+    matrix = counts or expression(adata, layer)
     if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
         mask_var = "highly_variable"
     if mask_var is None:
         mask_var = analysed_channels(adata, required=True)
-    if mask_var is not None:
-        matrix = matrix.select(mask(adata.var, mask_var, "mask_var"))
-        if len(repeated := adata.var_names[adata.var_names.duplicated()].intersection(pd.Index(matrix.features))):
-            raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
+    chosen = None if mask_var is None else mask(adata.var, mask_var, "mask_var")
+    if counts is not None:
+        return _of_counts(counts, layer, drawn, chosen)
+    if chosen is not None:
+        _require_unique(matrix.features, matrix.features[chosen])
+        matrix = matrix.select(chosen)
     sample = matrix.read_finite(drawn)
     sample = tamed(sample, usual := usual_range(sample))
     warn_if_untransformed(sample, matrix.source)
@@ -90,6 +110,46 @@ def choose_representation(
     with one_thread():
         mean, axes = principal_axes(dense(sample) if isinstance(sample, np.ndarray) else sample, N_PCS)
     return Representation(matrix, None, layer, mean, axes, usual)
+
+
+def _of_counts(counts: Matrix, layer: str | None, drawn: np.ndarray, chosen: np.ndarray | None) -> Representation:
+    """Fit principal axes to the residuals of the `chosen` genes, or else of the most variable."""
+    parts = [_read_counts(counts, drawn[rows]) for rows in row_blocks(len(drawn), counts.block_size)]
+    sample = sparse.vstack(parts, format="csr")
+    if not (totals := sample @ np.ones(sample.shape[1])).any():
+        raise ValueError(f"`{counts.source}` holds only zeros. Pass the cells' counts.")
+    shares = np.divide(1 / np.count_nonzero(totals), totals, out=np.zeros(len(totals)), where=totals > 0) @ sample
+    model = CountModel(genes=counts.features, shares=shares, depth=float(np.median(totals[totals > 0])))
+    genes = counts.features[variable_genes(sample) if chosen is None else chosen]
+    found = _with_residuals(Representation(counts, None, layer, counts=model), genes, model)
+    with one_thread():
+        mean, axes = denoising_axes(cast(Residuals, found.residuals)(sample), N_PCS)
+    return replace(found, mean=mean, axes=axes.astype(np.float32))
+
+
+def _with_residuals(whole: Representation, genes: np.ndarray, model: CountModel) -> Representation:
+    """Keep some genes of a representation whose matrix has the counts of all."""
+    _require_unique(whole.matrix.features, genes)
+    shares = pd.Series(model.shares).groupby(pd.Index(model.genes, dtype=object), sort=False).sum()
+    present = pd.Index(whole.matrix.features, dtype=object)
+    # If genes are missing, those that are there stand for them in a cell's total.
+    weights = present.isin(shares.index) / shares[shares.index.isin(present)].sum()
+    columns = present.get_indexer_for(pd.Index(genes, dtype=object))
+    residuals = Residuals.of(weights, columns, shares[genes].to_numpy(), model.depth)
+    return replace(whole, genes=genes, residuals=residuals)
+
+
+def _read_counts(counts: Matrix, rows: slice | np.ndarray) -> sparse.csr_array:
+    block = sparse.csr_array(counts.read(rows))
+    if not 0 <= block.data.min(initial=0) <= block.data.max(initial=0) < np.inf:
+        counts.read_counts(rows)  # which says what is wrong
+    return block
+
+
+def _require_unique(features: np.ndarray, wanted: np.ndarray) -> None:
+    names = pd.Index(features, dtype=object)
+    if len(repeated := names[names.duplicated() & names.isin(wanted)]):
+        raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
 
 
 def _of_embedding(adata: AnnData, use_rep: str, drawn: np.ndarray) -> Representation:
@@ -117,23 +177,24 @@ def pca_loadings(adata: AnnData, representation: Representation, drawn: np.ndarr
 def restore_representation(adata: AnnData, space: Space) -> Representation:
     """Read cells the way a stored result did, matching features by name."""
     matrix = space.source(adata)
-    wanted, present = text_array(space.features), pd.Index(matrix.features)
+    wanted, present = text_array(space.features), pd.Index(matrix.features, dtype=object)
+    if len(missing := wanted[~pd.Index(wanted, dtype=object).isin(present)]):
+        raise ValueError(f"`{matrix.source}` lacks features that the result was fitted on: {listed(missing)}.")
+    if space.counts is not None:
+        whole = Representation(matrix, None, space.layer, space.mean, space.axes, counts=space.counts)
+        return _with_residuals(whole, wanted, space.counts)
     if not np.array_equal(wanted, present):
-        if missing := [name for name in wanted if name not in present]:
-            raise ValueError(f"`{matrix.source}` lacks features that the result was fitted on: {listed(missing)}.")
-        if len(repeated := present[present.duplicated() & present.isin(wanted)]):
-            raise ValueError(f"The features {listed(repeated)} are repeated. Call `.var_names_make_unique()` first.")
-        matrix = matrix.select(present.get_indexer_for(wanted))
+        _require_unique(matrix.features, wanted)
+        matrix = matrix.select(present.get_indexer_for(pd.Index(wanted, dtype=object)))
     return Representation(matrix, space.use_rep, space.layer, space.mean, space.axes, space.usual_range)
 
 
 def warn_if_untransformed(sample: Block, source: str) -> None:
     sample = tamed(sample, usual_range(sample))
-    values = stored_values(sample)
-    highest = float(values.max(initial=0))
+    highest = float(stored_values(sample).max(initial=0))
     if highest > 1 and is_counts(sample):
         found = "raw counts"
-    elif highest > 4 * MAX_LOG_VALUE and values.min() > -0.2 * highest:  # embeddings reach as far, but on both sides
+    elif are_intensities(sample):
         found = f"untransformed intensities (up to {highest:,.0f})"
     else:
         return

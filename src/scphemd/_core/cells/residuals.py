@@ -1,0 +1,97 @@
+"""Counts of genes on a scale that does not follow depth: analytic Pearson residuals (Lause et al. 2021).
+
+A logarithm is curved where counts are 0, 1 or 2, so its mean falls with the depth. These residuals are linear in a
+gene's share of the cell, and all cells are scaled as if they had one depth. Depth then changes only their noise.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.special import xlogy
+
+from scphemd._core.common.kernels import kernel
+from scphemd._core.common.pca import approximate_axes
+
+N_GENES = 4_000
+INVERSE_DISPERSION = 100  # of Lause et al.
+LINEAR_RANGE = 20  # in standard deviations. Beyond it residuals grow as a logarithm, so that no gene rules
+
+
+def variable_genes(counts: sparse.csr_array) -> np.ndarray:
+    """Mark the genes of cells × genes with the largest Poisson deviance from a constant share (Townes et al. 2019)."""
+    totals, sums = counts @ np.ones(counts.shape[1]), np.ones(counts.shape[0]) @ counts
+    logs = np.log(counts.data + (counts.data == 0))
+    terms = sparse.csr_array((counts.data * logs, counts.indices, counts.indptr), counts.shape)
+    deviance = np.ones(len(totals)) @ terms - np.log(totals + (totals == 0)) @ counts - xlogy(sums, sums / totals.sum())
+    return np.isin(np.arange(len(sums)), np.argsort(-deviance, kind="stable")[:N_GENES]) & (sums > 0)
+
+
+def denoising_axes(values: sparse.csr_array, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of cells × genes, and principal axes that are scaled to hold only the variance beyond noise.
+
+    The noise is the variance along the next axis. Shallow cells spread further along axes of noise, which would
+    otherwise tell them from deep ones.
+    """
+    mean, axes = approximate_axes(values, n_axes + 1)
+    if axes.shape[1] <= n_axes:
+        return mean, axes
+    variances = (values @ axes.astype(values.dtype)).var(axis=0, dtype=np.float64)
+    return mean, (axes * np.sqrt((1 - variances[-1] / variances.clip(1e-300)).clip(0)))[:, :-1]
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Turns counts of all genes into the residuals of some. These are not centred, so that they stay sparse."""
+
+    weights: np.ndarray  # of each gene in a cell's total
+    places: np.ndarray  # of each gene among those that are kept, or -1
+    scales: np.ndarray  # of each kept gene: from its share to its residual, in units of `LINEAR_RANGE`
+
+    @classmethod
+    def of(cls, weights: np.ndarray, columns: np.ndarray, shares: np.ndarray, depth: float) -> Self:
+        """Keep the genes in `columns`, which have these mean `shares`. `depth` is the total of a typical cell."""
+        places, means = np.full(len(weights), -1, np.int32), shares * depth
+        places[columns] = np.arange(len(columns))
+        units = LINEAR_RANGE * np.sqrt(means + means**2 / INVERSE_DISPERSION)
+        scales = np.divide(depth, units, out=np.zeros(len(units)), where=units > 0)
+        return cls(weights.astype(np.float32), places, scales.astype(np.float32))
+
+    def __call__(self, counts: sparse.csr_array) -> sparse.csr_array:
+        """Return cells × kept genes, given cells × all genes."""
+        counts = counts.astype(np.float32, copy=False)
+        starts, columns = np.zeros(counts.shape[0] + 1, np.int32), np.empty(counts.nnz + 1, np.int32)
+        values, totals = np.empty(counts.nnz + 1, np.float32), counts @ self.weights
+        arrays = counts.indptr, counts.indices, counts.data
+        _scaled_shares(*arrays, totals, self.places, self.scales, starts, columns, values)
+        values = values[: starts[-1]]
+        values += np.sqrt(values * values + 1)  # NumPy's logarithm is far quicker than its arcsinh
+        np.log(values, out=values)
+        values *= LINEAR_RANGE
+        return sparse.csr_array((values, columns[: starts[-1]], starts), (counts.shape[0], len(self.scales)))
+
+
+@kernel
+def _scaled_shares(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    counts: np.ndarray,
+    totals: np.ndarray,
+    places: np.ndarray,
+    scales: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Copy the kept genes of one CSR matrix to the last three arrays, which are another, and scale them."""
+    end = 0
+    for row in range(len(totals)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            place = places[indices[entry]]
+            columns[end], values[end] = place, counts[entry]
+            end += place >= 0
+        per_count = 1 / totals[row] if totals[row] > 0 else 0.0
+        for entry in range(starts[row], end):
+            values[entry] *= scales[columns[entry]] * per_count
+        starts[row + 1] = end
