@@ -8,6 +8,7 @@ from scipy import sparse
 
 class AnnData:
     X: Any
+    raw: Any
     obs: pd.DataFrame
     var: pd.DataFrame
     obs_names: pd.Index
@@ -41,4 +42,4 @@ class AnnData:
     def to_df(self, layer: str | None = None) -> pd.DataFrame: ...
     def _inplace_subset_obs(self, index: np.ndarray) -> None: ...
 
-def concat(adatas: Mapping[str, AnnData], *, label: str, index_unique: str) -> AnnData: ...
+def concat(adatas: Mapping[str, AnnData], *, label: str, index_unique: str | None) -> AnnData: ...

@@ -1,17 +1,25 @@
 """One feature's level in each subtype of each specimen."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scphemd._core.archetypes.expression import log_normalise
 from scphemd._core.cells.wild import tamed, usual_range
 from scphemd._core.common.blocks import row_blocks
+from scphemd._core.common.grouped import group_sums
 from scphemd._data.channels import analysed_channels
-from scphemd._data.columns import Labels, text_array
+from scphemd._data.columns import Labels, recoded, text_array
 from scphemd._data.matrix import Matrix, dense, expression
+from scphemd._data.mudata import CellData, is_mudata, split
+from scphemd._data.scale import scale_of
+from scphemd._results import Embedded
 from scphemd._results.normalized import default_layer
 from scphemd._utils import listed
 
+from .quality import holds_genes
 from .table import Census
 
 _N_SAMPLED = 2_000
@@ -23,9 +31,34 @@ def usual_range_of(matrix: Matrix) -> np.ndarray:
     return usual_range(matrix.read_finite(np.arange(0, n_cells, -(-n_cells // min(_N_SAMPLED, matrix.block_size)))))
 
 
+def expression_levels(adata: AnnData, layer: str | None) -> Matrix:
+    """Return `X` or a layer in a form whose means can be compared: genes that are not logged yet are log-normalised."""
+    matrix = expression(adata, layer)
+    is_linear = holds_genes(adata) and scale_of(matrix.sample()) in ("counts", "linear")
+    return replace(matrix, transform=log_normalise) if is_linear else matrix
+
+
+def modality_of(data: CellData, cells: AnnData, layer: str | None) -> tuple[AnnData, str | None, np.ndarray]:
+    """Return the AnnData that holds a `layer`, its name there, and each of its rows' place among `cells`, or -1.
+
+    That is `cells`, unless the layer names a modality of a MuData, as in "prot" or "prot:clr".
+    """
+    if is_mudata(data):
+        modality, layer = split(data, layer)
+        if modality is not None:
+            return data.mod[modality], layer, cells.obs_names.get_indexer(data.mod[modality].obs_names)
+    return cells, layer, np.arange(cells.n_obs)
+
+
+def fitted_layer(adata: AnnData, fit: Embedded) -> str | None:
+    """Return the layer of a fit, unless the features are those of another modality."""
+    return fit.layer if fit.var_names is None or adata.var_names.isin(fit.var_names).any() else None
+
+
 def measured_values(adata: AnnData, census: Census, layer: str | None) -> Matrix:
     """Return the values to test or draw: those of `layer`, or else of the layer that a fit takes."""
-    return expression(adata, layer or (default_layer(adata) if census.fit is None else census.fit.result.layer))
+    layer = layer or (default_layer(adata) if census.fit is None else fitted_layer(adata, census.fit.result))
+    return expression_levels(adata, layer)
 
 
 def markers_of(adata: AnnData, census: Census, matrix: Matrix) -> Matrix:
@@ -40,7 +73,10 @@ def feature_levels(adata: AnnData, census: Census, feature: str, layer: str | No
     """Return specimens × subtypes: the mean of a feature, or NaN where there are under `min_cells` cells."""
     matrix = measured_values(adata, census, layer)
     if (is_named := matrix.features == feature).sum() != 1:
-        raise KeyError(f"`feature={feature!r}` must name one of the features: {listed(matrix.features, 20)}.")
+        raise KeyError(
+            f"`feature={feature!r}` must name one of the features: {listed(matrix.features, 20)}. For other names, "
+            "pass their column of `.var` as `gene_symbols`."
+        )
     markers = markers_of(adata, census, matrix)
     usual, matrix = usual_range_of(markers) if feature in markers.features else None, matrix.select(is_named)
     blocks = row_blocks(adata.n_obs, matrix.block_size)
@@ -50,3 +86,18 @@ def feature_levels(adata: AnnData, census: Census, feature: str, layer: str | No
         [owners, Labels(census.subtypes, text_array(census.table.var_names)).categorical()], observed=False
     )
     return groups.mean().where(groups.size() >= min_cells).to_numpy().reshape(census.table.shape)
+
+
+def among(census: Census, places: np.ndarray) -> Census:
+    """Return a census for the rows of another modality, given their `places` among its cells."""
+    return replace(census, specimens=recoded(places, census.specimens), subtypes=recoded(places, census.subtypes))
+
+
+def subtype_levels(adata: AnnData, census: Census, layer: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the means of subtypes × features, NaN for a subtype with no cells, and the features' names."""
+    matrix, n_subtypes = markers_of(adata, census, measured_values(adata, census, layer)), census.table.n_vars
+    usual, codes = usual_range_of(matrix), census.subtypes + 1
+    blocks = row_blocks(adata.n_obs, matrix.block_size)
+    sums = sum(group_sums(tamed(matrix.read_finite(rows), usual), codes[rows], n_subtypes + 1) for rows in blocks)
+    sizes = np.bincount(codes, minlength=n_subtypes + 1)[:, None]
+    return (sums / np.where(sizes > 0, sizes, np.nan))[1:], matrix.features

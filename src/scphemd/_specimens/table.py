@@ -31,6 +31,8 @@ from scphemd._results.cohort import FittedCells, own_labels_advice, read_fit, re
 from scphemd._results.companion import LeftOut, States
 from scphemd._utils import check_count, listed, warn
 
+from .quality import add_medians, add_sources, quality_of_cells
+
 logger = logging.getLogger("scphemd")
 
 MIN_CELLS = 20
@@ -134,7 +136,7 @@ def _of_labels(adata: AnnData, specimen_key: str, subtype_key: str, min_cells: i
     table = AnnData(counts / counts.sum(axis=1, keepdims=True), obs, var, {"format_version": FORMAT_VERSION})
     if (colors := columns.label_colors(adata, subtype_key, subtypes.names)) is not None:
         companion.COLOR.write(table, colors)
-    _describe(table, adata, kept, everyone, min_cells)
+    _describe(table, adata, kept, everyone, min_cells, quality_of_cells(adata))
     return Census(table, kept.codes, subtypes.codes)
 
 
@@ -186,7 +188,7 @@ def stored_table(fit: FittedCells[Cohort]) -> AnnData:
         write(table, replace(groups, specimens=names[:n_kept], labels=None), {Groups.column: as_categorical(labelled)})
     table = table if is_shown[:n_kept].all() else table[is_shown[:n_kept]].copy()
     table.obs_names = pd.Index(names[is_shown])
-    _describe(table, fit.adata, everyone.only(is_shown), everyone, int(result.min_cells))
+    _describe(table, fit.adata, everyone.only(is_shown), everyone, int(result.min_cells), _quality(fit))
     return table
 
 
@@ -226,7 +228,7 @@ def _recounted(fit: FittedCells[Cohort], subtypes: Labels) -> tuple[AnnData, np.
     )
     table = _with_subtypes(fit, counted, renaming, kept.names)
     table = table[:, np.asarray(table.X).any(axis=0)].copy()
-    _describe(table, fit.adata, kept, everyone, int(result.min_cells))
+    _describe(table, fit.adata, kept, everyone, int(result.min_cells), _quality(fit))
     if result.map is not None and result.map.coordinates is not None and into is not None:
         places = pd.Index(np.append(fit.specimens.names, "")[into[:n_kept]]).get_indexer_for(kept.names)
         Map.places.write(table, result.map.coordinates[places])
@@ -269,11 +271,19 @@ def fit_number(result: Cohort) -> float:
     return float(int(fingerprint(result.states.centres["expression"].ravel())[:12], 16))
 
 
-def _describe(table: AnnData, adata: AnnData, kept: Labels, everyone: Labels, min_cells: int) -> None:
+def _quality(fit: FittedCells[Cohort]) -> np.ndarray | None:
+    return None if fit.result.cell_quality is None else fit.result.cell_quality[fit.rows]
+
+
+def _describe(
+    table: AnnData, adata: AnnData, kept: Labels, everyone: Labels, min_cells: int, quality: np.ndarray | None
+) -> None:
     """Add the specimens' metadata, before the companion's own columns, and say who was left out."""
     own = {str(name): table.obs.pop(name) for name in list(table.obs.columns)}
     add_metadata(table, adata, kept, own=(companion.N_CELLS.name(), Groups.column.name()))
     table.obs = table.obs.assign(**own)
+    add_medians(table, quality, kept.codes)
+    add_sources(table)
     left_out = everyone.only(~pd.Index(everyone.names).isin(kept.names))
     LeftOut.slot.write(
         table, LeftOut(specimens=left_out.names, n_cells=left_out.sizes(), min_cells=min_cells).as_dict()

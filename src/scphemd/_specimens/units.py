@@ -124,6 +124,7 @@ class UnitSearch:
     def __init__(self, specimens: AnnData, skipped: Collection[str]) -> None:
         self._specimens = specimens
         own = {*derived_columns(specimens), *columns_from(specimens, [Noise]), companion.N_CELLS.name()}
+        own |= {slot.name() for slot in companion.QUALITY}
         if companion.is_bulk(specimens):
             own |= set(Deconvolution.quality)
         names = (name for name in specimens.obs.columns if isinstance(name, str) and name not in {*skipped, *own})

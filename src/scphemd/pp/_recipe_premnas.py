@@ -17,7 +17,7 @@ from scphemd._core.common.progress import logger, steps
 from scphemd._data.batches import batch_labels
 from scphemd._data.bulk import require_cells
 from scphemd._data.columns import text_array
-from scphemd._data.matrix import as_block, dense, raw_counts
+from scphemd._data.matrix import dense, raw_counts
 from scphemd._data.mudata import CellData, default_modality, is_mudata, joined_columns, modality_to_change
 from scphemd._data.scale import Block
 from scphemd._results import Recipe, Slot, check_free, write
@@ -230,9 +230,9 @@ def _variable_genes(logged: Block, batches: np.ndarray, n_top_genes: int, is_mit
 def _filter_and_normalise(adata: AnnData, passed: np.ndarray) -> None:
     if adata.is_view or not passed.all():
         adata._inplace_subset_obs(passed)  # as `sc.pp.filter_cells` does; anndata has no public way
+    counts = (found := raw_counts(adata)).read(slice(None))
     if "counts" not in adata.layers:
-        adata.layers["counts"] = adata.X
-    counts = adata.layers["counts"]
-    logged = log_normalise(as_block(counts))
-    adata.X = sparse.csr_matrix(logged) if isinstance(counts, sparse.spmatrix) else logged
+        adata.layers["counts"] = adata.X if found.source == ".X" and found.transform is None else counts
+    logged = log_normalise(counts)
+    adata.X = sparse.csr_matrix(logged) if isinstance(adata.layers["counts"], sparse.spmatrix) else logged
     adata.uns["log1p"] = {"base": None}

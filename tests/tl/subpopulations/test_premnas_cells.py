@@ -106,7 +106,7 @@ def test_limits_that_remove_many_cells_warn(small):
 @pytest.mark.parametrize(
     ("change", "arguments", "message"),
     [
-        (sc.pp.log1p, {}, "log-transformed.*counts"),
+        (lambda adata: setattr(adata, "X", adata.X.sqrt().log1p()), {}, "log-transformed.*counts"),
         (lambda adata: setattr(adata, "X", adata.X.toarray() - 1), {}, "scaled.*counts"),
         (
             lambda adata: setattr(adata, "obs", adata.obs.assign(run=[None] + ["a"] * 299)),

@@ -14,8 +14,12 @@ def group_sums(values: np.ndarray | sparse.csr_array, codes: np.ndarray, n_group
     """Add up the rows of each group, in float64."""
     n_rows = len(codes)
     indicator = sparse.csr_array((np.ones(n_rows), (codes, np.arange(n_rows))), shape=(n_groups, n_rows))
-    sums = indicator @ values
-    return sums.toarray() if sparse.issparse(sums) else sums
+    if not sparse.issparse(values):
+        return indicator @ values
+    # A group's rows, laid end to end, are one row whose repeated entries `toarray` adds up.
+    rows = sparse.csr_array(values)[indicator.indices]
+    arrays = rows.data.astype(np.float64), rows.indices, rows.indptr[indicator.indptr]
+    return sparse.csr_array(arrays, (n_groups, rows.shape[1])).toarray()
 
 
 def group_means(values: np.ndarray | sparse.csr_array, codes: np.ndarray, n_groups: int) -> np.ndarray:

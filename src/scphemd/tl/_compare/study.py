@@ -23,6 +23,8 @@ from scphemd._data.terms import (
     trend_of,
 )
 from scphemd._results import Reference, derived_columns
+from scphemd._results.companion import DEPTH
+from scphemd._specimens.quality import warn_if_depth_follows
 from scphemd._specimens.units import Unit, Units, UnitSearch, is_auto, named_units
 from scphemd._utils import check_choice, listed, warn
 
@@ -168,6 +170,9 @@ def read_study(
     study = Study(tested, adjusted, variables, columns, blocks.codes, strata, survival=survival)
     for term in tested:
         study.require_apart(term)
+        if DEPTH.name() not in variables:
+            use_rep = specimens.uns.get(Reference.slot.name(), {}).get("params", {}).get("use_rep")
+            warn_if_depth_follows(specimens, use_rep, study.tested(term).columns, repr(":".join(term)))
 
     batch = _fitted_batch(specimens, [*variables, strata, *placed])
     if is_auto(unit):

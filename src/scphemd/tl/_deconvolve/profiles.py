@@ -10,7 +10,7 @@ from scipy import sparse
 
 from scphemd._core.deconvolution.columns import row_ranges, take_columns
 from scphemd._data.columns import numeric_table, text_array
-from scphemd._data.matrix import Matrix, dense, expression
+from scphemd._data.matrix import Matrix, dense, expression, is_recorded_as_logged
 from scphemd._data.scale import MAX_LOG_VALUE, looks_logged
 from scphemd._utils import check_choice, choices, listed
 
@@ -120,7 +120,7 @@ def read_profiles(bulk: AnnData, layer: str | None, scale: str | None, summing: 
     matrix, recorded = expression(bulk, layer), bulk.uns.get("scale") if layer is None else None
     if scale is None and isinstance(recorded, str) and recorded == "z-score":
         raise ValueError(f"The values of `bulk` {_Z_SCORES}")
-    if layer is None and "log1p" in bulk.uns:
+    if layer is None and is_recorded_as_logged(bulk):
         base = bulk.uns["log1p"].get("base")
         recorded = {None: "log1p", np.e: "log1p", 2: "log2"}.get(base)
         if recorded is None or scale not in (None, recorded):

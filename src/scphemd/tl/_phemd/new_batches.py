@@ -139,7 +139,8 @@ def batch_doubts(
     if batches.control is not None or (batches.known >= 0).all():
         return doubts
     new = cells.obs[constant_columns(cells, specimens.codes)].iloc[first_rows(specimens.codes)]
-    old = metadata(reference).drop(columns=[*skip, batches.key, companion.N_CELLS.name()], errors="ignore")
+    ours = [slot.name() for slot in (companion.N_CELLS, *companion.QUALITY)]
+    old = metadata(reference).drop(columns=[*skip, batches.key, *ours], errors="ignore")
     for batch in np.flatnonzero(batches.known < 0):
         own = only(specimens, batches.labels.codes == batch).sizes() > 0
         if own.sum() == 1:
