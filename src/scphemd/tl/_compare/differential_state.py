@@ -10,13 +10,14 @@ from anndata import AnnData
 from scphemd._core.common.blocks import one_thread
 from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.gene_sets import independent_residuals
+from scphemd._core.stats.measures import MIN_GENES
 from scphemd._core.stats.model import TermColumns, crossed
 from scphemd._core.stats.moderated import moderated_fit
 from scphemd._data.bulk import require_cells
 from scphemd._data.columns import column, recoded
 from scphemd._data.design import is_known
 from scphemd._data.genes import symbols_of
-from scphemd._data.matrix import Matrix, raw_counts
+from scphemd._data.matrix import Matrix, find_counts, raw_counts
 from scphemd._data.mudata import CellData
 from scphemd._data.terms import Trend, read_term
 from scphemd._results import Cells
@@ -151,7 +152,9 @@ def differential_state(
 
     measured, layer, places = modality_of(adata, cells.adata, layer)
     is_genes = holds_genes(measured)
-    if as_counts := is_genes and not average:
+    # Up to this many features, values without counts can still be a panel.
+    needs_counts = is_genes and (measured.n_vars > MIN_GENES or find_counts(measured, layer) is not None)
+    if as_counts := needs_counts and not average:
         matrix = _counts(measured, layer)
     else:
         matrix = markers_of(measured, census, measured_values(measured, census, layer))
