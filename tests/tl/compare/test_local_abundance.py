@@ -56,6 +56,17 @@ def test_a_change_inside_a_subtype_is_found_described_saved_and_drawn(planted, t
     assert turned["log2_change"].iloc[0] == pytest.approx(-top["log2_change"])
 
 
+def test_a_table_is_drawn_on_the_regions_of_its_own_run(planted):
+    cells = planted.copy()
+    first = ph.tl.local_abundance(cells, "arm", **FEW)
+    second = ph.tl.local_abundance(cells, "arm", control="drug", key_added="other", rng=1, **FEW)
+    drawn = ph.pl.effect_embedding(cells, second).collections[0].get_array()
+    assert drawn.count() == second["n_cells"].sum() != first["n_cells"].sum()
+    ph.tl.local_abundance(cells, "arm", control="drug", **FEW)
+    with pytest.raises(KeyError, match="key_added"):
+        ph.pl.effect_embedding(cells, first)
+
+
 def test_many_cells_are_counted_through_the_drawn_ones(planted, monkeypatch):
     monkeypatch.setattr(sys.modules[ph.tl.local_abundance.__module__], "MAX_EXACT_CELLS", 100)
     table = ph.tl.local_abundance(cells := planted[::-1].copy(), "arm", **FEW)

@@ -78,11 +78,10 @@ def by_condition(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[80, 20], [75, 25], [30, 70], [35, 65]]))
-    >>> specimens.obs["arm"], specimens.obs["donor"] = ["control", "control", "drug", "drug"], list("abab")
-    >>> ph.pl.by_condition(specimens, "arm").get_ylabel()
-    'Share of cells'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> changes = ph.tl.differential_abundance(specimens, "arm", unit=None)
+    >>> ax = ph.pl.by_condition(specimens, "arm", table=changes)
     """
     check_count("min_cells", min_cells)
     census, cells = None, None
@@ -206,11 +205,10 @@ def differential_state(
 
     Examples
     --------
-    >>> import pandas as pd, scphemd as ph
-    >>> table = pd.DataFrame({"subtype": ["B", "T"], "effect": [2.0, 0.1], "qvalue": [0.001, 0.6]})
-    >>> table = table.assign(contrast="drug vs control", feature="pS6", scale="difference", pooled_with="")
-    >>> ph.pl.differential_state(table).get_title()
-    'drug vs control'
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> cells.X[(cells.obs["arm"] == "drug") & (cells.obs["true_subtype"] == "C-11"), :2] += 1
+    >>> ax = ph.pl.differential_state(ph.tl.differential_state(cells, "arm", unit=None))
     """
     check_choice("kind", kind, Kind)
     needed = ["contrast", "subtype", "feature", "effect", "qvalue", "scale", "pooled_with"]
@@ -271,18 +269,13 @@ def effect_embedding(
     Examples
     --------
     >>> import scphemd as ph
-    >>> adata = ph.datasets.branching(20)
-    >>> ph.tl.phemd(adata, "specimen", n_subtypes=3)
-    >>> specimens = ph.get.specimens(adata)
-    >>> specimens.obs["half"] = ["a", "b"] * (specimens.n_obs // 2)
-    >>> table = ph.tl.differential_abundance(specimens, "half", unit=None)
-    >>> ph.pl.effect_embedding(adata, table).get_title()
-    'Abundance, b vs a'
+    {mapped_tree}
+    >>> ax = ph.pl.effect_embedding(cells, ph.tl.differential_abundance(specimens, "arm", unit=None))
     """
     import scanpy as sc
 
     if is_regions := "region" in getattr(table, "columns", ()):
-        table, subtype_key = table.assign(subtype=table["region"]), subtype_key or "local_region"
+        table = table.assign(subtype=table["region"])
     is_state = feature is not None or "feature" in getattr(table, "columns", ())
     effect, made_by = ("effect", "state") if is_state else ("log2_change", "abundance")
     if is_hazard := "hazard_ratio" in getattr(table, "columns", ()):
@@ -293,6 +286,7 @@ def effect_embedding(
     if is_state:
         table = _of_feature(table, feature and _var_name(cells.var, table, feature, gene_symbols))
     contrast = _one_contrast(table)
+    subtype_key = _region_column(cells.obs, table) if is_regions else subtype_key
     if subtype_key is None:
         subtypes = read_fit(cells, Cohort, key).subtypes()
     else:
@@ -322,6 +316,19 @@ def effect_embedding(
     grey = Line2D([], [], linestyle="", marker="o", color="lightgray", label=f"q > {fdr:g}")
     add_legends(ax, [Coloring(title, np.empty(0), scale=ax.collections[-1])], marks=[grey])
     return panel.fit()
+
+
+def _region_column(obs: pd.DataFrame, table: pd.DataFrame) -> str:
+    """Find the column of the run that gave a table of regions. Every run names its regions alike."""
+    for name in (str(name) for name in obs.columns if str(name).endswith("_region")):
+        if (changes := obs.get(f"{name.removesuffix('_region')}_log2_change")) is not None:
+            stored = changes.groupby(obs[name].astype(str)).first().reindex(table["region"])
+            if stored.notna().any() and np.allclose(stored.dropna(), table["log2_change"][stored.notna().to_numpy()]):
+                return name
+    raise KeyError(
+        "The cells hold no regions with this table's changes, as when a later run has replaced them. Run "
+        "`ph.tl.local_abundance` again, with a `key_added` for each test that you want to keep."
+    )
 
 
 def _pooled(table: pd.DataFrame) -> dict[str, list[str]]:

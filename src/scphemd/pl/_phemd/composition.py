@@ -53,11 +53,9 @@ def composition(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
-    >>> specimens.obs["arm"] = ["mock", "mock", "drug"]
-    >>> [label.get_text().split() for label in ph.pl.composition(specimens, "arm").get_xticklabels()]
-    [['drug', '(n=1)'], ['mock', '(n=2)']]
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.composition(specimens, "family")
     """
     if groupby is not None and sort_by is not None:
         raise ValueError("Pass `groupby` for a bar per group or `sort_by` for a bar per specimen, but not both.")

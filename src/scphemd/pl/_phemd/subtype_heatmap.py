@@ -57,12 +57,9 @@ def subtype_heatmap(
 
     Examples
     --------
-    >>> import anndata as ad, numpy as np, scphemd as ph
-    >>> specimens = ad.AnnData(np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9]]))
-    >>> specimens.varm["mean_expression"] = np.array([[0.1, 4.0], [3.0, 0.2]])
-    >>> specimens.uns["features"] = ["CD19", "CD3"]
-    >>> [label.get_text() for label in ph.pl.subtype_heatmap(specimens).get_xticklabels()]
-    ['CD3', 'CD19']
+    >>> import scphemd as ph
+    {mapped_tree}
+    >>> ax = ph.pl.subtype_heatmap(specimens)
     """
     specimens = as_specimens(adata, key)
     if specimens is adata and (layer or gene_symbols):
