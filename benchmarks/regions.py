@@ -21,6 +21,9 @@ N_RUNS = 20
 def rates(name, *, share=0.03, fold=9, paired=False):
     """In each of some random pairs, one specimen hands cells of a region to the other. A fold of 1 changes nothing."""
     cells, rng, runs = ad.read_h5ad(DATA / f"{name}.h5ad"), np.random.default_rng(1), []
+    if paired and "donor" not in cells.obs:  # each specimen is cut into a pair
+        cells.obs["donor"] = cells.obs["specimen"].astype(str)
+        cells.obs["specimen"] = cells.obs["donor"] + rng.choice(["a", "b"], cells.n_obs)
     if "donor" in cells.obs and not paired:
         cells = cells[cells.obs["specimen"].isin(cells.obs.groupby("donor", observed=True)["specimen"].first())].copy()
     owners = pd.factorize(cells.obs["specimen"])[0]
@@ -50,8 +53,8 @@ def planted():
         "hvtn, threefold": rates("studies/hvtn", fold=3),
         "hvtn, 1% of the cells": rates("studies/hvtn", share=0.01),
     }
-    for name in ("cohorts/wnv", "cohorts/kidney", "cohorts/covid", "studies/tnbc", "studies/radiation"):
-        paired = name == "studies/radiation"
+    unpaired = [(name, False) for name in ("cohorts/wnv", "cohorts/kidney", "cohorts/covid", "studies/tnbc")]
+    for name, paired in (*unpaired, ("cohorts/covid", True), ("studies/radiation", True)):
         row = rates(name, paired=paired)
         row["any call without a change"] = rates(name, fold=1, paired=paired)["found"]
         rows[name.split("/")[1] + ", paired" * paired] = row
