@@ -29,6 +29,35 @@ def test_arcsinh_of_a_view_leaves_the_parent():
     np.testing.assert_allclose(view.X, np.arcsinh(RAW[:1] / 5))
 
 
+def noisy(deviations, names=None):
+    """Channels whose unstained cells have these standard deviations, and a last one in which all cells are bright."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(0, deviations, (5000, len(deviations))) + 1e4 * (rng.random((5000, 1)) < 0.3)
+    adata = ad.AnnData(np.column_stack([values, rng.lognormal(9, 0.3, 5000)]))
+    adata.var_names = names or adata.var_names
+    return adata
+
+
+def cofactors(adata):
+    return ph.pp.arcsinh(adata, copy=True).var["arcsinh_cofactor"].to_numpy()
+
+
+def test_flow_channels_get_cofactors_from_their_negative_values():
+    np.testing.assert_allclose(cofactors(noisy([30, 100, 900])), 2 * 1.96 * np.array([30, 100, 900, 100]), rtol=0.07)
+    small = noisy([0.3, 1, 1], ["GFP", "RFP", "FSC-A", "CD45"])
+    small.var["kind"], small.var["analysed"] = ["marker", "marker", "scatter", "marker"], [True, True, False, True]
+    np.testing.assert_allclose(cofactors(small)[:3], [1.18, 3.92, np.nan], rtol=0.07)
+
+
+def test_mass_cytometry_keeps_five():
+    assert set(cofactors(noisy([30, 30], ["Nd142Di", "Nd143Di", "Ir191Di"]))) == set(cofactors(noisy([1, 2]))) == {5}
+
+
+def test_a_cofactor_that_splits_a_negative_peak_is_named():
+    with pytest.warns(UserWarning, match="splits the unstained cells of '1' into two peaks"):
+        ph.pp.arcsinh(noisy([100, 300]), 150)
+
+
 @pytest.mark.parametrize("cofactor", [0, -5, np.nan, "5", {"CD99": 5}])
 def test_bad_cofactor(cofactor):
     with pytest.raises((ValueError, KeyError), match="cofactor"):

@@ -1,10 +1,16 @@
 """What the readers and the transforms have noted about features in `var`."""
 
+from collections.abc import Callable
+
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from .matrix import Matrix, embedding
+from .matrix import Matrix, dense, embedding, expression
 from .scale import stored_values
+
+MASS_COFACTOR = 5.0
+_MASS = r"(?i)\d\)?D[id]$|\d{3}(?:Ir|Nd|Sm|Yb)|(?:Ir|Nd|Sm|Yb)\d{3}"
 
 
 def analysed_channels(adata: AnnData, *, required: bool = False) -> np.ndarray | None:
@@ -23,6 +29,20 @@ def analysed_channels(adata: AnnData, *, required: bool = False) -> np.ndarray |
             "`anndata.concat(..., merge='same')`, or mark the markers as True in that column."
         )
     return None
+
+
+def channels_of_role(adata: AnnData, role: str) -> np.ndarray | None:
+    """Return the mask of the analysed markers that a panel calls "lineage" or "state", if there are any."""
+    analysed = analysed_channels(adata)
+    if analysed is None or "role" not in adata.var or not (adata.var["role"] == role)[analysed].any():
+        return None
+    return analysed & (adata.var["role"] == role).to_numpy(bool, na_value=False)
+
+
+def is_mass_cytometry(adata: AnnData) -> bool:
+    """Say whether the channels are named by isotopes, or there is an event length."""
+    detectors = pd.Index(adata.var.get("channel", adata.var_names)).astype(str)
+    return bool(detectors.str.contains(_MASS).any()) or "event length" in set(adata.var.get("kind", ()))
 
 
 def has_usable_pca(adata: AnnData) -> bool:
@@ -57,3 +77,20 @@ def transform_notes(adata: AnnData, matrix: Matrix) -> dict[str, np.ndarray]:
         columns["centres"] = "mean"
     features = slice(None) if matrix.columns is None else matrix.columns
     return {note: adata.var[name].to_numpy(float)[features] for note, name in columns.items() if name in adata.var}
+
+
+def untransformed(adata: AnnData, layer: str | None) -> Callable[[np.ndarray | slice, np.ndarray], np.ndarray]:
+    """Return a function that reads some rows and columns in float32, as they were before `pp.arcsinh`."""
+    notes = transform_notes(adata, matrix := expression(adata, layer))
+    if "centres" in notes:
+        raise ValueError(f"`{matrix.source}` is scaled. Take this step before `sc.pp.scale`, or name another `layer`.")
+    cofactors = notes.get("cofactors", np.full(adata.n_vars, np.nan)).astype(np.float32)
+
+    def read(rows: np.ndarray | slice, columns: np.ndarray) -> np.ndarray:
+        values, own = dense(matrix.select(columns).read(rows), np.float32), cofactors[columns]
+        if np.isnan(own).all():
+            return values
+        with np.errstate(over="ignore"):  # in the channels that are left as they are
+            return np.where(np.isnan(own), values, np.sinh(values) * own)
+
+    return read

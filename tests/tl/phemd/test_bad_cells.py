@@ -85,11 +85,15 @@ def transformed(cofactor):
     return adata
 
 
-def test_another_cofactor_is_refused(tmp_path):
+def test_new_cells_get_the_cofactors_of_the_reference(tmp_path):
     reference = saved_and_read(fitted(transformed(150)), tmp_path, "h5ad")
     assert ph.tl.project(transformed(150)[:, ::-1], reference).obs["nearest_distance"].max() == 0
-    with pytest.raises(ValueError, match="cofactor.*100 against 150"):
-        ph.tl.project(transformed(100), reference)
+    raw = blobs()
+    raw.X = 150 * np.sinh(raw.X / 2)
+    for new in (transformed(100), raw):
+        before = new.X.copy()
+        assert ph.tl.project(new, reference).obs["nearest_distance"].max() == 0
+        np.testing.assert_array_equal(new.X, before)
     with pytest.raises(ValueError, match="'m4' .none against 150"):
         ph.tl.project(transformed(dict.fromkeys(["m0", "m1", "m2", "m3"], 150)), reference)
 

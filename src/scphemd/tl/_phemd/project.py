@@ -7,11 +7,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scphemd._core.transport.emd import cross_emd
+from scphemd._data.channels import cofactor_column, transform_notes, untransformed
 from scphemd._data.columns import text_array
 from scphemd._data.controls import Control
 from scphemd._data.design import poor_fits
-from scphemd._data.matrix import dense
+from scphemd._data.matrix import dense, expression
 from scphemd._data.mudata import CellData
+from scphemd._data.scale import MAX_LOG_VALUE
 from scphemd._results import FORMAT_VERSION, Cells, as_cells, companion, fingerprint, metadata, read_map, write
 from scphemd._results.cohort_results import Reference
 from scphemd._results.companion import carry_scale, require_same_scale
@@ -49,7 +51,8 @@ def project(
     Parameters
     ----------
     new
-        Cells, transformed as the reference's were. Or specimens with the reference's
+        Cells, transformed as the reference's were; cytometry events may also be raw or have other cofactors, and get
+        those of the reference. Or specimens with the reference's
         subtypes as `var_names`, such as deconvolved bulk; these need a reference fitted with `n_states=None`. Cells may
         be a MuData.
     reference
@@ -99,6 +102,7 @@ def project(
     require_emd(reference, "placing new specimens", ", then `ph.tl.specimen_map`")
     require_same_scale(new, reference)
     if _holds_cells(new, reference, specimen_key):
+        new = new if use_rep else _with_cofactors_of(new, Reference.from_dict(Reference.slot.read(reference)))
         projected = count_new_cells(new, reference, specimen_key, use_rep, subtype_key, batch_key, control)
     elif batch_key is not None or control is not None:
         raise ValueError("`batch_key` and `control` correct cells, and `new` holds specimens. Pass their cells.")
@@ -128,6 +132,38 @@ def project(
     _warn_if_novel(projected)
     _warn_of_batches(projected)
     return projected
+
+
+def _with_cofactors_of(new: AnnData, model: Reference) -> AnnData:
+    """Return cytometry events with the reference's arcsinh transform: as they are, or as a copy of its markers."""
+    space = model.loadings or model.representation
+    if space.cofactors is None or space.centres is not None or space.normalization is not None:
+        return new
+    is_there = new.X is not None if space.layer is None else space.layer in new.layers
+    if (
+        not is_there
+        or new.var_names.has_duplicates
+        or ((columns := new.var_names.get_indexer(space.features)) < 0).any()
+    ):
+        return new
+    notes = transform_notes(new, matrix := expression(new, space.layer).select(columns))
+    if (own := notes.get("cofactors")) is None:
+        differs = (
+            dense(matrix.read(slice(matrix.block_size))).max(initial=0) > MAX_LOG_VALUE
+        )  # else transformed by hand
+    else:
+        differs = (np.isnan(own) == np.isnan(space.cofactors)).all() and not np.allclose(
+            own, space.cofactors, equal_nan=True
+        )
+    if not differs or "centres" in notes:
+        return new
+    values, is_transformed = untransformed(new, space.layer)(slice(None), columns), ~np.isnan(space.cofactors)
+    values[:, is_transformed] = np.arcsinh(
+        values[:, is_transformed] / space.cofactors[is_transformed].astype(np.float32)
+    )
+    var = pd.DataFrame({cofactor_column(space.layer): space.cofactors}, new.var_names[columns])
+    layers = {} if space.layer is None else {space.layer: values}
+    return AnnData(values, new.obs, var, uns=new.uns, obsm=dict(new.obsm), layers=layers)
 
 
 def _warn_if_novel(projected: AnnData) -> None:
