@@ -1,7 +1,10 @@
 """Reading and writing files."""
 
+from scphemd._utils import fill_docstrings
+
 from ._cytometry.read_fcs import read_fcs
 from ._cytometry.read_tables import read_tables
+from ._cytometry.write_fcs import write_fcs
 from ._gct.read import read_gct
 from ._gct.write import write_gctx
 from ._lincs.read import read_lincs
@@ -14,7 +17,9 @@ __all__ = [
     "read_gct",
     "read_lincs",
     "read_tables",
+    "write_fcs",
     "write_fractions",
     "write_gctx",
     "write_table",
 ]
+fill_docstrings(__name__)

@@ -242,7 +242,7 @@ def test_real_panels_and_spillover(real_data):
     np.testing.assert_allclose(cells.X[:, 7:] @ spill, flow.as_array()[:, 7:], atol=0.05)
 
 
-@pytest.mark.parametrize(("name", "cofactor", "n_markers"), [("yeast_plate", 150, 2), ("cytof_batches", 5, 37)])
+@pytest.mark.parametrize(("name", "cofactor", "n_markers"), [("yeast_plate", None, 2), ("cytof_batches", 5, 37)])
 def test_folder_to_map(real_data, tmp_path, name, cofactor, n_markers):
     folder = real_data / "fcs" / name
     cells = ph.io.read_fcs(folder, metadata=folder / "metadata.csv")

@@ -53,7 +53,7 @@ def test_any_valid_file_reads_back(tmp_path_factory, data):
     path = tmp_path_factory.getbasetemp() / "any.fcs"
     form = {"delimiter": delimiter, "supplement": pairs[cut:], "code": code, "lead": data.draw(st.booleans())}
     write(path, TRUE @ SPILL, pairs[:cut], **form)
-    assert [one.label for one in describe(path, 0).parameters] == list(labels.values())
+    assert [one.column.label for one in describe(path, 0).parameters] == list(labels.values())
     np.testing.assert_allclose(ph.io.read_fcs(path).X, TRUE, atol=1e-3)
 
 

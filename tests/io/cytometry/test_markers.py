@@ -81,3 +81,59 @@ def test_dim_counts_and_empty_channels_are_stains(tmp_path, seed, names):
     with pytest.warns(UserWarning, match=r"Not analysing 'CD4_gate' \(a cluster or a flag\), going"):
         cells = ph.io.read_tables(tmp_path)
     assert list(cells.var["analysed"]) == [True] * 6 + [False]
+
+
+@pytest.mark.parametrize(
+    ("markers", "others"),
+    [
+        ("FL1-AREA;FL2-AREA", {"pulse shape": "FL1-HEIGHT;FL1-WIDTH;FL2-HEIGHT", "scatter": "FSC-AREA"}),
+        ("FL1 Area;FL2_A", {"pulse shape": "FL1 Height;FL1 Width;FL2_H"}),
+        ("FJComp-BV421-A=CD3", {"autofluorescence": "Comp-AF-A", "viability": "FJComp-Zombie NIR-A"}),
+        ("<PE-A>=CD3", {"autofluorescence": "<AF-A>", "viability": "comp_LIVE DEAD Blue-A"}),
+        ("FITC-A=CD3", {"viability": "A-A=LD Aqua;B-A=L/D NIR;C-A=eF780 viability;D-A=ViaDye Red"}),
+        ("A-A=LDLR;B-A=H-2Ld;C-A=PD-L1", {"viability": "D-A=Aqua L_D;E-A=NIR Live-Dead;F-A=ViaKrome 808;G-A=7-AAD"}),
+        ("GFP-A", {"annotation": "EventNumber0;DeltaTime0;Size (GFP);Size 1", "pulse shape": "GFP-H;GFP-T"}),
+        ("7-AAD-A;DAPI-A;PE-A", {}),
+        ("FITC-A=CD3;PE-A=CD4;APC-A=CD8", {"unlabelled": "7-AAD-A;Qdot 605-A"}),
+        ("FITC-A=CD3", {"viability": "Zombie-A", "pulse shape": "Zombie-H"}),
+    ],
+)
+def test_other_spellings_of_each_kind(tmp_path, markers, others):
+    kinds = {column: kind for kind, names in ({"marker": markers} | others).items() for column in names.split(";")}
+    assert list(fcs(tmp_path / "a.fcs", list(kinds)).var["kind"]) == list(kinds.values())
+
+
+def test_the_keywords_of_fcs_3_2(tmp_path):
+    described = [("Area", "B1", "CD3"), ("Height", "B1", "CD3"), ("Area", "R1", "CD4"), ("Height", "R1", "CD4")]
+    keywords = {
+        f"$p{n}{name}": value
+        for n, values in enumerate(described, 1)
+        for name, value in zip(("feature", "det", "analyte"), values, strict=True)
+    }
+    text = (
+        "".join(f"|{name}|{value}" for name, value in keywords.items()) + "|$par|4|$tot|1|$datatype|F|$byteord|1,2,3,4"
+    )
+    text += "".join(f"|$p{n}b|32" for n in range(1, 5)) + "|"
+    header = "FCS3.2    " + "".join(f"{n:8}" for n in (58, 57 + len(text), 1000, 1015, 0, 0))
+    (tmp_path / "a.fcs").write_bytes((header + text).ljust(1000).encode() + np.arange(4, dtype="<f4").tobytes())
+    cells = ph.io.read_fcs(tmp_path)
+    assert cells[:, cells.var["analysed"]].to_df().iloc[0].to_dict() == {"CD3": 0, "CD4": 2}
+
+
+def test_an_export_of_omiq(tmp_path):
+    header = "Orig_Row_Number,BV421-A___CD3,PE-A___CD4,BUV395-A___Live Dead,AF-A___AF,OmiqFilter"
+    (tmp_path / "a.csv").write_text(f"{header}\n0,529.5,2455.2,937.2,3305.5,cells\n")
+    assert analysed(ph.io.read_tables(tmp_path)) == ["CD3", "CD4"]
+
+
+@pytest.mark.parametrize("pattern", ["V{}-A", "[405] CH{}-A"])
+def test_raw_spectral_detectors_need_unmixing(tmp_path, pattern):
+    with pytest.warns(UserWarning, match="16 channels are the raw detectors.*Unmix"):
+        assert not analysed(fcs(tmp_path / "a.fcs", ["FSC-A", *map(pattern.format, range(1, 17))]))
+    conventional = [f"B{nm}-A" for nm in range(500, 860, 10)] + ["V1-A", "V2-A"]
+    assert analysed(fcs(tmp_path / "a.fcs", conventional)) == conventional
+
+
+def test_a_real_file_that_is_not_unmixed(real_data):
+    with pytest.warns(UserWarning, match="64 channels are the raw detectors"):
+        assert not ph.io.read_fcs(real_data / "gated" / "aurora_not_unmixed.fcs").var["compensated"].any()

@@ -9,21 +9,29 @@ import pandas as pd
 
 from scphemd._utils import listed, warn
 
-from .channel_names import Channel, bare_name, panel
+from .channel_names import Channel, Column, bare_name, classified, spectral_detectors
+from .panel import by_panel
 
-type Columns = tuple[tuple[str, str, str], ...]
+type Columns = tuple[Column, ...]
 type Key = tuple[str, str, int]
 
 
-def align(files: Mapping[str, Columns], rename: Mapping[str, str] | None) -> tuple[pd.DataFrame, list[np.ndarray]]:
+def align(
+    files: Mapping[str, Columns], rename: Mapping[str, str] | None, panel: pd.DataFrame | None
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """Return `var` for the channels that all files share, and the position of each in every file."""
-    rename, users = rename or {}, dict.fromkeys(files.values())
+    rename, users = rename or {}, {columns: name for name, columns in files.items()}
+    if rename and panel is not None:
+        raise ValueError("`panel` already names the markers. Put the new names there, and leave out `rename`.")
     if rename:
         known = {name for columns in users for column in columns for name in column[:2]}
-        known |= {one.marker for columns in users for one in panel(columns, {})}
+        known |= {one.marker for columns in users for one in classified(columns, {})}
         if unknown := [name for name in rename if name not in known]:
             raise KeyError(f"`rename` names {listed(unknown)}, but the files have {listed(sorted(known - {''}), 40)}.")
-    panels = _with_borrowed_markers([panel(columns, rename) for columns in users])
+    if panel is None:
+        panels, differences = _with_borrowed_markers([classified(columns, rename) for columns in users])
+    else:
+        panels, differences = [by_panel(columns, panel, name) for columns, name in users.items()], []
     keyed = _keys(panels)
     layouts = dict(zip(users, keyed, strict=True))
     shared = [key for key in keyed[0] if all(key in keys for keys in keyed)]
@@ -40,20 +48,33 @@ def align(files: Mapping[str, Columns], rename: Mapping[str, str] | None) -> tup
         remedy = "If these are other spellings of one marker, pass `rename`; otherwise read each panel on its own."
         if not any(same[0].kind == "marker" for same in versions):
             raise ValueError(f"The files share no marker: {report}. {remedy}")
-        warn(f"Left out {len(lacking)} channels that not every file has: {report}. {remedy}")
+        differences.append(f"Left out {len(lacking)} channels that not every file has: {report}. {remedy}")
     detectors = [{one.mass or bare_name(one.channel) for one in same} for same in versions]
     if moved := [s[0].name for s, used in zip(versions, detectors, strict=True) if len(used) > 1 and s[0].marker]:
-        warn(f"{listed(moved)} are on different channels in different files. Their intensities may not be comparable.")
+        differences.append(f"{listed(moved)} are on different channels, so their intensities may not be comparable.")
+    if differences:
+        warn(" ".join(["The files' channels differ.", *differences]))
 
     first = [same[0] for same in versions]
     sources = [", ".join({bare_name(one.channel): one.channel for one in same}.values()) for same in versions]
     kinds, names = np.array([one.kind for one in first]), pd.Index(_unique_names(first), dtype=str)
     var = pd.DataFrame({"channel": sources, "kind": pd.Categorical(kinds), "analysed": kinds == "marker"}, names)
+    if any(one.role for one in first):
+        var["role"] = pd.Categorical([one.role for one in first], ["lineage", "state"])
+    if not np.isnan(cofactors := [one.cofactor for one in first]).all():
+        var["cofactor"] = cofactors
+    if raw := spectral_detectors(first):
+        warn(
+            f"{len(raw)} channels are the raw detectors of a spectral cytometer, and no markers: {listed(names[raw], 3)}. "
+            "Unmix the files in the instrument's software, and read those. To analyse detectors, set `var['analysed']`."
+        )
+        var["kind"] = pd.Categorical(np.where(names.isin(names[raw]), "uncompensated", kinds))
+        var["analysed"] = var["kind"] == "marker"
     return var, [np.array([layouts[columns][key] for key in shared]) for columns in files.values()]
 
 
-def _with_borrowed_markers(panels: list[list[Channel]]) -> list[list[Channel]]:
-    """Label a channel as the other files do. An `unlabelled` mass among labelled ones had no antibody, and stays so."""
+def _with_borrowed_markers(panels: list[list[Channel]]) -> tuple[list[list[Channel]], list[str]]:
+    """Label a channel as the other files do, and say so. An `unlabelled` one among labelled ones had no antibody."""
     labelled: dict[str, dict[str, Channel]] = defaultdict(dict)
     for one in (one for channels in panels for one in channels if one.marker):
         labelled[one.channel].setdefault(bare_name(one.marker), one)
@@ -64,15 +85,14 @@ def _with_borrowed_markers(panels: list[list[Channel]]) -> list[list[Channel]]:
                 (other,) = labelled[one.channel].values()
                 if one.kind in ("marker", other.kind):
                     channels[i] = borrowed[one.channel] = other
-    if borrowed:
-        markers = listed(one.marker for one in borrowed.values())
-        warn(f"{listed(borrowed)} have no marker name in some files, and are taken to be {markers} as in the others.")
-    # A file with no labels at all cannot say which of its masses are unused, but the others can.
-    unused = {one.channel: one.kind for channels in panels for one in channels if one.mass and one.kind != "marker"}
+    markers = listed(one.marker for one in borrowed.values())
+    told = f"{listed(borrowed)} have no marker name in some files, and are taken to be {markers} as in the others."
+    # A file with no labels at all cannot say which of its channels are unused, but the others can.
+    unused = {one.channel: one.kind for channels in panels for one in channels if one.kind != "marker"}
     return [
         [one if one.marker else replace(one, kind=unused.get(one.channel, one.kind)) for one in channels]
         for channels in panels
-    ]
+    ], [told] * bool(borrowed)
 
 
 def _keys(panels: list[list[Channel]]) -> list[dict[Key, int]]:

@@ -11,11 +11,11 @@ from .channel_names import NAMES_A_STAIN
 _FEWEST_CELLS, _MOST_CLUSTERS, _SAMPLE, _CLUSTER = 10, 500, 500, "a cluster or a flag"
 
 
-def judged(var: pd.DataFrame, values: np.ndarray, counts: list[int]) -> pd.DataFrame:
-    """Leave out row numbers, constants of a file, clusters and flags, and say what is not analysed."""
+def judged(var: pd.DataFrame, values: np.ndarray, counts: list[int], *, by_values: bool) -> pd.DataFrame:
+    """Say what is not analysed, and `by_values` also leave out row numbers, constants of a file, clusters and flags."""
     if len(others := var.index[~(analysed := var["analysed"].to_numpy())]):
         note(f"Analysing {len(var) - len(others)} markers, and not {listed(others, 30)}; see `var['kind']`.")
-    if max(counts) < _FEWEST_CELLS:
+    if not by_values or not analysed.any() or max(counts) < _FEWEST_CELLS:
         return var
     markers, starts = np.flatnonzero(analysed), np.cumsum([0, *counts[:-1]])
     sample = values[:: -(-len(values) // _SAMPLE)][:, markers]

@@ -8,8 +8,9 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from scphemd._utils import warn
 from scphemd.io._files import block_rows
+
+from .channel_names import Column
 
 _BYTE_ORDERS = {"1,2,3,4": "<", "1,2": "<", "4,3,2,1": ">", "2,1": ">"}
 _NUMBER = re.compile(r" *[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)? *")
@@ -19,9 +20,7 @@ _TYPES = {("F", 32): "f4", ("D", 64): "f8", ("I", 24): "3u1"} | {("I", 8 * n): f
 class Parameter(NamedTuple):
     """A channel, as the keywords describe it."""
 
-    channel: str
-    label: str
-    declared: str  # $PnTYPE, or a $PnFEATURE that is not a measure of the pulse
+    column: Column
     limit: float
     decades: float
     factor: float
@@ -37,6 +36,7 @@ class DataSet(NamedTuple):
     start: int
     n_events: int
     has_next: bool
+    unread: list[str]  # what else the file holds or claims
 
 
 def describe(path: Path, dataset: int) -> DataSet:
@@ -103,9 +103,7 @@ def _segments(file: BinaryIO, offset: int) -> tuple[list[int], dict[str, str]]:
     text = read(*spans[:2])
     keywords = _pairs(text[1:], delimiter := text[:1])
     start, stop = (int(_number(keywords.get(f"${end}stext"))) for end in ("begin", "end"))
-    if start > size:  # Programs that rewrite a file leave the old offsets in it.
-        warn(f"{file.name} ends before its supplemental keywords, so marker names or a matrix may be missing.")
-    elif 0 < start < stop:
+    if 0 < start < stop and start <= size:  # Programs that rewrite a file leave the old offsets in it.
         keywords = _pairs(read(start, stop).removeprefix(delimiter), delimiter) | keywords
     return spans, keywords
 
@@ -145,10 +143,16 @@ def _checked(path: Path, keywords: dict[str, str], spans: list[int], offset: int
     record = np.dtype([(f"f{i}", code) for i, code in enumerate(formats)])
     # FCS 2.0 need not count its events.
     n_events = int(keywords["$tot"]) if "$tot" in keywords else (spans[3] - spans[2] + 1) // record.itemsize
-    start = offset + _data_start(path, keywords, spans, n_events, record.itemsize) if n_events else 0
-    if start + n_events * record.itemsize > path.stat().st_size:
+    start, held = _data_span(keywords, spans, n_events, record.itemsize) if n_events else (0, 0)
+    size, unread = path.stat().st_size - offset, []
+    if start + n_events * record.itemsize > size:
         raise EOFError
-    return DataSet(path, keywords, parameters, record, start, n_events, has_next=_number(keywords.get("$nextdata")) > 0)
+    if held > n_events + 1:
+        unread.append(f"{path} has room for {held:,} events, but only the {n_events:,} that it declares are read.")
+    if _number(keywords.get("$beginstext")) > size:
+        unread.append(f"{path} ends before its supplemental keywords, so marker names or a matrix may be missing.")
+    has_next = _number(keywords.get("$nextdata")) > 0
+    return DataSet(path, keywords, parameters, record, offset + start, n_events, has_next, unread)
 
 
 def _parameter(n: int, keywords: dict[str, str], *, is_integer: bool) -> Parameter:
@@ -164,13 +168,15 @@ def _parameter(n: int, keywords: dict[str, str], *, is_integer: bool) -> Paramet
         factor = _number(keywords.get("$timestep")) or 1
     else:
         factor = 1 / (_number(keywords.get(f"$p{n}g")) or 1)
-    is_feature = keywords.get(f"$p{n}feature", "").casefold() not in ("", "area", "height", "width", "intensity")
+    feature = keywords.get(f"$p{n}feature", "").casefold()
+    is_feature = feature not in ("", "area", "height", "width", "intensity")
     declared = "feature" if is_feature else keywords.get(f"$p{n}type", "")
-    return Parameter(channel, keywords.get(f"$p{n}s", ""), declared, limit, decades, factor)
+    label, detector = keywords.get(f"$p{n}analyte") or keywords.get(f"$p{n}s", ""), keywords.get(f"$p{n}det", "")
+    return Parameter(Column(channel, label, declared, detector, "" if is_feature else feature), limit, decades, factor)
 
 
-def _data_start(path: Path, keywords: dict[str, str], header: list[int], n_events: int, event_bytes: int) -> int:
-    """Choose between the two places that give the events' offsets."""
+def _data_span(keywords: dict[str, str], header: list[int], n_events: int, event_bytes: int) -> tuple[int, int]:
+    """Return where the events start and how many there is room for. Both the header and the keywords may say."""
     needed = n_events * event_bytes
     spans = [header[2:], [int(_number(keywords.get(f"${end}data"))) for end in ("begin", "end")]]
     sizes = {start: stop - start + 1 for start, stop in spans if start > 0}
@@ -183,6 +189,4 @@ def _data_start(path: Path, keywords: dict[str, str], header: list[int], n_event
         fitting = [start for start in fitting if start == header[1] + 1]
         if not fitting:
             raise ValueError(f"its header and its keywords disagree on where the events start ({sorted(sizes)})")
-    if (held := sizes[fitting[0]] // event_bytes) > n_events + 1:
-        warn(f"{path} has room for {held:,} events, but only the {n_events:,} that it declares are read.")
-    return fitting[0]
+    return fitting[0], sizes[fitting[0]] // event_bytes

@@ -12,6 +12,7 @@ from scphemd.io._files import PathLike
 from .channel_alignment import align
 from .channel_values import judged
 from .fcs import describe, events
+from .panel import read_panel
 from .specimen_files import cell_matrix, cell_table, describe_files, list_files
 from .spillover import compensations
 
@@ -20,6 +21,7 @@ def read_fcs(
     paths: PathLike | Iterable[PathLike],
     *,
     metadata: PathLike | pd.DataFrame | None = None,
+    panel: PathLike | pd.DataFrame | None = None,
     compensate: bool | pd.DataFrame | None = None,
     rename: Mapping[str, str] | None = None,
     dataset: int | None = None,
@@ -34,6 +36,10 @@ def read_fcs(
     metadata
         A table with a row for each file, named in a column `file` with or without its extension. A column `specimen`
         names the specimens, which otherwise take their files' names.
+    panel
+        A table with a row for each `channel`, and any of the columns `marker`, `role` and `cofactor`; CATALYST's names
+        for them are read too. Only its markers are analysed. Those with the role `"lineage"` make the subtypes, and
+        those with `"state"` are tested within them. See :doc:`/cytometry` for the other roles.
     compensate
         None applies each file's own spillover matrix, and refuses if only some files have one or if they may be
         compensated already. True applies the matrices in those cases too, and False keeps the stored values. A
@@ -43,12 +49,13 @@ def read_fcs(
     dataset
         Which data set of each file to read, from 0. None reads the first, and warns if there are more.
     decimal
-        The decimal mark of `metadata`, where its numbers leave it open.
+        The decimal mark of `metadata` and `panel`, where their numbers leave it open.
 
     Returns
     -------
     Cells, with linear float32 intensities of the channels that all files share. `obs` has `specimen`, `file` and the
-    metadata. `var` has `channel`, `kind`, `analysed` (true for markers) and `compensated`.
+    metadata. `var` has `channel`, `kind`, `analysed` (true for markers) and `compensated`, and from a panel
+    `role` and `cofactor`.
 
     Examples
     --------
@@ -62,16 +69,19 @@ def read_fcs(
     """
     check_count("dataset", dataset, 0, optional=True)
     files = {name: describe(path, dataset or 0) for name, path in list_files(paths, (".fcs", ".lmd"), metadata).items()}
+    unread = [reason for data in files.values() for reason in data.unread]
     if dataset is None and (several := [name for name, data in files.items() if data.has_next]):
-        warn(f"Read only the first of several data sets in {listed(several)}. Choose one with `dataset`.")
+        unread.append(f"Read only the first of several data sets in {listed(several)}. Choose one with `dataset`.")
     rows = describe_files(list(files), metadata, decimal)
     counts = {name: data.n_events for name, data in files.items()}
     if not (files := {name: data for name, data in files.items() if data.n_events}):
         raise ValueError(f"There are no cells in {listed(counts)}. Export them again.")
     if empty := [name for name in counts if name not in files]:
-        warn(f"Left out {listed(empty)}, with no cells.")
-    columns = {name: tuple((p.channel, p.label, p.declared) for p in data.parameters) for name, data in files.items()}
-    var, positions = align(columns, rename)
+        unread.append(f"Left out {listed(empty)}, with no cells.")
+    if unread:
+        warn(" ".join(unread))
+    columns = {name: tuple(parameter.column for parameter in data.parameters) for name, data in files.items()}
+    var, positions = align(columns, rename, None if panel is None else read_panel(panel, decimal))
     corrections = compensations(list(files.values()), compensate)
 
     values = cell_matrix(sum(counts.values()), len(var))
@@ -85,4 +95,5 @@ def read_fcs(
             values[start : start + len(block)] = block[:, kept]
             start += len(block)
     var["compensated"] = [i in compensated for i in range(len(var))]
-    return AnnData(values, obs=cell_table(rows, counts), var=judged(var, values, [counts[name] for name in files]))
+    var = judged(var, values, [counts[name] for name in files], by_values=panel is None)
+    return AnnData(values, obs=cell_table(rows, counts), var=var)

@@ -1,5 +1,6 @@
 """Cells exported as one table a specimen."""
 
+import re
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -18,7 +19,9 @@ from scphemd.io._tables.spelling import NUMBER_LIKE, unescaped
 from scphemd.io._tables.table import Table
 
 from .channel_alignment import Columns, align
+from .channel_names import Column
 from .channel_values import judged
+from .panel import read_panel
 from .specimen_files import cell_matrix, cell_table, describe_files, list_files
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".xlsx")
@@ -29,6 +32,7 @@ def read_tables(
     paths: PathLike | Iterable[PathLike],
     *,
     metadata: PathLike | pd.DataFrame | None = None,
+    panel: PathLike | pd.DataFrame | None = None,
     rename: Mapping[str, str] | None = None,
     decimal: Literal[".", ","] | None = None,
 ) -> AnnData:
@@ -40,8 +44,8 @@ def read_tables(
     ----------
     paths
         A file, a list of files, or a folder, whose `.csv`, `.tsv`, `.txt` (gzipped or not) and `.xlsx` files are
-        read, apart from the metadata table.
-    metadata, rename
+        read, apart from the metadata table and the panel.
+    metadata, panel, rename
         As in :func:`read_fcs`.
     decimal
         The decimal mark, `"."` or `","`, for tables whose numbers leave it in doubt.
@@ -60,15 +64,16 @@ def read_tables(
     >>> cells.var["analysed"].to_dict()
     {'Time': False, 'CD19': True}
     """
-    files = list_files(paths, _SUFFIXES, metadata)
+    files = list_files(paths, _SUFFIXES, metadata, panel)
     rows = describe_files(list(files), metadata, decimal)
     layouts, numbers, texts = zip(*(_read(path, decimal) for path in files.values()), strict=True)
-    var, positions = align(dict(zip(files, layouts, strict=True)), rename)
+    given = None if panel is None else read_panel(panel, decimal)
+    var, positions = align(dict(zip(files, layouts, strict=True)), rename, given)
     counts = dict(zip(files, map(len, numbers), strict=True))
     values = cell_matrix(sum(counts.values()), len(var))
     for out, block, kept in zip(np.split(values, np.cumsum([*counts.values()])), numbers, positions, strict=False):
         out[:] = block[:, kept]
-    var, obs = judged(var, values, list(counts.values())), cell_table(rows, counts)
+    var, obs = judged(var, values, list(counts.values()), by_values=panel is None), cell_table(rows, counts)
     if (gaps := ~np.isfinite(values) & var["analysed"].to_numpy()).any():
         names, markers = obs["file"][gaps.any(axis=1)].unique(), var.index[gaps.any(axis=0)]
         warn(f"{listed(names)} have empty or infinite values of {listed(markers)}. Drop those cells or markers.")
@@ -96,8 +101,7 @@ def _read(path: Path, decimal: str | None) -> tuple[Columns, np.ndarray, pd.Data
     numeric = np.array([dtype.kind in "iuf" for dtype in table.dtypes], dtype=bool)
     if not numeric.any():
         raise ValueError(f"{path} has no column of numbers. If it is the metadata table, pass it as `metadata`.")
-    # FlowJo writes `channel :: marker`.
-    parts = (name.partition("::") for name in table.columns[numeric])
-    columns = tuple((channel.strip(), label.strip(), "") for channel, _, label in parts)
+    # FlowJo writes `channel :: marker`, and OMIQ `channel___marker`.
+    columns = tuple(Column(*map(str.strip, re.split("::|___", name, maxsplit=1))) for name in table.columns[numeric])
     texts = table.loc[:, ~numeric].set_axis(made_unique(table.columns[~numeric]), axis=1)
     return columns, (table if numeric.all() else table.loc[:, numeric]).to_numpy(np.float32), texts

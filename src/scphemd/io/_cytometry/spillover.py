@@ -35,16 +35,16 @@ def compensations(files: list[DataSet], compensate: bool | pd.DataFrame | None) 
     if compensate is True and all(matrix is None for matrix in matrices):
         raise ValueError(f"No file has a spillover matrix that applies to its channels. {_REMEDY}")
     found = [None if matrix is None else _by_name(data, matrix) for data, matrix in zip(files, matrices, strict=True)]
-    pairs = [(data, one) for data, one in zip(files, found, strict=True) if one]
+    pairs, doubts = [(data, one) for data, one in zip(files, found, strict=True) if one], []
     # flowCore marks values that it has transformed, and keeps the matrix of the raw ones.
     if doubtful := [d.path.name for d, one in pairs if one.overshoots or d.keywords.get("transformation") == "custom"]:
         problem = f"{listed(doubtful)} may be compensated already: they lack the matrix's spillover, or R changed them"
         if compensate is None:
             raise ValueError(f"{problem}. Pass `compensate=False` if they are, and `compensate=True` if not.")
         if compensate is not True and any(one.overshoots for _, one in pairs):
-            warn(f"{problem}. The matrix is applied as asked.")
+            doubts.append(f"{problem}. The matrix is applied as asked.")
     if len(scales := {one.scale for _, one in pairs} - {""}) > 1:
-        warn("The channels' gains differ, and the files disagree on whether the matrix allows for them. Check it.")
+        doubts.append("The channels' gains differ, and the files disagree on whether the matrix allows for them.")
     elif scales:
         note(f"The channels' gains differ. The spillover matrix is taken to be for the values {scales.pop()}.")
     raw = [data.path.name for data, one in zip(files, found, strict=True) if not one and not _is_compensated(data)]
@@ -52,12 +52,14 @@ def compensations(files: list[DataSet], compensate: bool | pd.DataFrame | None) 
         problem = f"{listed(raw)} have no spillover matrix, and the other files have one"
         if compensate is None:
             raise ValueError(f"{problem}, so their values would not be comparable. {_REMEDY}")
-        warn(f"{problem}. They stay uncompensated.")
+        doubts.append(f"{problem}. They stay uncompensated.")
+    if doubts:
+        warn(" ".join(["Check the compensation.", *doubts]))
     return found
 
 
 def _is_compensated(data: DataSet) -> bool:
-    return any(COMPENSATED.match(parameter.channel) for parameter in data.parameters)
+    return any(COMPENSATED.match(parameter.column.channel) for parameter in data.parameters)
 
 
 def _stored(data: DataSet) -> pd.DataFrame | None:
@@ -81,9 +83,9 @@ def _stored(data: DataSet) -> pd.DataFrame | None:
             raise ValueError("its decimal commas cannot be told from its separators")
     except ValueError as error:
         raise ValueError(f"{data.path} has a malformed spillover matrix ({error}). {_REMEDY}") from error
-    if np.array_equal(values, np.eye(n)):
+    if np.allclose(values, np.eye(n), rtol=0, atol=1e-6):  # an Aurora writes a millionth into its blank matrix
         return None
-    channels = [parameter.channel for parameter in data.parameters]
+    channels = [parameter.column.channel for parameter in data.parameters]
     if not set(names) & set(channels):
         numbered = {str(number): channel for number, channel in enumerate(channels, 1)}
         names = [numbered.get(name, name) for name in names]
@@ -98,7 +100,7 @@ def _square(matrix: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_name(data: DataSet, matrix: pd.DataFrame) -> Compensation:
-    channels = [parameter.channel for parameter in data.parameters]
+    channels = [parameter.column.channel for parameter in data.parameters]
     columns = []
     for name in map(str, matrix.columns):
         # FlowJo writes `FITC-A :: CD4` in its matrices, and `_` for a slash.
