@@ -9,7 +9,7 @@ from anndata import AnnData
 from scphemd._core.cells.wild import tamed, usual_range, wild_cells
 from scphemd._core.common.blocks import one_thread, row_blocks
 from scphemd._core.common.pca import principal_axes
-from scphemd._data.channels import analysed_channels, has_usable_pca, transform_notes
+from scphemd._data.channels import analysed_channels, channels_of_role, has_usable_pca, transform_notes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 from scphemd._data.scale import MAX_LOG_VALUE, Block, is_counts, stored_values
@@ -76,6 +76,8 @@ def choose_representation(
     matrix = expression(adata, layer)
     if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
         mask_var = "highly_variable"
+    if mask_var is None:
+        mask_var = channels_of_role(adata, "lineage")
     if mask_var is None:
         mask_var = analysed_channels(adata, required=True)
     if mask_var is not None:
