@@ -4,11 +4,11 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
+from manual_gates import activation, omip021
 from planted_artefacts import marked_shares, planted
 from scipy import sparse
 
 import scphemd as ph
-from scphemd._core.cleaning.doublets import _limit
 
 MASSES = ["Eu151", "Eu153", "Ho165", "Lu175", *(f"Nd{mass}" for mass in (143, 144, 145, 146, 148, 150))]
 
@@ -112,12 +112,70 @@ def test_cells_that_are_bright_in_every_bead_mass_are_not_beads():
     assert ((marks(cells) == "bead") == (cells.obs["truth"] == "bead")).all()
 
 
-@pytest.mark.parametrize(("centre", "is_marked"), [(7.8, True), (6.8, True), (4.5, False)])
-def test_a_separate_peak_is_marked_whole_if_it_reaches_in_among_the_sums(centre, is_marked):
-    rng = np.random.default_rng(0)
-    single, peak = rng.normal(0, 0.8, 3000), rng.normal(centre, 0.5, 150)
-    limit = _limit(np.r_[single, peak], rng.normal(8.5, 0.8, 2000))
-    assert (single < limit).all() and (peak > limit).mean() == is_marked
+def test_wells_share_their_gates_which_agree_with_the_manual_ones(real_data):
+    cells = activation()
+    with pytest.warns(UserWarning, match="lost over 30%"):
+        ph.pp.clean(cells, skip="unstable")
+    assert not np.ptp(cells.uns["cleaning"]["limits"][:, 2:4], axis=0).any()
+    obs, kept = cells.obs, cells.obs["artefact"].isna()
+    by_well = kept[obs["Dendritic Cells"]].groupby(obs["file"], observed=True).mean()
+    assert by_well.mean() > 0.9 and by_well.std() < 0.07 and kept[obs["Live Cells"]].mean() > 0.95
+    assert kept[obs["Dead Cells"]].mean() < 0.1 and kept[obs["Cells"] & ~obs["Single Cells"]].mean() < 0.1
+
+
+def test_a_real_pile_of_debris_is_marked(real_data):
+    cells = omip021()
+    found = marks(cells)
+    assert (found[cells.obs["Debris"]] == "debris").mean() > 0.95 and found[cells.obs["Cells"]].notna().mean() < 0.01
+
+
+def test_a_detector_named_for_a_dye_is_not_gated(real_data):
+    cells = ph.io.read_fcs(real_data / "gated" / "activation" / "Activation_4.fcs")
+    ph.pp.clean(cells, skip=["debris", "doublet"])
+    assert "no channel" in cells.uns["cleaning"]["skipped"]["dead"] and cells.var.loc["7-AAD-A", "analysed"]
+
+
+def test_the_compensated_copy_of_a_stain_is_gated(tmp_path):
+    rng, position = np.random.default_rng(0), np.arange(1000)
+    dye, cd3 = rng.normal(100, 30, 1000) + 3000 * (position < 30), rng.normal(80, 20, 1000) + 9000 * (position >= 900)
+    columns = {"Aqua-A :: Dead": dye + 0.2 * cd3, "BV421-A :: CD3": cd3, "Comp-Aqua-A :: Dead": dye}
+    pd.DataFrame(columns | {"Comp-BV421-A :: CD3": cd3}).to_csv(tmp_path / "a.csv", index=False)
+    assert np.array_equal(marks(ph.io.read_tables(tmp_path)) == "dead", position < 30)
+
+
+def test_only_declared_batches_part_gates_that_differ_a_little():
+    cells = flow(n=1000, n_files=4)
+    cells.obs["run"] = np.repeat(["a", "b"], 2000)
+    stained(cells, np.repeat([1, 1.5], 2000) * (600 + 3e4 * (np.arange(4000) % 20 == 0)))
+    together, apart = (
+        ph.pp.clean(cells, batch_key=key, skip="doublet", copy=True).uns["cleaning"]["limits"][:, 3]
+        for key in (None, "run")
+    )
+    assert not np.ptp(together) and apart / apart[0] == pytest.approx([1, 1, 1.5, 1.5], rel=0.1)
+    cells.obs["mixed"] = np.arange(4000) % 2
+    with pytest.raises(ValueError, match="'A', 'B', 'C', 'D' are in several batches"):
+        ph.pp.clean(cells, batch_key="mixed")
+
+
+def test_the_report_shows_what_a_gate_took_from_each_subtype():
+    cells = mass(n=400)
+    is_bright = cells.to_df()[["Eu151Di", "Eu153Di", "Ho165Di", "Lu175Di"]].min(axis=1).to_numpy() > 60
+    cells.X[np.flatnonzero(is_bright)[::4], 3] = 500
+    ph.pp.arcsinh(cells)
+    ph.pp.clean(cells, skip="doublet")
+    ph.tl.phemd(cells, "specimen", n_subtypes=4, n_landmarks=100)
+    report = ph.get.artefacts(cells, "phemd_subtype")
+    assert report["n_events"].sum() == cells.n_obs
+    assert sorted(report["dead"]) == pytest.approx([0, 0, 0, 0.25], abs=0.02)
+    assert report["dead"].idxmax() == cells.obs["phemd_subtype"][is_bright].mode()[0]
+
+
+def test_real_large_cells_are_kept(real_data):
+    cells = ph.io.read_fcs(real_data / "fcs" / "yeast_plate")
+    large = np.arange(cells.n_obs) % 10 == 0
+    for channel, factor in {"FSC-A": 2, "FSC-H": 1.6, "SSC-A": 3.75, "SSC-H": 3}.items():
+        scale(cells, large, [channel], factor)
+    assert marks(cells)[large].notna().mean() < 0.05
 
 
 def test_cycling_cells_are_not_doublets():
@@ -177,7 +235,6 @@ def test_draws_of_one_tube_with_a_faint_pile_of_debris_lose_the_same_share(real_
         cells.obs["specimen"] = cells.obs["file"] = pd.Categorical(np.repeat(list("ABCDE"), 1000))
         lost.append(ph.get.artefacts(ph.pp.clean(cells, skip=["unstable", "doublet"], copy=True))["debris"])
     assert np.ptp(lost, axis=1).max() < 0.07
-    assert np.min(lost) == 0 and np.max(lost) > 0.25  # the pile is seen in some cohorts only
 
 
 @pytest.mark.parametrize("make", [mass, flow])
@@ -393,6 +450,7 @@ def test_a_saved_selection_can_be_reported_and_drawn(tmp_path):
     ax = ph.pl.gates(saved, "C")
     ax.figure.canvas.draw()
     dead = ax.child_axes[3]
+    assert ax.child_axes[2].get_xscale() == dead.get_yscale() == "asinh"  # DNA
     passed, marked, limit = (line.get_xdata() for line in dead.lines)
     assert dead.get_title() == f"Dead: {report.loc['C', 'dead']:.1%}" and dead.get_xlabel() == "Pt195Di"
     assert len(marked) == round(1000 * report.loc["C", "dead"]) and passed.max() <= limit[0] < marked.min()

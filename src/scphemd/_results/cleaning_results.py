@@ -27,6 +27,7 @@ class Cleaning(Result):
     limits: np.ndarray  # files × REASONS; NaN where no single number is the gate
     judged: np.ndarray  # files × REASONS
     skipped: dict[str, str]  # why a step ran on no file
+    is_mass: bool = False  # whether "size" is DNA, and not forward scatter
 
     def current_marks(self, adata: AnnData) -> pd.Categorical:
         """Return the marks, with any that the user has changed."""

@@ -27,7 +27,7 @@ _MAX_POINTS = 20_000
 
 
 def gates(adata: CellData, specimen: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """Show each step of cleaning: the events that reached it in grey, those it marked in colour, and each file's limit.
+    """Show each step of cleaning: the events that reached it in grey, those it marked in colour, and the limits.
 
     Parameters
     ----------
@@ -67,6 +67,7 @@ def gates(adata: CellData, specimen: str | None = None, *, ax: Axes | None = Non
     if len(present) > 1 and "time" in titles:
         values["time"], titles["time"] = _end_to_end(values["time"], files[drawn], present), "Time, file after file"
     values["event"], titles["event"] = drawn, "Event"
+    stains = ("bead", "viability", "size") if result.is_mass else ("bead", "viability")
 
     if ax is None:
         ax = plt.figure(figsize=(3 * len(steps), 3.1)).add_axes((0, 0, 1, 1))
@@ -82,8 +83,8 @@ def gates(adata: CellData, specimen: str | None = None, *, ax: Axes | None = Non
         limits = result.limits[present, step]
         for limit in np.unique(limits[~np.isnan(limits)]):
             panel.axvline(limit, color="black", linewidth=0.6, alpha=0.6)
-        _scale(panel, "x", x, values[x][passed | marked])
-        _scale(panel, "y", y, values[y][passed | marked])
+        _scale(panel, "x", x, values[x][passed | marked], is_stain=x in stains)
+        _scale(panel, "y", y, values[y][passed | marked], is_stain=y in stains)
         panel.set(xlabel=titles[x], ylabel=titles[y], title=f"{reason.capitalize()}: {np.mean(marks == step):.1%}")
         panel.tick_params(labelsize="small")
         panel.grid(visible=False)
@@ -98,11 +99,11 @@ def _end_to_end(time: np.ndarray, files: np.ndarray, present: np.ndarray) -> np.
     return placed
 
 
-def _scale(panel: Axes, which: str, measure: str, values: np.ndarray) -> None:
+def _scale(panel: Axes, which: str, measure: str, values: np.ndarray, *, is_stain: bool) -> None:
     """Show stains on an arcsinh scale, and keep a few wild events from squeezing the rest of a linear one."""
     axis = getattr(panel, f"{which}axis")
-    if measure in ("bead", "viability"):
-        width = 10 ** np.ceil(np.log10(max(np.median(np.abs(values)), 2)))
+    if is_stain:
+        width = 10 if measure == "size" else 10 ** np.ceil(np.log10(max(np.median(np.abs(values)), 2)))
         getattr(panel, f"set_{which}scale")("asinh", linear_width=width / 2, subs=None)
         low, high = axis.get_data_interval()
         ticks = np.array([-10 * width, 0, *(width * 10.0 ** np.arange(7))])

@@ -1,28 +1,25 @@
-"""Doublets: events that resemble the sum of two others, and are no commoner than such sums explain."""
+"""Doublets, by a classifier between the events and sums of two of them, as in scDblFinder (Germain et al. 2021)."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from scphemd._core.common.blocks import map_blocks, one_thread, row_blocks
+from scphemd._core.common.draw import seed_from
 
 N_TRAINING = 12_000  # of real events, and of sums
-N_SUMS = 2_000  # for each file's limit
-N_AXES = 5
-N_ROUNDS = 3  # of clearing doublets from the events that are summed
-LINEAR, CURVED = 0.15, 0.2  # the smaller a term, the more the penalty shrinks it
-MAX_RECALL, MIN_PRECISION, MAX_LOSS = 0.97, 0.6, 0.04
-GAP_DEPTH, MAX_PEAK = 10, 0.25  # a peak of doublets is this many times as dense as its gap, and at most this share
-COST = 0.13  # of marking an event, where leaving a doublet costs 1
 
 
 @dataclass(frozen=True)
 class Instrument:
-    """How two events are recorded as one, and the scale on which events are compared."""
+    """How two events are recorded as one, how a larger cell is recorded, and what the classifier sees of events."""
 
     merge: Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
-    scale: Callable[[np.ndarray], np.ndarray]
+    enlarge: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    features: Callable[[np.ndarray], np.ndarray]
+    cost: float  # of marking an event, where leaving a doublet costs 1
 
 
 def _merge_clouds(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -43,95 +40,87 @@ def _merge_pulses(first: np.ndarray, second: np.ndarray, rng: np.random.Generato
     return merged
 
 
+def _larger_clouds(events: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return np.hstack([events[:, :1], events[:, 1:] * factors])  # diffusion sets the length of a cloud
+
+
+def _larger_pulses(events: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return events * factors
+
+
+def _levels_and_presence(events: np.ndarray) -> np.ndarray:
+    return np.hstack([2 * np.log1p(events[:, :1]), np.arcsinh(events[:, 1:] / 5), np.tanh(2 * events[:, 1:])])
+
+
 def _heights_and_widths(pulses: np.ndarray) -> np.ndarray:
     areas, heights = np.log(pulses[:, ::2]), np.log(pulses[:, 1::2])
-    return np.hstack([heights, 4 * (areas - heights)])  # widths vary far less than heights
+    return np.hstack([2 * heights, 10 * (areas - heights)])  # widths vary far less than heights
 
 
-MASS = Instrument(_merge_clouds, lambda events: np.arcsinh(events / 5))  # event length, then counts
-FLOW = Instrument(_merge_pulses, _heights_and_widths)  # a positive area and height for each detector
+# Events are a length and then counts. The length says little, so finding most doublets takes a lower cost.
+MASS = Instrument(_merge_clouds, _larger_clouds, _levels_and_presence, 0.15)
+# Events are a positive area and height for each detector.
+FLOW = Instrument(_merge_pulses, _larger_pulses, _heights_and_widths, 0.3)
 
 
 def doublets(
     read: Callable[[np.ndarray], np.ndarray], files: list[np.ndarray], instrument: Instrument, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Mark the doublets among each file's rows, which `read` fetches. One classifier serves all files."""
+    """Mark the doublets among each file's rows, which `read` turns into events × channels.
+
+    One classifier and one limit serve all files. Single cells of up to twice the size count as real events, so that
+    size alone does not make a doublet.
+    """
     quota = -(-N_TRAINING // len(files))
-    rngs = rng.spawn(len(files))
+    drawn = [read(np.sort(rng.choice(rows, min(len(rows), quota), replace=False))) for rows in files]
+    centres = [instrument.features(events).mean(axis=0) for events in drawn]
 
-    def drawn(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-        return read(np.sort(rng.choice(rows, min(len(rows), size), replace=False)))
+    def pooled(parts: list[np.ndarray]) -> np.ndarray:
+        return np.vstack([instrument.features(own) - centre for own, centre in zip(parts, centres, strict=True)])
 
-    def summed(events: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-        first, second = rng.choice(events, (2, size))
-        return instrument.scale(instrument.merge(first, second, rng))
+    def sums_of(parts: list[np.ndarray]) -> np.ndarray:
+        return pooled([instrument.merge(*rng.choice(own, (2, quota)), rng) for own in parts])
 
-    centres, real, sums = [], [], []
-    for rows, own_rng in zip(files, rngs, strict=True):
-        events = drawn(rows, max(quota, N_SUMS), own_rng)
-        scaled = instrument.scale(events)
-        centres.append(scaled.mean(axis=0))
-        real.append(own_rng.permutation(scaled)[:quota] - centres[-1])
-        sums.append(summed(events, min(quota, 4 * len(events)), own_rng) - centres[-1])
-    likeness = _classifier(np.vstack(real), np.vstack(sums))
+    def larger(events: np.ndarray) -> np.ndarray:
+        return instrument.enlarge(rng.choice(events, quota // 2), rng.uniform(1, 2, (quota // 2, 1)).astype(np.float32))
+
+    real = pooled([rng.choice(events, quota) if len(events) < quota else events for events in drawn])
+    score = _classifier(np.vstack([real, pooled([larger(events) for events in drawn])]), sums_of(drawn), seed_from(rng))
+    scores = [score(instrument.features(events) - centre) for events, centre in zip(drawn, centres, strict=True)]
+    # Sums with a doublet in them would outscore the real doublets, which would then seem rare.
+    first = _limit(np.concatenate(scores), score(sums_of(drawn)), instrument.cost)
+    singles = [events[own <= max(first, np.median(own))] for events, own in zip(drawn, scores, strict=True)]
+    limit = _limit(np.concatenate(scores), score(sums_of(singles)), instrument.cost)
 
     def mark(file: int) -> np.ndarray:
-        rows, centre = files[file], centres[file]
-        blocks = (read(rows[block]) for block in row_blocks(len(rows), 8192))
-        scores = np.concatenate([likeness(instrument.scale(block) - centre) for block in blocks])
-        # Sums with a doublet in them would outscore all real doublets, which would then seem rare.
-        of_sums = likeness(sums[file])
-        for _ in range(N_ROUNDS):
-            single = rows[scores <= max(np.quantile(of_sums, 0.1), np.median(scores))]
-            of_sums = likeness(summed(drawn(single, N_SUMS, rngs[file]), N_SUMS, rngs[file]) - centre)
-        return scores > _limit(scores, of_sums)
+        blocks = (read(files[file][block]) for block in row_blocks(len(files[file]), 8192))
+        return np.concatenate([score(instrument.features(block) - centres[file]) > limit for block in blocks])
 
     return list(map_blocks(mark, range(len(files)), "files"))
 
 
-def _classifier(real: np.ndarray, sums: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Fit the log odds of being a sum. Products of principal components see markers that no one cell has together."""
-    from sklearn.linear_model import LogisticRegression
+def _classifier(real: np.ndarray, sums: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Fit the log odds of being a sum, by a network with one hidden layer. Both arrays are events × features."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
 
-    spread = np.maximum(real.std(axis=0), 0.3)
-    first, second = np.triu_indices(min(N_AXES, real.shape[1]))
-
-    def terms(events: np.ndarray) -> np.ndarray:
-        standard = (events / spread).clip(-6, 6)
-        components = standard @ axes
-        products = np.hstack([standard**2, components[:, first] * components[:, second]])
-        return np.hstack([LINEAR * standard, CURVED * (len(real) / N_TRAINING) ** 0.5 * products])
-
-    with one_thread():
-        variances, axes = np.linalg.eigh(np.cov(real / spread, rowvar=False))
-        axes = (axes / np.sqrt(variances.clip(min=1)))[:, : -N_AXES - 1 : -1].astype(real.dtype)
-        model = LogisticRegression(solver="newton-cholesky", class_weight="balanced")
-        model.fit(terms(np.vstack([real, sums])).astype(float), np.repeat([0, 1], [len(real), len(sums)]))
-    return lambda events: terms(events) @ model.coef_[0].astype(events.dtype)
+    model = MLPClassifier(32, alpha=1, batch_size=500, learning_rate_init=0.005, max_iter=15, random_state=seed)
+    with (
+        one_thread(),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):  # stopped early on purpose
+        model.fit(np.vstack([real, sums], dtype=np.float32), np.repeat([0, 1], [len(real), len(sums)]))
+    (inner, outer), offsets = model.coefs_, model.intercepts_[0]
+    return lambda events: (events @ inner + offsets).clip(0) @ outer[:, 0]
 
 
-def _limit(scores: np.ndarray, of_sums: np.ndarray) -> float:
-    """Return the least costly of the scores above which most events are doublets, and few single cells are lost.
+def _limit(scores: np.ndarray, of_sums: np.ndarray, cost: float) -> float:
+    """Return the least costly limit of the events' `scores`, given those of sums.
 
-    The share of doublets is the most that the high scores allow, so a file without any loses next to nothing.
+    The share of doublets is estimated from the events that score as most sums do, so files without any lose few events.
     """
-    recall = np.linspace(0.1, MAX_RECALL, 88)
-    limits = np.quantile(of_sums, 1 - recall)
+    recall = np.arange(100) / 100
+    limits = np.append(np.inf, np.quantile(of_sums, 1 - recall[1:]))
     marked = 1 - np.searchsorted(np.sort(scores), limits, side="right") / len(scores)
-    # The highest scores tell doublets from large cells best, but few events have them.
-    at_most = marked + 2 * np.sqrt((marked + 1 / len(scores)) / len(scores))
-    share = min((marked / recall)[recall > 0.75].min(), 1.5 * (at_most / recall).min())
-    found = share * recall
-    is_sound = (found >= MIN_PRECISION * marked) & (marked - found <= MAX_LOSS)
-    limit = limits[is_sound][(found - COST * marked)[is_sound].argmax()] if is_sound.any() else np.inf
-    return min(limit, _gap_below_peak(scores, of_sums))
-
-
-def _gap_below_peak(scores: np.ndarray, of_sums: np.ndarray) -> float:
-    """Find where a separate peak that reaches in among the sums ends. Real doublets never score quite as sums do."""
-    least, lower, upper = np.quantile(of_sums, [1 - MAX_RECALL, 0.25, 0.75])
-    lowest, width = max(least - 3 * (upper - lower), np.quantile(scores, 1 - MAX_PEAK)), upper - lower
-    places = np.linspace(upper, min(upper, lowest), 40)
-    counts = np.subtract(*np.searchsorted(np.sort(scores), [places + width / 2, places - width / 2]))
-    is_gap = GAP_DEPTH * (counts + 1) < np.maximum.accumulate(counts * (places >= least))
-    return places[is_gap.argmax() + counts[is_gap.argmax() :].argmin()] if is_gap.any() else np.inf
+    share = (marked[90:] / recall[90:]).min()
+    return limits[(share * recall - cost * marked).argmax()]

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._data.channels import transform_notes
+from scphemd._data.channels import is_mass_cytometry, transform_notes
 from scphemd._data.matrix import dense, expression
 from scphemd._utils import check_choice, listed
 
 ROLES = ("time", "bead", "dna", "length", "viability", "forward", "forward_height", "side", "side_height")
 _STAINS = ("bead", "dna", "viability")
 _BEAD_MASSES = r"(?i)Ce140|140Ce|Eu15[13]|15[13]Eu|Ho165|165Ho|Lu175|175Lu"
-_MASS = r"(?i)\d\)?D[id]$|\d{3}(?:Ir|Nd|Sm|Yb)|(?:Ir|Nd|Sm|Yb)\d{3}"
 _DETECTORS = {"forward": r"(?i)[vbr]?(?:fs|forward)", "side": r"(?i)[vbr]?(?:ss|side)"}
 _HEIGHT = r"(?i:[-_. ]H|height|peak(?: lin)?)$"
 _WIDTH = r"(?i:[-_. ]W|width|tof(?: lin)?)$"
@@ -40,9 +39,7 @@ class Channels:
         self._detectors = pd.Index(adata.var.get("channel", adata.var_names)).astype(str)
         self._sample = np.unique(np.linspace(0, adata.n_obs - 1, 5000).astype(int))
         given = {role: self._positions(role, names) for role, names in named.items()}
-        self.is_mass = bool(
-            {"dna", "length"} & set(given) or "event length" in self._kinds or self._detectors.str.contains(_MASS).any()
-        )
+        self.is_mass = bool({"dna", "length"} & set(given)) or is_mass_cytometry(adata)
         self.roles = dict.fromkeys(ROLES, np.zeros(0, int)) | self._found() | given
         self.lacks: dict[str, str] = {}
         self.markers = self.of_kind("marker")

@@ -24,6 +24,7 @@ def clean[Data: CellData](
     adata: Data,
     specimen_key: str = "specimen",
     *,
+    batch_key: str | None = None,
     skip: str | Collection[str] = (),
     channels: Mapping[str, str | Sequence[str]] | None = None,
     limits: Mapping[str, float] | None = None,
@@ -33,8 +34,9 @@ def clean[Data: CellData](
 ) -> Data | None:
     """Mark beads, unstable stretches of time, debris, dead cells and doublets in mass or flow cytometry.
 
-    Nothing is deleted; :func:`~scphemd.tl.phemd` leaves marked events out. Each file gets its own gates, from the
-    channels that it has. Look at them with :func:`~scphemd.pl.gates`. :doc:`/cleaning` gives the rules.
+    Nothing is deleted; :func:`~scphemd.tl.phemd` leaves marked events out. The files share their gates, apart from
+    a file whose gain is plainly different. Look at them with :func:`~scphemd.pl.gates`.
+    :doc:`/cleaning` gives the method.
 
     Parameters
     ----------
@@ -43,6 +45,8 @@ def clean[Data: CellData](
         :func:`~scphemd.pp.arcsinh`.
     specimen_key
         The column of `obs` that names the specimens. It also stands in for `obs["file"]` if that is missing.
+    batch_key
+        The column of `obs` that names batches which were stained or acquired apart. Each gets its own gates.
     skip
         Steps to leave out: `"bead"`, `"unstable"`, `"debris"`, `"dead"` or `"doublet"`.
     channels
@@ -60,7 +64,7 @@ def clean[Data: CellData](
     -------
     None, or a copy if `copy` is set. Writes `obs["artefact"]`, which is missing for good cells and otherwise names the
     first step that marked the event, and the gates in `obsm["cleaning_measures"]` and `uns["cleaning"]`.
-    :func:`~scphemd.get.artefacts` reports on each specimen.
+    :func:`~scphemd.get.artefacts` reports on each specimen or subtype.
 
     Examples
     --------
@@ -85,9 +89,17 @@ def clean[Data: CellData](
     specimens = labels(cells.adata, specimen_key, "specimen_key")
     file_key = "file" if "file" in cells.adata.obs else specimen_key
     files = labels(cells.adata, file_key, "file")
+    batches = np.zeros(len(files.names), int)
+    if batch_key is not None:
+        batches[files.codes] = codes = labels(cells.adata, batch_key, "batch_key").codes
+        if len(mixed := np.unique(files.codes[batches[files.codes] != codes])):
+            raise ValueError(
+                f"{listed(files.names[mixed])} are in several batches of `obs[{batch_key!r}]`. If batches reuse file "
+                f"names, make those in `obs[{file_key!r}]` distinct."
+            )
 
     found = Channels(cells.adata, cells.layer, channels or {})
-    gates = Gates(found, members(files.codes, len(files.names)), limits, np.random.default_rng(rng))
+    gates = Gates(found, members(files.codes, len(files.names)), batches, limits, np.random.default_rng(rng))
     skipped = dict.fromkeys(skip, "as asked")
     for step in (step for step in REASONS if step not in skip):
         try:
@@ -105,6 +117,7 @@ def clean[Data: CellData](
     result = Cleaning(
         key=Cleaning.fixed_key,
         params={"specimen_key": specimen_key, "file_key": file_key, "skip": skip, "layer": layer, "rng": rng}
+        | {"batch_key": batch_key}
         | {f"{role}_channel": names for role, names in (channels or {}).items()}
         | {f"{step}_limit": limit for step, limit in limits.items()},
         titles=text_array(gates.titles()),
@@ -112,6 +125,7 @@ def clean[Data: CellData](
         limits=gates.limits,
         judged=gates.judged,
         skipped=skipped,
+        is_mass=found.is_mass,
     )
     marks = Labels(gates.codes, text_array(REASONS)).categorical()
     return cells.store(result, {Cleaning.marks: marks, Cleaning.measures: measures})

@@ -1,22 +1,24 @@
 """The steps of cleaning, each on the events that the steps before it left."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from scphemd._core.cleaning import limits as cuts
 from scphemd._core.cleaning import stability
 from scphemd._core.cleaning.doublets import FLOW, MASS, doublets
+from scphemd._core.cleaning.noise import estimate_cofactor
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.artefacts import REASONS
+from scphemd._data.channels import MASS_COFACTOR
 from scphemd._results.cleaning_results import MEASURES
 from scphemd._utils import warn
 
 from .channels import TRANSFORMED, Channels
 
 BEAD_COUNTS = 50.0  # beads give hundreds or thousands in each of their masses
-MASS_COFACTOR = 5.0
 MIN_FOR_DOUBLETS = 200
+POOLED = 200_000  # events from which a gate is set
 MIN_MARKERS = 4  # the mean of fewer may follow a response during the run, such as a calcium flux
 
 
@@ -28,9 +30,14 @@ class Gates:
     """Each event's measures and mark, and each file's limits, which the steps fill in."""
 
     def __init__(
-        self, channels: Channels, files: list[np.ndarray], by_hand: Mapping[str, float], rng: np.random.Generator
+        self,
+        channels: Channels,
+        files: list[np.ndarray],
+        batches: np.ndarray,
+        by_hand: Mapping[str, float],
+        rng: np.random.Generator,
     ) -> None:
-        self._channels, self._files, self._by_hand, self._rng = channels, files, by_hand, rng
+        self._channels, self._files, self._batches, self._by_hand, self._rng = channels, files, batches, by_hand, rng
         self._size = "dna" if channels.is_mass else "forward"
         self.codes = np.full(sum(map(len, files)), -1, np.int8)
         self.limits = np.full((len(files), len(REASONS)), np.nan)
@@ -80,6 +87,30 @@ class Gates:
         left = (rows[self.codes[rows] < 0] for rows in self._files)
         return {file: rows for file, rows in enumerate(left) if len(rows) >= minimum}
 
+    def _experiments(self, level: Callable[[np.ndarray], float]) -> list[tuple[list[int], np.ndarray]]:
+        """Return the files that share a gate, and an equal number of unmarked rows from each, the largest group first.
+
+        They are of one batch, and alike in the `level` of their rows. Files too small to tell join the largest group.
+        """
+        left, groups = self._left(1), []
+        for batch in np.unique(self._batches):
+            own = [file for file in left if self._batches[file] == batch]
+            judged = np.array([file for file in own if len(left[file]) >= cuts.MIN_EVENTS])
+            if not len(judged):
+                continue
+            numbers = cuts.alike(np.array([level(left[file]) for file in judged]))
+            for rank, number in enumerate(np.argsort(-np.bincount(numbers), kind="stable")):
+                files = judged[numbers == number].tolist()
+                rows = np.concatenate([left[file][:: -(-len(left[file]) * len(files) // POOLED)] for file in files])
+                groups.append((files + [file for file in own if rank == 0 and file not in judged], rows))
+        return groups
+
+    def _cofactor(self, values: np.ndarray) -> float:
+        """Return the level below which a channel's differences are noise: half the cofactor of `pp.arcsinh`."""
+        if self._channels.is_mass or not values.any():
+            return MASS_COFACTOR
+        return float(np.fmax(estimate_cofactor(values) / 2, np.percentile(np.abs(values[values != 0]), 10)))
+
     def _mark(self, file: int, rows: np.ndarray, limit: float = np.nan) -> None:
         self.codes[rows], self.limits[file, self._step], self.judged[file, self._step] = self._step, limit, True
 
@@ -109,8 +140,7 @@ class Gates:
             raise CannotRunError("the clock stands still, or the files have too few events")
 
         def logged(values: np.ndarray, typical: np.ndarray) -> np.ndarray:
-            cofactors = [MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(one) for one in typical.T]
-            return np.arcsinh(values / np.array(cofactors, np.float32))
+            return np.arcsinh(values / np.array([self._cofactor(one) for one in typical.T], np.float32))
 
         def judge(file: tuple[int, np.ndarray]) -> np.ndarray:
             rows = file[1]
@@ -132,14 +162,15 @@ class Gates:
             for file, rows in self._left().items():
                 self._mark(file, rows[size[rows] < limit], limit)
             return
-        files = self._left(cuts.MIN_EVENTS)
-        sizes = [size[rows] for rows in files.values()]
-        limits = cuts.dna_limits(sizes) if self._channels.is_mass else cuts.scatter_limits(sizes)
-        for (file, rows), own, limit in zip(files.items(), sizes, limits, strict=True):
-            is_small = own < limit
+        left = self._left()
+        for files, pooled in self._experiments(lambda rows: cuts.size_level(size[rows])):
+            is_small = size < (
+                limit := (cuts.dna_limit if self._channels.is_mass else cuts.scatter_limit)(size[pooled])
+            )
             if side is not None:  # fixed granulocytes scatter little light forwards
-                is_small &= side[rows] < np.median(side[rows[~is_small]])
-            self._mark(file, rows[is_small], limit)
+                is_small &= side < np.median(side[pooled[~is_small[pooled]]])
+            for file in files:
+                self._mark(file, left[file][is_small[left[file]]], limit)
 
     def _dead(self) -> None:
         stain = self._need("viability", "viability")
@@ -147,10 +178,19 @@ class Gates:
             return self._cut_above(stain, self._by_hand["dead"])
         if np.median(stain) == 0 and stain.max() < 3 * MASS_COFACTOR:
             raise CannotRunError(f"{self._channels.title('viability')!r} holds no stain")
-        cofactor = MASS_COFACTOR if self._channels.is_mass else cuts.noise_level(stain[self.codes < 0])
-        size, files = self.measures.get("size", np.ones(len(stain))), self._left().values()
-        limits = cuts.dead_limits([stain[rows] for rows in files], [size[rows] for rows in files], cofactor)
-        return self._cut_above(stain, limits)
+        scaled = np.arcsinh(stain / (cofactor := self._cofactor(stain[self.codes < 0])))
+        size, limits = self.measures.get("size", np.ones(len(stain))), np.full(len(self._files), np.nan)
+        groups = self._experiments(lambda rows: cuts.live_level(scaled[rows], size[rows]))
+        found = [(files, rows, *cuts.dead_limit(scaled[rows], size[rows])) for files, rows in groups]
+        for files, rows, limit, has_both in found:
+            limits[files] = limit
+            if not has_both:
+                # One peak is of dead cells if it is so beside the batch's other files, best those with both peaks.
+                others = [other for other in found if self._batches[other[0][0]] == self._batches[files[0]]]
+                pooled = np.append(rows, max(others, key=lambda other: other[3])[1])
+                if (joint := cuts.dead_limit(scaled[pooled], size[pooled])[0]) < np.median(scaled[rows]):
+                    limits[files] = joint
+        return self._cut_above(stain, cofactor * np.sinh(limits))
 
     def _doublets(self) -> None:
         channels = self._channels
@@ -177,7 +217,9 @@ class Gates:
         def read(rows: np.ndarray) -> np.ndarray:
             return channels.read(rows, columns).clip(min=floor + 1e-12)
 
-        found = doublets(read, list(files.values()), MASS if channels.is_mass else FLOW, self._rng)
-        for (file, rows), marked in zip(files.items(), found, strict=True):
-            self._mark(file, rows[marked])
+        for batch in np.unique(self._batches[list(files)]):
+            own = {file: rows for file, rows in files.items() if self._batches[file] == batch}
+            found = doublets(read, list(own.values()), MASS if channels.is_mass else FLOW, self._rng)
+            for (file, rows), marked in zip(own.items(), found, strict=True):
+                self._mark(file, rows[marked])
         return None
