@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import scphemd as ph
-from scphemd.datasets import _download
+from scphemd.datasets import _activation, _download
 
 
 @pytest.fixture
@@ -72,3 +72,16 @@ def test_cell_line_mixtures(published):
     np.testing.assert_allclose(
         bulk.obsm["true_fractions"], truth.loc[bulk.obs_names, bulk.uns["true_groups"]], atol=1e-7
     )
+
+
+def test_activation(server, real_data):
+    source = server.folder / _activation._SOURCE
+    (source / "Activation").mkdir(parents=True)
+    for file in (real_data.resolve() / "downloads" / "activation").iterdir():
+        (source / ("Activation" if file.suffix == ".fcs" else "") / file.name).symlink_to(file)
+    folder = ph.datasets.activation()
+    tables = {"metadata": "Activation-Experiment-Details.csv", "panel": "Activation-Experiment-Markers.csv"}
+    with pytest.warns(UserWarning, match="`metadata` has rows for"):  # the source has 33 wells
+        cells = ph.io.read_fcs(folder, **{argument: folder / name for argument, name in tables.items()})
+    assert cells.shape == (400_000, 18) and cells.obs["OVA_Conc"].nunique() == 4
+    assert list(cells.var_names[cells.var["analysed"]]) == ["CD8", "Va2", "CD69", "CD44", "CD4", "CD11c"]

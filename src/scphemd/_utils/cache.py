@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 
-def cached(url: str, checksum: str | None) -> Path:
+def cached(url: str, checksum: str | None, subfolder: str = "") -> Path:
     """Return the path of a file in ``SCPHEMD_CACHE`` or the user's cache folder, downloading it if need be."""
     import pooch
 
-    cache = Path(os.environ.get("SCPHEMD_CACHE") or pooch.os_cache("scphemd")).expanduser()
+    cache = Path(os.environ.get("SCPHEMD_CACHE") or pooch.os_cache("scphemd")).expanduser() / subfolder
     try:
         return Path(pooch.retrieve(url, checksum, fname=url.rpartition("/")[2], path=cache))
     except OSError as error:  # the errors of `requests` are among these

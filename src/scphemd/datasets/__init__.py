@@ -2,10 +2,11 @@
 
 from scphemd._utils import fill_docstrings
 
+from ._activation import activation
 from ._branching import branching
 from ._cell_line import cell_line
 from ._download import cell_line_mixtures, melanoma
 from ._screen import screen
 
-__all__ = ["branching", "cell_line", "cell_line_mixtures", "melanoma", "screen"]
+__all__ = ["activation", "branching", "cell_line", "cell_line_mixtures", "melanoma", "screen"]
 fill_docstrings(__name__)
