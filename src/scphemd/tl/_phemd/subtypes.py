@@ -99,7 +99,7 @@ def cluster(fit: Embedded, n_subtypes: int | None, counted: np.ndarray, rng: int
     used, seed = counted[manifold.drawn], seed_from(np.random.default_rng(rng))
     points, potential = manifold.aligned(), manifold.potential[used].astype(np.float64)
     if n_subtypes is None:
-        found = automatic_subtypes(points[used], seed)
+        found = automatic_subtypes(points[used], _represented(fit, counted)[used])
     elif n_subtypes > (most := min(count_distinct(potential), MAX_SUBTYPES)):
         raise ValueError(f"`n_subtypes={n_subtypes}` is more than the drawn cells allow. Ask for at most {most:,}.")
     else:
@@ -109,3 +109,15 @@ def cluster(fit: Embedded, n_subtypes: int | None, counted: np.ndarray, rng: int
         found = found[build_index(points[used]).query(points)]
     names = text_array([f"C-{number + 1}" for number in range(found.max() + 1)])
     return only(Labels(found[manifold.nearest], names), counted)
+
+
+def _represented(fit: Embedded, counted: np.ndarray) -> np.ndarray:
+    """Weigh each drawn cell by the counted cells nearest to it, which takes much of the chance out of the draw.
+
+    Each specimen keeps the weight that it has in the draw.
+    """
+    drawn, nearest, specimens = fit.manifold.drawn, fit.manifold.nearest.copy(), fit.cell_specimens
+    nearest[drawn] = np.arange(len(drawn))  # even among equal cells
+    sizes = np.bincount(specimens[counted], minlength=specimens.max() + 1)
+    rates = np.bincount(specimens[drawn], minlength=len(sizes)) / sizes.clip(1)
+    return np.bincount(nearest[counted], rates[specimens[counted]], minlength=len(drawn))
