@@ -184,3 +184,20 @@ def test_the_marks_of_a_modality_are_no_column_of_the_specimens():
     specimens = fitted(mdata)
     assert specimens.obs["n_cells"].sum() == adata.obs["artefact"].isna().sum()
     assert "prot:specimen" in specimens.obs and not specimens.obs.columns.str.contains("artefact").any()
+
+
+def test_split_divides_one_subtype_and_leaves_the_others():
+    adata = blobs()
+    adata.obs["kind"] = np.where(adata.obs["population"] == "p2", "B", "T")
+    before = fitted(adata, subtype_key="kind")
+    ph.tl.revise(adata, split={"T": 2}, rename={"T.2": "second"})
+    after = ph.get.specimens(adata)
+    assert list(after.var_names) == ["B", "T.1", "second"]
+    np.testing.assert_array_equal(after[:, "B"].X, before[:, "B"].X)
+    assert (pd.crosstab(adata.obs["population"], adata.obs["phemd_subtype"]) > 0).to_numpy().sum() == 3
+    assert ph.tl.project(blobs(), after).obs["nearest_distance"].max() == 0
+    ph.tl.revise(adata, split={"B": 3})  # a round cloud
+    assert list(ph.get.specimens(adata).var_names[:3]) == ["B.1", "B.2", "B.3"]
+    for split, message in [({"T": 2}, "`split` has 'T'"), ({"T.1": 1}, "split"), ({"T.1": 500}, "cannot be divided")]:
+        with pytest.raises((KeyError, ValueError), match=message):
+            ph.tl.revise(adata, split=split)

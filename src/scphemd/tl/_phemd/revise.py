@@ -6,31 +6,39 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from scphemd._core.cells.subtypes import divide, number_along_manifold
+from scphemd._core.common.nearest import build_index
 from scphemd._data.artefacts import only
 from scphemd._data.columns import Labels, first_rows, label_colors, recoded, text_array
 from scphemd._data.design import as_list
 from scphemd._data.mudata import CellData
-from scphemd._results import Cells, Cohort, Embedded, check_free, read_fit, require_unchanged
+from scphemd._results import Cells, Cohort, Embedded, Manifold, check_free, read_fit, require_unchanged
 from scphemd._specimens.table import large_enough
-from scphemd._utils import listed
+from scphemd._utils import check_count, listed
 
 from .embed_cells import kept_first
 from .histograms import Ground
 from .phemd import finish
 from .subtypes import add_subtypes
 
+_OWN_GROUND = (
+    "Your own `ground` has no distances for {}. Go back to `ph.tl.ground_distance(adata)`, {}, and then give it the "
+    "new table."
+)
+
 
 def revise[Data: CellData](
     adata: Data,
     *,
     rename: Mapping[str, str] | pd.Series | None = None,
+    split: Mapping[str, int] | None = None,
     drop: str | Iterable[str] = (),
     drop_specimens: str | Iterable[str] = (),
     key: str = "phemd",
     rng: int | np.random.Generator = 0,
     copy: bool = False,
 ) -> Data | None:
-    """Rename, merge or drop subtypes, or drop specimens, and redo all that follows PHATE.
+    """Rename, merge, split or drop subtypes, or drop specimens, and redo all that follows PHATE.
 
     No cell is deleted. Those of a dropped subtype lose their subtype, and shares are of the cells that remain. The
     fit's other settings stay. Fetch the specimens again afterwards.
@@ -41,6 +49,9 @@ def revise[Data: CellData](
         Cells on which :func:`phemd` has run, with `key` as its `key_added`.
     rename
         New names of some subtypes, as from :func:`scphemd.get.subtype_names`. Subtypes that get one name are merged.
+    split
+        The number of parts into which to divide some subtypes, by the model that finds subtypes. The parts of "C-3" are
+        "C-3.1", "C-3.2", ... It comes first, so `rename` and `drop` may name the parts.
     drop
         Subtypes to leave out, such as debris, under the names that they have before `rename`.
     drop_specimens
@@ -69,6 +80,10 @@ def revise[Data: CellData](
     before = present.subtypes()
     is_there = before.sizes() > 0
     before, of_fit = before.only(is_there), np.flatnonzero(is_there)
+    if split:
+        if fit.ground == "user":
+            raise ValueError(_OWN_GROUND.format("the parts of subtypes", "split"))
+        before = _split(before, {str(name): count for name, count in split.items()}, fit.manifold)
     renamed = {str(old): new for old, new in ({} if rename is None else rename).items()}
     if blank := [old for old, new in renamed.items() if not isinstance(new, str) or not new.strip()]:
         raise ValueError(f"`rename` gives {listed(blank)} no name. Give text, or pass them as `drop`.")
@@ -80,7 +95,7 @@ def revise[Data: CellData](
     into[kept], names = pd.factorize(text_array([renamed.get(name, name) for name in before.names[kept]]))
     subtypes, sources = Labels(recoded(before.codes, into), text_array(names)), first_rows(into)
 
-    is_merged = len(names) < len(fit.subtypes) - (~kept).sum() - (~is_there).sum()
+    is_merged = len(names) < kept.sum() or len(of_fit) < len(fit.subtypes) - (~is_there).sum()
 
     everyone = present.specimens
     is_wanted = ~_among(drop_specimens, everyone.names, "drop_specimens") & (
@@ -91,10 +106,7 @@ def revise[Data: CellData](
     ground: Ground = fit.params["ground"]
     if fit.ground == "user":
         if is_merged:
-            raise ValueError(
-                "Your own `ground` has no distances for merged subtypes. Go back to `ph.tl.ground_distance(adata)`, "
-                "merge, and then give it the new table."
-            )
+            raise ValueError(_OWN_GROUND.format("merged subtypes", "merge"))
         ground = fit.ground_distance[np.ix_(of_fit[sources], of_fit[sources])]
     embedded = read_fit(cells.adata, Embedded, key).result
     embedded = replace(embedded, specimens=specimens.names, cell_specimens=kept_first(everyone, specimens.names))
@@ -105,9 +117,35 @@ def revise[Data: CellData](
     )
     result, values = finish(cells.adata, subtyped, fit.n_states, fit.params["rescale"], ground, rng)
     column = present.subtype_column
-    colors = None if column is None else label_colors(cells.adata, column, before.names[sources])
+    colors = None if column is None or split else label_colors(cells.adata, column, before.names[sources])
     values |= {Cohort.labels: subtypes.categorical()} | ({} if colors is None else {Cohort.colors: colors})
     return cells.store(result, values, keep=True)
+
+
+def _split(subtypes: Labels, counts: Mapping[str, int], manifold: Manifold) -> Labels:
+    """Divide the drawn cells of some subtypes. Their other cells follow the drawn cell that they are tied to."""
+    _among(counts, subtypes.names, "split")
+    codes, names, points = subtypes.codes.astype(np.int32), list[str](), manifold.aligned()
+    for code, name in enumerate(subtypes.names):
+        cells = subtypes.codes == code
+        codes[cells] = len(names)
+        if name not in counts:
+            names.append(name)
+            continue
+        check_count(f"split[{name!r}]", counts[name], 2)
+        own = cells[manifold.drawn]
+        if not own.any() or (parts := divide(points[own], counts[name])).max() + 1 < counts[name]:
+            raise ValueError(
+                f"The {own.sum():,} drawn cells of {name!r} cannot be divided into {counts[name]} parts. Ask for fewer, "
+                "or fit again with a larger `n_draw`."
+            )
+        parts = number_along_manifold(parts, manifold.potential[own], manifold.coordinates[own])
+        # With the user's own labels, a cell may be tied to a drawn cell of another subtype.
+        codes[cells] += parts[build_index(points[own]).query(points)][manifold.nearest[cells]]
+        names += [f"{name}.{part + 1}" for part in range(counts[name])]
+    if len(taken := pd.Index(names)[pd.Index(names).duplicated()]):
+        raise ValueError(f"`split` would make {listed(taken)}, which other subtypes are called. Rename those first.")
+    return Labels(codes, text_array(names))
 
 
 def _among(chosen: str | Iterable[str], names: np.ndarray, argument: str) -> np.ndarray:
