@@ -10,6 +10,9 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 from common import markdown
+
+# isort: split
+from manual_gates import activation, omip021
 from planted_artefacts import marked_shares, planted
 
 import scphemd as ph
@@ -70,6 +73,21 @@ def large_cells():
     return pd.DataFrame(lost, ["alone", "among 5% doublets"]).T.rename_axis("% of large cells marked")
 
 
+def manual_gates():
+    """Return the share of each manual gate that each step marks."""
+    wells, blood = (ph.pp.clean(cells, copy=True).obs for cells in (activation(), omip021()))
+    gates = {
+        "activation, live": wells[wells["Live Cells"]],
+        "activation, dendritic": wells[wells["Dendritic Cells"]],
+        "activation, dead": wells[wells["Dead Cells"]],
+        "activation, doublets": wells[wells["Cells"] & ~wells["Single Cells"]],
+        "OMIP-021, cells": blood[blood["Cells"]],
+        "OMIP-021, debris": blood[blood["Debris"]],
+    }
+    shares = {name: 100 * obs["artefact"].value_counts(sort=False) / len(obs) for name, obs in gates.items()}
+    return pd.DataFrame(shares).T.drop(columns="bead").rename_axis("% of a manual gate marked")
+
+
 def seconds(n_files=17, n_events=100_000):
     """Time the mass cohort, with each file resampled to make 1.7 million events and then given artefacts."""
     cells, rng = ph.io.read_fcs(FCS / "cytof_batches"), np.random.default_rng(0)
@@ -91,5 +109,5 @@ if __name__ == "__main__":
     logging.getLogger("scphemd").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", UserWarning)
     print(markdown(pd.DataFrame({name: scores(cells) for name, cells in cohorts()}).T.rename_axis("% marked")))
-    print("", markdown(large_cells(), 1), sep="\n")
+    print("", markdown(large_cells(), 1), "", markdown(manual_gates(), 1), sep="\n")
     print("\n1.7 million events: pp.clean {:.1f} s, tl.phemd {:.1f} s of CPU time; % marked: {}".format(*seconds()))

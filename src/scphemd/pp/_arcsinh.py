@@ -44,8 +44,8 @@ def arcsinh[Data: CellData](
     -------
     None, or a copy if `copy` is set. Replaces the values, and notes the cofactors in `var["arcsinh_cofactor"]`
     (`var["arcsinh_cofactor_<layer>"]` for a layer), so that no channel is transformed twice, and
-    :func:`~scphemd.tl.project` can put new cells on the same scale. Warns if a given cofactor is so small that it splits
-    a marker's unstained cells into two peaks.
+    :func:`~scphemd.tl.project` can put new cells on the same scale. Warns if a given cofactor is so small that it
+    splits a marker's unstained cells into two peaks.
 
     Examples
     --------

@@ -11,7 +11,7 @@ LARGER = 1.4  # the least ratio of sizes between two kinds of cell
 
 
 def alike(levels: np.ndarray) -> np.ndarray:
-    """Number the groups of files that can share a gate, by the log of each file's gain. Twofold gaps part them."""
+    """Group the files that can share a gate, by the log of each one's gain. Gaps of over twofold part the groups."""
     order = np.argsort(levels)
     return np.cumsum(np.diff(levels[order], prepend=levels.min()) > np.log(2))[np.argsort(order)]
 
@@ -90,8 +90,8 @@ def live_level(stain: np.ndarray, sizes: np.ndarray) -> float:
 def dead_limit(stain: np.ndarray, sizes: np.ndarray) -> tuple[float, bool]:
     """Return the limit of `stain`, on its arcsinh scale, and whether a peak of dead cells lies beyond it.
 
-    The limit is a sixth of the dead cells' brightness, but no nearer to the live peak than to theirs. Dead cells shrink,
-    so a peak of larger cells is one of live cells that are autofluorescent, unless it is too bright for that.
+    The limit is a sixth of the dead cells' brightness, but no nearer to the live peak than to theirs. Dead cells
+    shrink, so a peak of larger cells is one of live cells that are autofluorescent, unless it is too bright for that.
     """
     level = live_level(stain, sizes)
     places, _, peaks = _log_peaks(stain := stain - level)

@@ -65,7 +65,7 @@ def align(
         var["cofactor"] = cofactors
     if raw := spectral_detectors(first):
         warn(
-            f"{len(raw)} channels are the raw detectors of a spectral cytometer, and no markers: {listed(names[raw], 3)}. "
+            f"{len(raw)} channels are the raw detectors of a spectral cytometer, such as {names[raw[0]]!r}. "
             "Unmix the files in the instrument's software, and read those. To analyse detectors, set `var['analysed']`."
         )
         var["kind"] = pd.Categorical(np.where(names.isin(names[raw]), "uncompensated", kinds))

@@ -61,7 +61,7 @@ def write_fcs(
     -------
     The paths of the FCS files. Their extra channels are `scphemd_subtype`, `scphemd_artefact` and `scphemd_phate_1` to
     `scphemd_phate_3`. Labels are numbered from 1, and `codes.csv` in the folder is the key; 0 is a cell without a
-    subtype, or with no mark. Coordinates run from 1 to 10,000 in the same unit in all files, and are 0 for marked events.
+    subtype, or with no mark. Coordinates run from 1 to 10,000, alike in all files, and are 0 for marked events.
 
     Examples
     --------

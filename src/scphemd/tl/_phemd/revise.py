@@ -136,8 +136,8 @@ def _split(subtypes: Labels, counts: Mapping[str, int], manifold: Manifold) -> L
         own = cells[manifold.drawn]
         if not own.any() or (parts := divide(points[own], counts[name])).max() + 1 < counts[name]:
             raise ValueError(
-                f"The {own.sum():,} drawn cells of {name!r} cannot be divided into {counts[name]} parts. Ask for fewer, "
-                "or fit again with a larger `n_draw`."
+                f"The {own.sum():,} drawn cells of {name!r} cannot be divided into {counts[name]} parts. Ask for "
+                "fewer, or fit again with a larger `n_draw`."
             )
         parts = number_along_manifold(parts, manifold.potential[own], manifold.coordinates[own])
         # With the user's own labels, a cell may be tied to a drawn cell of another subtype.
