@@ -11,6 +11,7 @@ from scphemd._core.stats.fdr import qvalues
 from scphemd._core.stats.model import TermColumns, crossed
 from scphemd._core.stats.moderated import moderated_fit
 from scphemd._data.bulk import require_cells
+from scphemd._data.channels import channels_of_role
 from scphemd._data.columns import column, recoded
 from scphemd._data.design import is_known
 from scphemd._data.matrix import expression
@@ -138,6 +139,8 @@ def differential_state(
     matrix = markers_of(cells.adata, census, measured_values(cells.adata, census, cells.layer))
     if cells.layer is None and "counts" in cells.adata.layers and has_lost_its_counts(matrix):
         matrix = markers_of(cells.adata, census, expression(cells.adata, "counts"))
+    if (is_state := channels_of_role(cells.adata, "state")) is not None:
+        matrix = matrix.select(np.isin(matrix.features, cells.adata.var_names[is_state]))
     owners = recoded(census.specimens, np.where(known, known.cumsum() - 1, -1))
     kinds, pools = _kinds_of_cell(census, owners, study.tested(term))
     groups = np.where((owners < 0) | (kinds < 0), -1, kinds * specimens.n_obs + owners)
