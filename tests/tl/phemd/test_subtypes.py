@@ -56,6 +56,13 @@ def test_subtypes_match_manual_gates_and_activated_cells_rise_with_antigen(real_
     assert row["log2_change"] > 0 and row["qvalue"] < 0.01
 
 
+def test_single_outliers_get_no_subtype_and_use_none_up():
+    rng, planted = np.random.default_rng(0), np.repeat(range(20), 60)
+    points = np.vstack([rng.normal(size=(1200, 30)) + 10 * np.eye(30)[planted], rng.normal(0, 8, (25, 30))])
+    labels = automatic_subtypes(points)
+    assert adjusted_rand_score(planted, labels[:1200]) == 1 and np.bincount(labels).min() >= 5
+
+
 def test_a_continuum_is_cut_along_its_length():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(2000, 6)) + np.outer(rng.uniform(0, 40, 2000), np.eye(6)[0])

@@ -18,6 +18,10 @@ MAX_DIMENSIONS = 50
 N_FINE_CLUSTERS = 200
 PRIOR_CELLS = 10  # the weight of the prior in a variance
 N_EM_STEPS = 30
+# A multiple of the usual penalty on parameters. Real populations differ in spread, and small studies would be cut into
+# subtypes with too few cells to test.
+PENALTY = 2.5
+MIN_CELLS = 5  # fewer are outliers, and start no component
 
 
 def automatic_subtypes(points: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -72,7 +76,7 @@ def _start(points: np.ndarray, weights: np.ndarray, n_clusters: int) -> np.ndarr
         means = group_sums(points * weights[:, None], labels, len(sizes)) / sizes[:, None]
     squares = np.bincount(labels, weights * ((points - means[labels]) ** 2).sum(axis=1))
     pooled, into = squares.sum() / sizes.sum() or 1.0, np.arange(len(sizes))
-    while len(sizes) > n_clusters:
+    while (sizes >= MIN_CELLS).sum() > n_clusters:
         gaps, variances = cdist(means, means, "sqeuclidean"), (squares + PRIOR_CELLS * pooled) / (sizes + PRIOR_CELLS)
         counts = 1 / np.add.outer(1 / sizes, 1 / sizes)
         # The distance between two means, times its t statistic.
@@ -80,7 +84,8 @@ def _start(points: np.ndarray, weights: np.ndarray, n_clusters: int) -> np.ndarr
         squares[kept] += squares[gone] + counts[kept, gone] * gaps[kept, gone]
         squares = np.delete(squares, gone)
         sizes, means, into = _merged(sizes, means, into, kept, gone)
-    return into[labels]
+    is_kept = sizes >= min(MIN_CELLS, sizes.max())
+    return cdist(means, means[is_kept]).argmin(axis=1)[into[labels]]
 
 
 def _halved(points: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -121,7 +126,7 @@ def _merge_by_icl(sizes: np.ndarray, means: np.ndarray, covariance: np.ndarray) 
     # Halfway to a sphere, since slices of one cloud make the covariance narrow across their borders.
     covariance = (covariance + covariance.diagonal().mean() * np.eye(len(covariance))) / 2
     means, into = means @ np.linalg.cholesky(np.linalg.inv(covariance)), np.arange(len(sizes))
-    penalty = (means.shape[1] + 1) / 2 * np.log(sizes.sum())
+    penalty = PENALTY * (means.shape[1] + 1) / 2 * np.log(sizes.sum())
     while len(sizes) > 1:
         totals = np.add.outer(sizes, sizes)
         share = sizes / totals
