@@ -21,7 +21,7 @@ N_EM_STEPS = 30
 # A multiple of the usual penalty on parameters. Real populations differ in spread, and small studies would be cut into
 # subtypes with too few cells to test.
 PENALTY = 2.5
-MIN_CELLS = 5  # fewer are outliers, and start no component
+MIN_CELLS = 5  # fewer are outliers, and get no component
 
 
 def automatic_subtypes(points: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -111,6 +111,7 @@ def _fit_mixture(
         sizes = shares @ weights
         means = shares @ weighted / sizes[:, None]
         covariance = (scatter - sizes * means.T @ means + prior) / (sizes.sum() + PRIOR_CELLS)
+        sizes, means = sizes[is_kept := sizes >= min(MIN_CELLS, sizes.max())], means[is_kept]
         slopes = np.linalg.solve(covariance, means.T).T
         logs = slopes @ points.T + (np.log(sizes) - (slopes * means).sum(axis=1) / 2)[:, None]
         shares = np.exp((logs - logs.max(axis=0)).clip(-50))

@@ -122,7 +122,8 @@ def _added_channels(cells: AnnData, key: str, obs_keys: Sequence[str]) -> tuple[
         else:
             categories = as_categorical(values)
             added[name] = categories.codes.astype(np.float32) + 1
-            codes += [(name, code, escaped(str(label))) for code, label in enumerate(["none", *categories.categories])]
+            names = ["none", *(escaped(str(label)) for label in categories.categories)]
+            codes += [(name, code, label) for code, label in enumerate(names)]
     if Embedded.phate.name(key) in cells.obsm:
         places = np.asarray(cells.obsm[Embedded.phate.name(key)], np.float32)
         places = places - np.fmin.reduce(places)

@@ -215,7 +215,8 @@ class Gates:
         floor = 0 if channels.is_mass else np.abs(channels.read(next(iter(files.values())), columns)).mean(axis=0) / 100
 
         def read(rows: np.ndarray) -> np.ndarray:
-            return channels.read(rows, columns).clip(min=floor + 1e-12)
+            # In one memory order, since that changes how sums round, and training amplifies it.
+            return np.ascontiguousarray(channels.read(rows, columns)).clip(min=floor + 1e-12)
 
         for batch in np.unique(self._batches[list(files)]):
             own = {file: rows for file, rows in files.items() if self._batches[file] == batch}
