@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-DOWNLOADS = ("datasets.melanoma(", "datasets.cell_line_mixtures(")
+DOWNLOADS = ("datasets.melanoma(", "datasets.cell_line_mixtures(", "datasets.activation(")
 
 
 @pytest.mark.tutorial
