@@ -1,4 +1,4 @@
-"""How well the automatic subtypes match manual gates and annotated types, beside k-means and Leiden, and find rare cells."""
+"""How well the automatic subtypes match manual gates and annotated types, and find rare cells."""
 
 import warnings
 
@@ -36,12 +36,19 @@ def leidens(adata):
 
 def gates():
     table = {}
-    for name, cells in {"activation": activation("Live Cells"), "lymphocytes": lymphocytes(), "OMIP-021": omip021("Cells")}.items():
+    for name, cells in {
+        "activation": activation("Live Cells"),
+        "lymphocytes": lymphocytes(),
+        "OMIP-021": omip021("Cells"),
+    }.items():
         ph.pp.arcsinh(cells)
         runs, truth = [ours(cells, seed) for seed in SEEDS], cells.obs["truth"]
         plain = KMeans(30, random_state=0).fit_predict(cells[:, cells.var["analysed"]].X)
         table[name] = {"subtypes": max(run.nunique() for run in runs), "agreement of seeds": agreement(runs)}
-        table[name] |= {"mean F1": np.mean([mean_f1(run, truth) for run in runs]), "that of k-means": mean_f1(plain, truth)}
+        table[name] |= {
+            "mean F1": np.mean([mean_f1(run, truth) for run in runs]),
+            "that of k-means": mean_f1(plain, truth),
+        }
     return pd.DataFrame(table).T.astype({"subtypes": int}).rename_axis("Manual gates")
 
 

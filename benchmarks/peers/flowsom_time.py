@@ -10,7 +10,7 @@ from pathlib import Path
 import flowsom
 
 sys.path.append(str(Path(__file__).parents[1]))
-from phemd_scale import default_phemd, in_memory  # noqa: E402
+from phemd_scale import default_phemd, in_memory
 
 
 def self_organising_map(cells):

@@ -85,7 +85,9 @@ def doublets(
         return instrument.enlarge(rng.choice(events, quota // 2), rng.uniform(1, 2, (quota // 2, 1)).astype(np.float32))
 
     real = pooled([rng.choice(events, quota) if len(events) < quota else events for events in drawn])
-    score = _classifier(np.vstack([real, pooled([larger(events) for events in drawn])]), sums_of(drawn), seed_from(rng))
+    real = np.vstack([real, pooled([larger(events) for events in drawn])])
+    # Events that are drawn several times need a stronger penalty, or the classifier would learn them by heart.
+    score = _classifier(real, sums_of(drawn), N_TRAINING / sum(map(len, drawn)), seed_from(rng))
     scores = [score(instrument.features(events) - centre) for events, centre in zip(drawn, centres, strict=True)]
     # Sums with a doublet in them would outscore the real doublets, which would then seem rare.
     first = _limit(np.concatenate(scores), score(sums_of(drawn)), instrument.cost)
@@ -99,12 +101,12 @@ def doublets(
     return list(map_blocks(mark, range(len(files)), "files"))
 
 
-def _classifier(real: np.ndarray, sums: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+def _classifier(real: np.ndarray, sums: np.ndarray, penalty: float, seed: int) -> Callable[[np.ndarray], np.ndarray]:
     """Fit the log odds of being a sum, by a network with one hidden layer. Both arrays are events × features."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
-    model = MLPClassifier(32, alpha=1, batch_size=500, learning_rate_init=0.005, max_iter=15, random_state=seed)
+    model = MLPClassifier(32, alpha=penalty, batch_size=500, learning_rate_init=0.005, max_iter=15, random_state=seed)
     with (
         one_thread(),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
@@ -122,5 +124,6 @@ def _limit(scores: np.ndarray, of_sums: np.ndarray, cost: float) -> float:
     recall = np.arange(100) / 100
     limits = np.append(np.inf, np.quantile(of_sums, 1 - recall[1:]))
     marked = 1 - np.searchsorted(np.sort(scores), limits, side="right") / len(scores)
-    share = (marked[90:] / recall[90:]).min()
+    # Where sizes vary widely, the lowest sums pass for single cells, so the upper half bounds the estimate.
+    share = min((marked[90:] / recall[90:]).min(), 2 * marked[50] / recall[50])
     return limits[(share * recall - cost * marked).argmax()]

@@ -92,13 +92,15 @@ def dead_limit(stain: np.ndarray, sizes: np.ndarray) -> tuple[float, bool]:
 
     The limit is a sixth of the dead cells' brightness, but no nearer to the live peak than to theirs. Dead cells
     shrink, so a peak of larger cells is one of live cells that are autofluorescent, unless it is too bright for that.
+    With no peak of dead cells, the limit is where events are sparsest in the range where it could lie.
     """
     level = live_level(stain, sizes)
-    places, _, peaks = _log_peaks(stain := stain - level)
+    places, density, peaks = _log_peaks(stain := stain - level)
     live, usual = 0.0, np.median(sizes[np.abs(stain) < 0.5])
     for place in places[peaks][places[peaks] > 0]:
         is_large = np.median(sizes[np.abs(stain - place) < 0.5]) > LARGER * usual
         if place > (FARTHEST_DEAD if is_large else NEAREST_DEAD):
             return level + min(max((live + place) / 2, place - NEAREST_DEAD), live + FARTHEST_DEAD), True
         live = place
-    return level + max(FARTHEST_DEAD, live + NEAREST_DEAD), False
+    window = np.flatnonzero((places > live + NEAREST_DEAD) & (places < live + FARTHEST_DEAD))[::-1]
+    return level + places[window[density[window].argmin()]], False
