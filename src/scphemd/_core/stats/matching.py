@@ -14,7 +14,7 @@ from scphemd._core.common.grouped import group_means
 
 MIN_PROPENSITY = 0.1  # the rule of Crump et al.
 LEVEL = 0.05
-MAX_CELLS, MAX_ROUNDS = 2000, 20  # these bound the time that fitting a shift takes
+MAX_CELLS, MAX_ROUNDS = 1000, 20  # these bound the time that fitting a shift takes
 
 
 @dataclass(frozen=True)
