@@ -66,7 +66,8 @@ def _start(points: np.ndarray, weights: np.ndarray, n_clusters: int) -> np.ndarr
     population would always gain more than setting a rare one apart.
     """
     parts = [_halved(points, np.arange(len(points)))]
-    while len(parts) < N_FINE_CLUSTERS and max(gains := [gain for gain, _, _ in parts]) > 0:
+    n_fine = np.clip(len(points) // (2 * MIN_CELLS), 2, N_FINE_CLUSTERS)
+    while len(parts) < n_fine and max(gains := [gain for gain, _, _ in parts]) > 0:
         _, rows, side = parts.pop(int(np.argmax(gains)))
         parts += [_halved(points, half) for half in (rows[side], rows[~side])]
     means = np.array([points[rows].mean(axis=0) for _, rows, _ in parts])
