@@ -7,14 +7,15 @@ import sys
 import time
 from pathlib import Path
 
-import flowsom
+from flowsom.models import FlowSOMEstimator
 
 sys.path.append(str(Path(__file__).parents[1]))
 from phemd_scale import default_phemd, in_memory
 
 
 def self_organising_map(cells):
-    flowsom.FlowSOM(cells, n_clusters=30, cols_to_use=list(cells.var_names), seed=0)
+    # The clustering alone: the summaries of `flowsom.FlowSOM` fail with pandas 3.
+    FlowSOMEstimator(n_clusters=30, seed=0).fit_predict(cells.X)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def _heights_and_widths(pulses: np.ndarray) -> np.ndarray:
 
 
 # Events are a length and then counts. The length says little, so finding most doublets takes a lower cost.
-MASS = Instrument(_merge_clouds, _larger_clouds, _levels_and_presence, 0.15)
+MASS = Instrument(_merge_clouds, _larger_clouds, _levels_and_presence, 0.18)
 # Events are a positive area and height for each detector.
 FLOW = Instrument(_merge_pulses, _larger_pulses, _heights_and_widths, 0.3)
 
@@ -79,7 +79,8 @@ def doublets(
         return np.vstack([instrument.features(own) - centre for own, centre in zip(parts, centres, strict=True)])
 
     def sums_of(parts: list[np.ndarray]) -> np.ndarray:
-        return pooled([instrument.merge(*rng.choice(own, (2, quota)), rng) for own in parts])
+        pairs = (rng.choice(own, (2, quota)) for own in parts)
+        return pooled([instrument.merge(first, second, rng) for first, second in pairs])
 
     def larger(events: np.ndarray) -> np.ndarray:
         return instrument.enlarge(rng.choice(events, quota // 2), rng.uniform(1, 2, (quota // 2, 1)).astype(np.float32))

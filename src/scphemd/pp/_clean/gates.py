@@ -162,11 +162,12 @@ class Gates:
             for file, rows in self._left().items():
                 self._mark(file, rows[size[rows] < limit], limit)
             return
-        left = self._left()
+        left, find_limit = self._left(), cuts.dna_limit if self._channels.is_mass else cuts.scatter_limit
         for files, pooled in self._experiments(lambda rows: cuts.size_level(size[rows])):
-            is_small = size < (
-                limit := (cuts.dna_limit if self._channels.is_mass else cuts.scatter_limit)(size[pooled])
-            )
+            if np.isnan(limit := find_limit(size[pooled])):  # triggers that differ a little blur the edge of the debris
+                own = np.array([find_limit(size[left[file]]) for file in files if len(left[file]) >= cuts.MIN_EVENTS])
+                limit = float(np.nanmedian(own)) if np.isnan(own).mean() < 0.5 else np.nan
+            is_small = size < limit
             if side is not None:  # fixed granulocytes scatter little light forwards
                 is_small &= side < np.median(side[pooled[~is_small[pooled]]])
             for file in files:
