@@ -96,6 +96,12 @@ def test_two_percent_of_another_type_are_found_among_t_cells(real_data, rare):
     assert controls.finds(adata, adata.obs["planted"])
 
 
+@pytest.mark.slow
+def test_thirty_one_lines_of_thirty_cells_are_told_apart(real_data):
+    adata = learn_quietly(ad.read_h5ad(real_data / "references" / "breast_lines.h5ad"))
+    assert adjusted_rand_score(adata.obs["line"], adata.obs["subpopulation"]) >= 0.9
+
+
 def test_close_states_are_told_apart_beside_a_distant_one():
     truth = np.arange(450) % 3
     points = np.random.default_rng(0).normal(size=(450, 20)) + np.diag([0, 12, 400])[truth] @ np.eye(3, 20)
