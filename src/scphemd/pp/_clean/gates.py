@@ -166,7 +166,7 @@ class Gates:
         for files, pooled in self._experiments(lambda rows: cuts.size_level(size[rows])):
             if np.isnan(limit := find_limit(size[pooled])):  # triggers that differ a little blur the edge of the debris
                 own = np.array([find_limit(size[left[file]]) for file in files if len(left[file]) >= cuts.MIN_EVENTS])
-                limit = float(np.nanmedian(own)) if np.isnan(own).mean() < 0.5 else np.nan
+                limit = float(np.nanmin(own)) if np.isnan(own).mean() < 0.5 else np.nan
             is_small = size < limit
             if side is not None:  # fixed granulocytes scatter little light forwards
                 is_small &= side < np.median(side[pooled[~is_small[pooled]]])
