@@ -143,7 +143,7 @@ def _with_cofactors_of(new: AnnData, model: Reference) -> AnnData:
     if (
         not is_there
         or new.var_names.has_duplicates
-        or ((columns := new.var_names.get_indexer(space.features)) < 0).any()
+        or ((columns := new.var_names.get_indexer(pd.Index(space.features))) < 0).any()
     ):
         return new
     notes = transform_notes(new, matrix := expression(new, space.layer).select(columns))
