@@ -14,6 +14,7 @@ from scphemd._core.stats.measures import MIN_GENES
 from scphemd._core.stats.model import TermColumns, crossed
 from scphemd._core.stats.moderated import moderated_fit
 from scphemd._data.bulk import require_cells
+from scphemd._data.channels import channels_of_role
 from scphemd._data.columns import column, recoded
 from scphemd._data.design import is_known
 from scphemd._data.genes import symbols_of
@@ -158,6 +159,8 @@ def differential_state(
         matrix = _counts(measured, layer)
     else:
         matrix = markers_of(measured, census, measured_values(measured, census, layer))
+    if (is_state := channels_of_role(measured, "state")) is not None:
+        matrix = matrix.select(np.isin(matrix.features, measured.var_names[is_state]))
     features = {"feature": matrix.features}
     if gene_symbols is not None:
         features = {"feature": symbols_of(measured.var, matrix.features, gene_symbols), "var_name": matrix.features}

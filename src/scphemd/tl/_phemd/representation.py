@@ -12,7 +12,7 @@ from scphemd._core.cells.residuals import Residuals, denoising_axes, variable_ge
 from scphemd._core.cells.wild import tamed, usual_range, wild_cells
 from scphemd._core.common.blocks import one_thread, row_blocks
 from scphemd._core.common.pca import principal_axes
-from scphemd._data.channels import analysed_channels, has_usable_pca, transform_notes
+from scphemd._data.channels import analysed_channels, channels_of_role, has_usable_pca, transform_notes
 from scphemd._data.columns import mask, text_array
 from scphemd._data.matrix import Matrix, dense, embedding, expression
 from scphemd._data.scale import Block, are_intensities, is_counts, stored_values
@@ -94,6 +94,8 @@ def choose_representation(
     matrix = counts or expression(adata, layer)
     if reduce and mask_var is None and adata.n_vars > N_PCS and "highly_variable" in adata.var.columns:
         mask_var = "highly_variable"
+    if mask_var is None:
+        mask_var = channels_of_role(adata, "lineage")
     if mask_var is None:
         mask_var = analysed_channels(adata, required=True)
     chosen = None if mask_var is None else mask(adata.var, mask_var, "mask_var")
