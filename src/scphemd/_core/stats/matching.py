@@ -64,13 +64,14 @@ def significant_part(first: Arm, second: Arm, shift: np.ndarray) -> np.ndarray:
     return shift * (np.abs(shift) > stdtrit(freedom, 1 - LEVEL / 2 / len(shift)) * error)
 
 
-def split_types(first: Arm, second: Arm, shift: np.ndarray, counts: np.ndarray) -> list[tuple[int, int]]:
-    """Return the types that `shift` (dimensions) has split in two, each as its subtype in the first and second arm.
+def shifted_types(first: Arm, second: Arm, shift: np.ndarray, counts: np.ndarray) -> list[tuple[int, int]]:
+    """Return the types that `shift` (dimensions) has moved, each as its subtype in the first and in the second arm.
 
-    `counts` (2 × subtypes) are the arms' numbers of cells. Types respond more or less strongly, so subtypes are paired
-    as mutual nearest neighbours with the direction of the shift projected out. A pair is one type if each half is in
-    one arm only, the projected halves are closer than the sum of their radii, and the step between them goes further
-    along the other pairs' mean step than across it.
+    `counts` (2 × subtypes) are the arms' numbers of cells. Types respond more or less strongly, so each subtype is paired
+    with its nearest in the other arm once the direction of the shift is projected out. Related types respond alike, so
+    a pair's step is expected along the shift plus the step of the nearest other pair. A pair is one type if its step goes
+    further along that direction than across it, and less far across than the sum of the two radii. Two different
+    subtypes must also be in one arm each.
     """
     arms, has = (first, second), propensities(counts) >= MIN_PROPENSITY
     codes = [np.intersect1d(arm.subtypes, np.flatnonzero(own)) for arm, own in zip(arms, has, strict=True)]
@@ -79,15 +80,18 @@ def split_types(first: Arm, second: Arm, shift: np.ndarray, counts: np.ndarray) 
     direction = shift / np.linalg.norm(shift)
     centres = np.array([group_means(arm.points, arm.subtypes, counts.shape[1]) for arm in arms])
     across = centres - (centres @ direction)[..., None] * direction
-    own, partners = _mutual_nearest(across[0, codes[0]], across[1, codes[1]])
+    gaps = _squared_distances(across[0, codes[0]], across[1, codes[1]])
+    own, partners = np.nonzero((gaps == gaps.min(axis=0)) | (gaps == gaps.min(axis=1, keepdims=True)))
     before, after = codes[0][own], codes[1][partners]
     steps = centres[1, after] - centres[0, before]
-    others = shift + steps.sum(axis=0) - steps  # with `shift`, so that a lone pair has a direction to agree with
-    agrees = (steps * others).sum(axis=1) > np.sqrt((steps**2).sum(axis=1) * (others**2).sum(axis=1) / 2)
+    is_other, middles = (before[:, None] != before) & (after[:, None] != after), centres[0, before] + steps / 2
+    nearest = np.where(is_other, _squared_distances(middles, middles), np.inf).argmin(axis=1)
+    expected = shift + steps[nearest] * is_other.any(axis=1, keepdims=True)
+    along = (steps * expected).sum(axis=1) / np.linalg.norm(expected, axis=1)
+    aside = np.sqrt(((steps**2).sum(axis=1) - along**2).clip(0))
     reach = _radii(first, centres[0])[before] + _radii(second, centres[1])[after]
-    touches = np.linalg.norm(across[1, after] - across[0, before], axis=1) < reach
-    is_split = agrees & touches & ~has[1, before] & ~has[0, after]
-    return list(zip(before[is_split].tolist(), after[is_split].tolist(), strict=True))
+    is_one = (aside < np.minimum(along, reach)) & ((before == after) | ~has[1, before] & ~has[0, after])
+    return list(zip(before[is_one].tolist(), after[is_one].tolist(), strict=True))
 
 
 def propensities(counts: np.ndarray) -> np.ndarray:

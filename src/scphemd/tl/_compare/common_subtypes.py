@@ -49,7 +49,8 @@ def common_subtypes(
         states = assign_states(points @ fitted.scaling, labels, fitted.centres["expression"], state_subtypes)
         points -= (middle := points.mean(axis=0))
         members = (drawn_arms == arm for arm in range(len(levels)))
-        shifts, into = _match([matching.Arm(points[own], labels[own], specimens[own]) for own in members], counts)
+        drawn = [matching.Arm(points[own], labels[own], specimens[own]) for own in members]
+        shifts, is_joined = _match(drawn, counts)
         if shifts.any():
             used = drawn_arms >= 0
             present, codes = np.unique(states[used], return_inverse=True)
@@ -64,9 +65,10 @@ def common_subtypes(
         else:
             cell_states = states[manifold.nearest[rows]]
 
-    # The halves of a joined type may have no state in common, so they are kept or left out as a whole.
+    # A type that has moved may have no state in both arms, so it is kept or left out as a whole.
+    into, has_moved = connected_components(is_joined, directed=False)[1], (is_joined | is_joined.T).any(axis=0)
     state_groups, n_states = into[state_subtypes], len(state_subtypes)
-    clusters = np.where(np.bincount(into)[state_groups] > 1, n_states + state_groups, np.arange(n_states))
+    clusters = np.where(has_moved[state_subtypes], n_states + state_groups, np.arange(n_states))
     is_kept = matching.overlaps(cross_count(cell_arms, clusters[cell_states], (len(levels), clusters.max() + 1)))
     groups = np.full(len(owners), -1)
     groups[cells] = np.where(is_kept[:, clusters], state_groups, -1)[cell_arms, cell_states]
@@ -77,14 +79,14 @@ def common_subtypes(
 def _match(drawn: list[matching.Arm], counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Match each arm to the largest, given their `drawn` cells and the `counts` (arms × subtypes) of all cells.
 
-    Returns the shifts to remove (arms × dimensions), and each subtype's group.
+    Returns the shifts to remove (arms × dimensions), and subtypes × subtypes: which are one type that has moved.
     """
     base = int(np.argmax([len(arm.points) for arm in drawn]))
-    shifts, is_joined = np.zeros((len(drawn), drawn[base].points.shape[1])), np.eye(counts.shape[1], dtype=bool)
+    shifts, is_joined = np.zeros((len(drawn), drawn[base].points.shape[1])), np.zeros(2 * counts.shape[1:], bool)
     for code, arm in enumerate(drawn):
         if code != base and len(arm.points):
             shift = matching.shared_shift(drawn[base], arm)
             shifts[code] = matching.significant_part(drawn[base], arm, shift)
-            for halves in matching.split_types(drawn[base], arm, shift, counts[[base, code]]):
+            for halves in matching.shifted_types(drawn[base], arm, shift, counts[[base, code]]):
                 is_joined[halves] = True
-    return shifts, connected_components(is_joined, directed=False)[1]
+    return shifts, is_joined
