@@ -67,11 +67,11 @@ def significant_part(first: Arm, second: Arm, shift: np.ndarray) -> np.ndarray:
 def shifted_types(first: Arm, second: Arm, shift: np.ndarray, counts: np.ndarray) -> list[tuple[int, int]]:
     """Return the types that `shift` (dimensions) has moved, each as its subtype in the first and in the second arm.
 
-    `counts` (2 × subtypes) are the arms' numbers of cells. Types respond more or less strongly, so each subtype is paired
-    with its nearest in the other arm once the direction of the shift is projected out. Related types respond alike, so
-    a pair's step is expected along the shift plus the step of the nearest other pair. A pair is one type if its step goes
-    further along that direction than across it, and less far across than the sum of the two radii. Two different
-    subtypes must also be in one arm each.
+    `counts` (2 × subtypes) are the arms' numbers of cells. Types respond more or less strongly, so each subtype is
+    paired with its nearest in the other arm once the direction of the shift is projected out. Related types respond
+    alike, so a pair's step may follow the shift, or the shift plus the step of the nearest other pair. A pair is one
+    type if its step goes further along that direction than across it, and less far across than the sum of the two
+    radii. Two different subtypes must also be in one arm each.
     """
     arms, has = (first, second), propensities(counts) >= MIN_PROPENSITY
     codes = [np.intersect1d(arm.subtypes, np.flatnonzero(own)) for arm, own in zip(arms, has, strict=True)]
@@ -86,8 +86,8 @@ def shifted_types(first: Arm, second: Arm, shift: np.ndarray, counts: np.ndarray
     steps = centres[1, after] - centres[0, before]
     is_other, middles = (before[:, None] != before) & (after[:, None] != after), centres[0, before] + steps / 2
     nearest = np.where(is_other, _squared_distances(middles, middles), np.inf).argmin(axis=1)
-    expected = shift + steps[nearest] * is_other.any(axis=1, keepdims=True)
-    along = (steps * expected).sum(axis=1) / np.linalg.norm(expected, axis=1)
+    local = shift + steps[nearest] * is_other.any(axis=1, keepdims=True)
+    along = np.maximum(steps @ direction, (steps * local).sum(axis=1) / np.linalg.norm(local, axis=1))
     aside = np.sqrt(((steps**2).sum(axis=1) - along**2).clip(0))
     reach = _radii(first, centres[0])[before] + _radii(second, centres[1])[after]
     is_one = (aside < np.minimum(along, reach)) & ((before == after) | ~has[1, before] & ~has[0, after])
