@@ -13,13 +13,17 @@ from .record import Param, Result, Slot
 
 
 class GeneEvidence(Result):
-    """Deconvolved wells on some `genes`, and the `signature` of all types, of which `columns` follows a selection."""
+    """Deconvolved wells on some `genes`, and the `signature` of all types, of which `columns` follows a selection.
+
+    `error` is the signature's sampling variance, if it was learned from cells.
+    """
 
     kind, made_by, fixed_key = "gene_evidence", "ph.tl.deconvolve", "gene_evidence"
     logs, columns = Slot("obsm", "gene_logs"), Slot("varm", "gene_evidence_column")
 
     genes: np.ndarray
     signature: np.ndarray
+    error: np.ndarray | None = None
 
 
 class Effects(Result):

@@ -216,7 +216,8 @@ def deconvolve(
     )
     write(specimens, result, {Deconvolution.signature: design})
     evidence = {GeneEvidence.logs: logs, GeneEvidence.columns: np.arange(specimens.n_vars)[:, None]}
-    write(specimens, GeneEvidence(genes=genes.names[kept], signature=means[kept]), evidence)
+    error = (genes.reference**2 @ signature.statistics["error"])[kept] if "error" in signature.statistics else None
+    write(specimens, GeneEvidence(genes=genes.names[kept], signature=means[kept], error=error), evidence)
     _warn_if_doubtful(specimens, max_unknown, is_narrow=bool(is_narrow.any()), few_genes=few_genes)
     return specimens
 

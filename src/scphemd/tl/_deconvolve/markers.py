@@ -133,7 +133,8 @@ def separability(
     -------
     A row for each type: Pearson's `r` and the `rmse` of its estimates, the type it is most `confused_with`, and
     `separable`: whether `r` is at least 0.8. `detectable_loss` is the smallest part of its cells whose death a screen
-    of an even mix could show, in triplicate, with this `noise` and no other response; NaN if not even all.
+    could show at best: in triplicate, with an even mix, an exact signature and no variation but this `noise`; NaN if
+    not even all. A real screen's can be many times larger.
 
     Examples
     --------

@@ -27,13 +27,17 @@ def membership(names: np.ndarray, types: Mapping[str, str] | pd.Series | None) -
 
 
 def summed_signature(signature: TypeProfiles, members: pd.DataFrame) -> TypeProfiles:
-    """Return the mean profile and RNA content of each reported type, as if its members' cells had been pooled."""
+    """Return the mean profile, its error and the RNA content of each reported type, as if its members were pooled."""
     names, content = text_array(members.columns), signature.rna_content
     cells = members.to_numpy() * (1 if signature.n_cells is None else signature.n_cells[:, None])
     cells = cells / cells.sum(axis=0)
     rna = cells * (1 if content is None else content[:, None])
-    mean = signature.statistics["mean"] @ (rna / rna.sum(axis=0))
-    summed = TypeProfiles(signature.var, names, {"mean": mean}, None, None if content is None else rna.sum(axis=0))
+    parts = rna / rna.sum(axis=0)
+    statistics = {"mean": signature.statistics["mean"] @ parts}
+    if signature.n_cells is not None and "variance" in signature.statistics:
+        # That of sampling alone: a donor moves all types together, which sets none apart from another.
+        statistics["error"] = (signature.statistics["variance"] / signature.n_cells) @ parts**2
+    summed = TypeProfiles(signature.var, names, statistics, None, None if content is None else rna.sum(axis=0))
     if signature.follows is None:
         return summed
     # Adding a group to others is the remedy for a technical split.
