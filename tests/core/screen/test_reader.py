@@ -49,7 +49,7 @@ def test_planted_folds_come_back_through_a_level_and_a_few_wild_genes(model):
 
 def test_contrasts_ignore_a_common_level_and_doubt_twins():
     supply = np.random.default_rng(0).dirichlet(np.ones(2), 200) @ [[1, 0, 0], [0, 0.6, 0.4]]
-    contrasts, bias = share_contrasts(1e4 * supply.T @ supply, SHARES)
+    contrasts, bias = share_contrasts(1e4 * supply.T @ supply, SHARES, np.eye(len(SHARES)))
     np.testing.assert_allclose(contrasts.sum(axis=1), 0, atol=1e-6)
     assert bias[0] < 1e-3 and bias[1:].min() > 0.3
 

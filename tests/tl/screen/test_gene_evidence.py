@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cohorts import saved_and_read
+from matplotlib.text import Text
 from scipy import stats
 
 import scphemd as ph
@@ -215,3 +216,56 @@ def test_the_plot_shows_genes_on_the_curve_of_a_loss(wells):
     assert ph.pl.gene_evidence(effects, "state", "b").get_title() == "state: b is not called; poor fit"
     with pytest.raises(KeyError, match="Did you mean 'halve'"):
         ph.pl.gene_evidence(effects, "half", "b")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_reference_of_few_cells_does_not_rule_out_a_loss_among_relatives(seed):
+    rng, drugs = np.random.default_rng(seed), np.repeat(list(SURVIVAL), [12, 3, 3, 3])
+    profiles = rng.lognormal(0, 1.5, 600) * rng.lognormal(0, [[0.8], [0.15], [0.15], [0.8]], (4, 600))
+    profiles /= profiles.mean(axis=1, keepdims=True)
+    cells = ad.AnnData(rng.poisson(np.repeat(profiles, 40, axis=0)), {"type": np.repeat(list("abcd"), 40)})
+    ph.tl.signature(cells, "type")
+    values = (CULTURE * [SURVIVAL[drug] for drug in drugs]) @ profiles * rng.lognormal(5, 0.1, (len(drugs), 600))
+    bulk = ad.AnnData(values, {"perturbation": drugs})
+
+    effects, as_exact = (effects_of(ph.tl.deconvolve(bulk, each)) for each in (cells, ph.get.signature(cells)))
+    assert called(effects) == {("lose", "a"), ("halve", "b")} and called(effects, "killed") == {("lose", "a")}
+    # The same means as a table have no known error, so their loss stays diluted.
+    lower, diluted = (2 ** each.to_df("log2_fold_lower").loc["halve", "b"] for each in (effects, as_exact))
+    assert lower < 0.5 / 0.85 < diluted
+
+
+def test_a_type_that_no_well_holds_has_no_fold_unless_it_appears():
+    rng, reference = np.random.default_rng(0), planted()[1]
+    drugs = np.repeat(["DMSO", "inert", "lose", "induce"], [6, 3, 3, 3])
+    sizes = np.repeat([[4, 3, 3, 0], [4, 3, 3, 0], [0, 3, 3, 0], [4, 3, 3, 2]], [6, 3, 3, 3], axis=0)
+    values = sizes @ reference.T.to_numpy() * rng.lognormal(0, 0.1, (15, len(reference)))
+    # The culture has even less of the absent type's markers than the other types' signatures say.
+    values[:, reference["d"] > reference.sum(axis=1) / 2] *= 0.5
+    effects = effects_of(ph.tl.deconvolve(ad.AnnData(values, {"perturbation": drugs}, reference[[]]), reference))
+    fold, lower, upper = (2 ** effects.to_df(f"log2_fold{end}") for end in ("", "_lower", "_upper"))
+    assert fold["d"].isna().to_dict() == {"induce": False, "inert": True, "lose": True}
+    assert lower.loc["induce", "d"] > 1 and (lower.loc["lose", "d"], upper.loc["lose", "d"]) == (0, np.inf)
+    assert fold[["a", "b", "c"]].notna().all(axis=None)
+    assert ph.get.resistance(effects).loc["d", "status"] == "undetectable"
+
+
+def test_the_plan_of_a_screen_is_a_best_case(wells):
+    best = ph.tl.separability(planted()[1], noise=0.1, n_mixtures=10)["detectable_loss"]
+    assert (best < effects_of(wells).to_df("detectable_loss").min()).all()
+
+
+def test_the_names_of_genes_do_not_overprint(wells):
+    ax = ph.pl.gene_evidence(effects_of(wells), "halve", "b", n_labels=8)
+    ax.figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(label) for label in ax.texts]
+    assert len(boxes) == 8 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+@pytest.mark.filterwarnings("ignore:.*inseparable")
+def test_no_fold_is_drawn_for_an_untestable_type():
+    effects = effects_of(ph.tl.deconvolve(*planted(twins=True)))
+    ax = ph.pl.gene_evidence(effects, "lose", "d")
+    assert ax.get_title() == "lose: d is not testable"
+    assert not any("fitted" in line.get_label() for line in ax.lines)
+    assert any("fitted" in line.get_label() for line in ph.pl.gene_evidence(effects, "halve", "b").lines)

@@ -12,10 +12,21 @@ FAINT = 0.02  # what is left of a gene or a type when it is gone, and the quanti
 
 @dataclass(frozen=True)
 class Culture:
-    """The untreated mix: the types' `shares` of its signal, and genes × types, how much of each gene they supply."""
+    """The untreated mix: the types' `shares` of its signal, and genes × types, how much of each gene they supply.
+
+    `log_variance`, genes × types, is that of the log of what each type adds, from the signature's sampling error.
+    """
 
     shares: np.ndarray
     supply: np.ndarray
+    log_variance: np.ndarray
+
+    def spurious_information(self, precision: np.ndarray) -> np.ndarray:
+        """Return types × types: what sampling error adds to `supply.T @ diag(precision) @ supply`, on average."""
+        errors = precision[:, None] * self.supply**2 * self.log_variance
+        # What a type seems to supply too much, all seem to supply too little.
+        crossed = errors.T @ self.supply
+        return np.diag(errors.sum(axis=0)) - crossed - crossed.T + (self.supply.T * errors.sum(axis=1)) @ self.supply
 
     def folds_of(self, ratios: np.ndarray, root_weights: np.ndarray) -> np.ndarray:
         """Return the types' folds that best give the genes' `ratios`."""
@@ -25,9 +36,8 @@ class Culture:
 
     def at(self, folds: np.ndarray) -> "Culture":
         """Return the mix in which the types are `folds` times as large."""
-        return Culture(
-            self.shares * folds / (self.shares @ folds), self.supply * folds / (self.supply @ folds)[:, None]
-        )
+        supply = self.supply * folds / (self.supply @ folds)[:, None]
+        return Culture(self.shares * folds / (self.shares @ folds), supply, self.log_variance)
 
 
 @dataclass(frozen=True)
@@ -51,12 +61,16 @@ class Loss:
 
 
 class CultureModel:
-    """The controls' log levels as a mix of the signature, whose range the platform compresses by a power."""
+    """The controls' log levels as a mix of the signature, whose range the platform compresses by a power.
 
-    def __init__(self, signature: np.ndarray, levels: np.ndarray) -> None:
+    The `signature` and its sampling variance, `error`, are genes × types.
+    """
+
+    def __init__(self, signature: np.ndarray, error: np.ndarray, levels: np.ndarray) -> None:
         self.levels, self.n_types = levels, signature.shape[1]
         typical = np.median(signature.mean(axis=1))
         self.logs = np.log(signature / typical + FAINT)
+        self.log_variance = error / (signature + FAINT * typical) ** 2
         # The faintest genes show the background, which does not go when a type does.
         self.signal = (1 - np.exp(np.quantile(levels, FAINT) - levels)).clip(0)[:, None]
         self.first_fit = self.fit([], np.ones(len(levels)), np.r_[np.zeros(self.n_types), 1])
@@ -69,7 +83,9 @@ class CultureModel:
     def culture(self, parameters: np.ndarray) -> Culture:
         """Return the culture that some parameters describe."""
         shares, parts = self.mix(parameters)
-        return Culture(shares, self.signal * parts / parts.sum(axis=1, keepdims=True) + (1 - self.signal) * shares)
+        above = self.signal * parts / parts.sum(axis=1, keepdims=True)
+        supply = above + (1 - self.signal) * shares
+        return Culture(shares, supply, (parameters[-1] * above / supply) ** 2 * self.log_variance)
 
     @property
     def correlation(self) -> float:

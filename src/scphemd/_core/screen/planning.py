@@ -19,6 +19,6 @@ def detectable_losses(signature: np.ndarray, noise: float, n_replicates: int = 3
     n_genes, n_types = kept.shape
     shares, variances = np.full(n_types, 1 / n_types), np.full(n_genes, noise**2 / n_replicates + 1e-12)
     reader = Reader(kept / kept.sum(axis=1, keepdims=True), Covariance(variances, np.empty((0, n_genes)), np.empty(0)))
-    contrasts, from_others = share_contrasts(reader.information, shares)
+    contrasts, from_others = share_contrasts(reader.information, shares, np.eye(n_types))
     errors = np.sqrt((contrasts @ reader.solver) ** 2 @ variances + from_others)
     return cells_lost(-special.ndtri(TAIL / n_types) * errors, shares)

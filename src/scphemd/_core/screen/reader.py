@@ -53,6 +53,7 @@ class Reader:
     """Reads folds with one covariance, from which each drug's own rows are taken out by Woodbury's identity.
 
     The `solver`, types × genes, is the linear estimator, and `information` its precision in the covariance's units.
+    `precision` is the diagonal of the covariance's inverse.
     """
 
     def __init__(self, supply: np.ndarray, covariance: Covariance) -> None:
@@ -61,6 +62,7 @@ class Reader:
         inverse = linalg.cho_solve(linalg.cho_factor(np.eye(len(rows)) + rows @ rows.T), rows)
         weighted = design - design @ rows.T @ inverse
         self.information = weighted @ design.T
+        self.precision = (1 - (rows * inverse).sum(axis=0)) / covariance.variances
         # The ridge only keeps the matrix invertible where types have one profile.
         self._ridge = 1e-7 * np.trace(self.information) * np.eye(len(design))
         solver = np.linalg.solve(self.information + self._ridge, weighted)
@@ -110,21 +112,33 @@ class Reader:
         squares = [(part**2).sum(axis=1, keepdims=True) + 1e-30 for part in (residuals - outlying, residuals)]
         return Fit(folds, residuals * spread, squares[0] / squares[1], np.einsum("ckk->ck", slopes))
 
+    def reliability(self, spurious: np.ndarray) -> np.ndarray:
+        """Return types × types: what is read of each type's change, if this much of the information is `spurious`.
+
+        Error in the supply dilutes a change, and hands it to like types (Fuller 1987, Measurement Error Models).
+        """
+        information = self.information + self._ridge
+        lost, directions = linalg.eigh(spurious, information)
+        return np.eye(len(lost)) - directions * lost.clip(0, 1) @ directions.T @ information
+
     def read_linearly(self, profiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the readings and the residuals of small changes, profiles × genes, that belong to no drug."""
         readings, residuals = self._regress((profiles / self.spread).astype(np.float32), np.full(len(profiles), -1))
         return readings, residuals * self.spread
 
 
-def share_contrasts(information: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def share_contrasts(
+    information: np.ndarray, sizes: np.ndarray, reliability: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the types × types matrix that turns folds into changes of share, and the variance of its bias.
 
     Types with like profiles would take each other's noise without bound, so the folds of the others have a prior of
-    standard deviation 1. `sizes` are the shares of the whole.
+    standard deviation 1. `sizes` are the shares of the whole, and the folds as read are `reliability @` the true ones.
     """
     identity = np.eye(len(sizes))
     exact = identity - sizes
-    shrunk = exact @ np.linalg.solve(information + identity - 1 / len(sizes), information)
-    gains = np.divide(np.diag(shrunk), np.diag(exact), out=np.ones(len(sizes)), where=sizes < 1 - 1e-9)
+    weighted = reliability.T @ information
+    shrunk = exact @ np.linalg.solve(weighted @ reliability + identity - 1 / len(sizes), weighted)
+    gains = np.divide(np.diag(shrunk @ reliability), np.diag(exact), out=np.ones(len(sizes)), where=sizes < 1 - 1e-9)
     contrasts = shrunk / gains.clip(1e-6)[:, None]
-    return contrasts, ((contrasts - exact) ** 2).sum(axis=1)
+    return contrasts, ((contrasts @ reliability - exact) ** 2).sum(axis=1)

@@ -61,7 +61,8 @@ class ShareReader:
         self, culture: Culture, sizes: np.ndarray, covariance: Covariance, noise: Noise, n_wells: float
     ) -> None:
         self.reader, self.shares, self.sizes = Reader(culture.supply, covariance), culture.shares, sizes
-        self.contrasts, self.from_others = share_contrasts(n_wells * self.reader.information, sizes)
+        reliability = self.reader.reliability(culture.spurious_information(self.reader.precision))
+        self.contrasts, self.from_others = share_contrasts(n_wells * self.reader.information, sizes, reliability)
         self.solver = self.contrasts @ self.reader.solver
         independent = self.solver**2 @ noise.variances + 1e-30
         self.from_response = _PROGRAMME * (self.solver**2).sum(axis=1)

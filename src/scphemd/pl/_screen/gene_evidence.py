@@ -7,6 +7,8 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.transforms import Affine2D, ScaledTranslation
 
 from scphemd._results.effects import Effects, read_calls, read_effects
 from scphemd._utils import check_count, listed
@@ -19,7 +21,8 @@ def gene_evidence(
     """Draw each gene's change in one condition against the share of that gene which a subpopulation supplies.
 
     If the subpopulation is lost, the genes fall along a curve, the further the more of them it supplied. If the drug
-    only changes expression, they scatter with no regard to the curve.
+    only changes expression, they scatter with no regard to the curve. No curve is fitted where the
+    subpopulation is not testable, unless it is shown to rise.
 
     Parameters
     ----------
@@ -74,16 +77,19 @@ def gene_evidence(
     ax = panel.ax
     ax.axhline(0, color="0.8", lw=0.8, zorder=0)
     ax.scatter(supply, changes, s=7, color="0.45", alpha=0.6, linewidths=0)
-    marks: list[Artist] = [*ax.plot(grid, expected(fold), color=color, lw=1.8, label=f"fitted: {fold:.2f}-fold")]
-    if np.isfinite(upper):
+    marks: list[Artist] = []
+    # Where not even a complete loss would show, only a rise that is shown is more than noise.
+    if informative := calls.testable[row, column] or calls.shown[row, column]:
+        marks += ax.plot(grid, expected(fold), color=color, lw=1.8, label=f"fitted: {fold:.2f}-fold")
+    if informative and np.isfinite(upper):
         label = f"90% interval: {lower:.2f} to {upper:.2f}"
         marks.append(ax.fill_between(grid, expected(lower), expected(upper), color=color, alpha=0.2, lw=0, label=label))
     marks += ax.plot(grid, expected(0), "k--", lw=0.9, label="complete loss")
-    for gene in np.argsort(-supply)[:n_labels]:
-        place = float(supply[gene]), changes[gene]
-        ax.annotate(literal(genes[gene]), place, (-3, 2), textcoords="offset points", ha="right", fontsize="x-small")
+    named = np.argsort(-supply)[:n_labels]
+    _name_genes(ax, genes[named], supply[named], changes[named])
     name = literal(effects.var_names[column])
-    verdict = "killed" if calls.killed[row, column] else "depleted" if calls.depleted[row, column] else "not called"
+    uncalled = "not called" if calls.testable[row, column] else "not testable"
+    verdict = "killed" if calls.killed[row, column] else "depleted" if calls.depleted[row, column] else uncalled
     fit = "; poor fit" * bool(effects.obs["poor_fit"].iloc[row])
     ax.set_title(f"{literal(condition)}: {name} is {verdict}{fit}", fontsize="medium")
     ax.set(xlabel=f"Share of the gene that {name} supplies", ylabel="log2 change against controls")
@@ -91,6 +97,17 @@ def gene_evidence(
     ax.spines[["top", "right"]].set_visible(False)
     add_legends(ax, [], marks=marks)
     return panel.fit()
+
+
+def _name_genes(ax: Axes, names: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+    """List the names up the right edge, under the legend, each joined to its point."""
+    line = {"arrowstyle": "-", "color": "0.7", "lw": 0.5, "relpos": (0, 0.5)}
+    # In heights of the text, from the lower right corner.
+    height = FontProperties(size="x-small").get_size_in_points() / 72
+    margin = Affine2D().scale(height) + ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
+    for rank, gene in enumerate(np.argsort(y)):
+        point, place = (x[gene], y[gene]), (1, 1 + 1.3 * rank)
+        ax.annotate(literal(names[gene]), point, place, textcoords=margin, va="center", size="x-small", arrowprops=line)
 
 
 def _position(names: pd.Index, name: str, argument: str) -> int:

@@ -27,6 +27,7 @@ class Evidence:
 
     genes: np.ndarray
     signature: np.ndarray
+    error: np.ndarray  # its sampling variance
     logs: np.ndarray
     columns: np.ndarray
     cells_per_signal: np.ndarray  # 0 for a subpopulation that was left out
@@ -60,7 +61,8 @@ def read_evidence(specimens: AnnData, failed: np.ndarray) -> Evidence | None:
     cells[columns] = 1 if companion.is_rna_share(specimens) else 1 / np.asarray(specimens.var.get("rna_content", 1))
     incomplete = missing.sum(axis=1, where=usable) > _MAX_MISSING * usable.sum()
     logs = logs if usable.all() else logs[:, usable]
-    return Evidence(record.genes[usable], record.signature[usable], logs, columns, cells, incomplete)
+    error = np.zeros_like(record.signature) if record.error is None else record.error
+    return Evidence(record.genes[usable], record.signature[usable], error[usable], logs, columns, cells, incomplete)
 
 
 def drop_unseen(evidence: Evidence, design: Design) -> Evidence | None:
@@ -79,9 +81,8 @@ def drop_unseen(evidence: Evidence, design: Design) -> Evidence | None:
         f"The test leaves out {(~seen).sum():,} of {len(seen):,} genes that are missing from all wells of a condition "
         f"or of its controls: {listed(evidence.genes[~seen])}. Drop those wells to keep the genes."
     )
-    return replace(
-        evidence, genes=evidence.genes[seen], signature=evidence.signature[seen], logs=evidence.logs[:, seen]
-    )
+    by_gene = {name: getattr(evidence, name)[seen] for name in ("genes", "signature", "error")}
+    return replace(evidence, **by_gene, logs=evidence.logs[:, seen])
 
 
 def _too_few(usable: np.ndarray, signature: np.ndarray) -> bool:
@@ -118,7 +119,7 @@ def read_changes(evidence: Evidence, design: Design, min_fit: float) -> GeneTest
         pools, control_pools = np.unique(controls["pool"], return_inverse=True)
         wells = Wells(numbered, np.searchsorted(pools, treated["pool"]), control_pools)
         screen = GeneWells(wells, evidence.logs, treated.index.to_numpy(), controls.index.to_numpy())
-        model = CultureModel(evidence.signature, screen.levels)
+        model = CultureModel(evidence.signature, evidence.error, screen.levels)
         _require_fit(model, min_fit, treated["cell_line"].iloc[0])
         results.append(gene_changes(screen, model, evidence.cells_per_signal, drugs))
         fits.append(model.correlation)

@@ -14,7 +14,7 @@ from scphemd._core.stats.fdr import qvalues
 from scphemd._data.columns import first_rows
 from scphemd._data.matrix import expression
 from scphemd._data.screen import CONDITION, DRUG, Design, codes_of, condition_names, read_design
-from scphemd._results import Effects, companion, write
+from scphemd._results import Deconvolution, Effects, companion, write
 from scphemd._results.effects import as_fold, as_susceptibility
 from scphemd._utils import check_count, check_level
 
@@ -86,7 +86,8 @@ def susceptibility(
     `X`
         The paper's susceptibility, from -1 to 1; NaN if the subpopulation is absent from treated wells and controls.
     `layers["log2_fold"]`, `layers["log2_fold_lower"]`, `layers["log2_fold_upper"]`
-        The change in share and its 90% interval. A complete loss is -inf.
+        The change in share and its 90% interval. A complete loss is -inf. For a subpopulation that is neither
+        testable nor shown to be in any of the wells, the interval is open; if all its shares are 0, the change is NaN.
     `layers["depleted"]`, `layers["killed"]`, `layers["testable"]`
         Whether the share fell; whether the loss is also shown to be nearly complete; and whether a complete loss would
         have been called.
@@ -160,6 +161,10 @@ def susceptibility(
         # A loss that drugs share along with their response is learned as part of it, so it is never ruled out that way.
         with np.errstate(divide="ignore"):
             layers["log2_fold_lower"] = np.minimum(layers["log2_fold_lower"], np.log2(on_genes.unadjusted))
+        # The ratio of two shares that may both be 0 has no limits, and 0/0 has no value.
+        unseen = ~layers["testable"] & ~_seen(specimens, design, wells)
+        layers["log2_fold_lower"][unseen], layers["log2_fold_upper"][unseen] = -np.inf, np.inf
+        layers["log2_fold"][unseen & (layers["treated"] + layers["control"] == 0)] = np.nan
     if estimated and on_genes is None:
         # Without the genes, most partial losses that the shares show are changes of expression.
         layers["depleted"] = layers["killed"].copy()
@@ -170,7 +175,7 @@ def susceptibility(
         layers |= {"depleted": passes.copy(), "killed": passes, "testable": can_fall}
     elif estimated:
         # An estimate keeps a trace of what is gone, which must not count against a kill.
-        tested = np.where(layers["killed"], -1, as_susceptibility(changes.fold))
+        tested = np.where(layers["killed"], -1, as_susceptibility(np.exp2(layers["log2_fold"])))
     series = codes_of(conditions.assign(dose=np.isnan(doses), time=np.isnan(times)), CONDITION)
     layers["consistency"] = screen.consistency(tested, series, doses, times)
 
@@ -207,6 +212,12 @@ def _refuse_genes(specimens: AnnData) -> None:
             f"`specimens` has {specimens.n_vars:,} columns, over {_MAX_COUNTED_TYPES}, so they look like genes. "
             f"{remedy} If they are counts of cells, pass shares, with the totals in `obs['n_cells']`."
         )
+
+
+def _seen(specimens: AnnData, design: Design, wells: screen.Wells) -> np.ndarray:
+    """Mark, as conditions × subpopulations, where a well or a control has a share whose interval lies above 0."""
+    present = np.asarray(specimens.layers.get(Deconvolution.lower.name(), specimens.X)) > 0
+    return wells.means(present[design.treated.index] + wells.baseline(present[design.controls.index])) > 0
 
 
 def _calls(
