@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import scphemd as ph
-from scphemd.datasets import _download
+from scphemd.datasets import _activation, _download
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def server(tmp_path, monkeypatch):
 def published(server, real_data):
     for name, (folder, _) in _download.FILES.items():
         (server.folder / folder).mkdir(parents=True, exist_ok=True)
-        (server.folder / folder / name).symlink_to(real_data.resolve() / "downloads" / name)
+        (server.folder / folder / name).symlink_to(next((real_data.resolve() / "downloads").rglob(name)))
     return real_data
 
 
@@ -72,3 +72,26 @@ def test_cell_line_mixtures(published):
     np.testing.assert_allclose(
         bulk.obsm["true_fractions"], truth.loc[bulk.obs_names, bulk.uns["true_groups"]], atol=1e-7
     )
+
+
+def test_activation(server, real_data):
+    source = server.folder / _activation._SOURCE
+    (source / "Activation").mkdir(parents=True)
+    for file in (real_data.resolve() / "downloads" / "activation").iterdir():
+        (source / ("Activation" if file.suffix == ".fcs" else "") / file.name).symlink_to(file)
+    folder = ph.datasets.activation()
+    tables = {"metadata": "Activation-Experiment-Details.csv", "panel": "Activation-Experiment-Markers.csv"}
+    with pytest.warns(UserWarning, match="`metadata` has rows for"):  # the source has 33 wells
+        cells = ph.io.read_fcs(folder, **{argument: folder / name for argument, name in tables.items()})
+    assert cells.shape == (400_000, 18) and cells.obs["OVA_Conc"].nunique() == 4
+    assert list(cells.var_names[cells.var["analysed"]]) == ["CD8", "Va2", "CD69", "CD44", "CD4", "CD11c"]
+
+
+@pytest.mark.slow
+def test_leukaemia(published):
+    found, expected = ph.datasets.leukaemia(), ad.read_h5ad(published / "rna" / "leukaemia.h5ad")
+    assert found.obs.groupby("condition")["specimen"].nunique().to_dict() == {"healthy": 3, "AML": 6}
+    shared = expected[expected.obs_names.intersection(found.obs_names)]
+    assert shared.obs["specimen"].nunique() == 9
+    assert (found[shared.obs_names, shared.var_names].X != shared.X).nnz == 0
+    assert found.obs.loc[shared.obs_names, "cell_type"].tolist() == shared.obs["cell_type"].tolist()

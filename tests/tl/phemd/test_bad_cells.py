@@ -6,6 +6,7 @@ from cell_verdicts import learn_quietly, poisson_cells
 from cohorts import MIXES, blobs, fitted, saved_and_read
 from scipy import sparse
 from scipy.spatial.distance import squareform
+from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
 
@@ -51,7 +52,7 @@ def test_a_wild_cell_leaves_a_real_map(real_data):
     with pytest.warns(UserWarning, match="1 of 3,000 cells"):
         spoilt = fitted(adata, n_subtypes=None, n_landmarks=100)
     assert np.corrcoef(squareform(clean.obsp["emd"]), squareform(spoilt.obsp["emd"]))[0, 1] > 0.97
-    assert list(spoilt.obs["phemd_group"]) == list(clean.obs["phemd_group"])
+    assert adjusted_rand_score(spoilt.obs["phemd_group"], clean.obs["phemd_group"]) == 1
 
 
 def test_instrument_channels_are_neither_aligned_nor_made_archetypes():
@@ -85,11 +86,15 @@ def transformed(cofactor):
     return adata
 
 
-def test_another_cofactor_is_refused(tmp_path):
+def test_new_cells_get_the_cofactors_of_the_reference(tmp_path):
     reference = saved_and_read(fitted(transformed(150)), tmp_path, "h5ad")
     assert ph.tl.project(transformed(150)[:, ::-1], reference).obs["nearest_distance"].max() == 0
-    with pytest.raises(ValueError, match="cofactor.*100 against 150"):
-        ph.tl.project(transformed(100), reference)
+    raw = blobs()
+    raw.X = 150 * np.sinh(raw.X / 2)
+    for new in (transformed(100), raw):
+        before = new.X.copy()
+        assert ph.tl.project(new, reference).obs["nearest_distance"].max() == 0
+        np.testing.assert_array_equal(new.X, before)
     with pytest.raises(ValueError, match="'m4' .none against 150"):
         ph.tl.project(transformed(dict.fromkeys(["m0", "m1", "m2", "m3"], 150)), reference)
 
