@@ -8,7 +8,7 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
-from matplotlib.transforms import Affine2D, ScaledTranslation
+from matplotlib.text import OffsetFrom
 
 from scphemd._results.effects import Effects, read_calls, read_effects
 from scphemd._utils import check_count, listed
@@ -102,12 +102,10 @@ def gene_evidence(
 def _name_genes(ax: Axes, names: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     """List the names up the right edge, under the legend, each joined to its point."""
     line = {"arrowstyle": "-", "color": "0.7", "lw": 0.5, "relpos": (0, 0.5)}
-    # In heights of the text, from the lower right corner.
-    height = FontProperties(size="x-small").get_size_in_points() / 72
-    margin = Affine2D().scale(height) + ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
+    corner, pitch = OffsetFrom(ax, (1, 0)), 1.3 * FontProperties(size="x-small").get_size_in_points()
     for rank, gene in enumerate(np.argsort(y)):
-        point, place = (x[gene], y[gene]), (1, 1 + 1.3 * rank)
-        ax.annotate(literal(names[gene]), point, place, textcoords=margin, va="center", size="x-small", arrowprops=line)
+        point, place = (x[gene], y[gene]), (pitch, pitch * (rank + 1))
+        ax.annotate(literal(names[gene]), point, place, textcoords=corner, va="center", size="x-small", arrowprops=line)
 
 
 def _position(names: pd.Index, name: str, argument: str) -> int:
