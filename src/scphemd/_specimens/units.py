@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scphemd._core.stats.likeness import Residuals, Squares, without_outliers
+from scphemd._core.stats.likeness import DesignResiduals, Squares, without_outliers
 from scphemd._core.stats.model import TermColumns, crossed, indicators, summaries
 from scphemd._core.stats.views import standardised, unit_spread
 from scphemd._data.columns import VARYING_COLUMNS, text_array
@@ -154,7 +154,7 @@ class UnitSearch:
         """
         candidates = [_Candidate(name, codes, tested) for name, codes in self._columns.items()]
         columns, found, questions = np.hstack([tested.columns, others]), [], []
-        residuals = Residuals(self._views if candidates else [columns], columns, strata)
+        residuals = DesignResiduals(self._views if candidates else [columns], columns, strata)
         total = residuals.all
         for own in candidates:
             groups = residuals.between(own.codes)
@@ -199,7 +199,7 @@ class UnitSearch:
             return Squares(np.zeros(1), 0), 0.0
         if crossed(own.codes, strata).max() > own.codes.max():
             columns = np.hstack([columns, indicators(strata)])
-        residuals = Residuals(self._views, columns, own.codes)
+        residuals = DesignResiduals(self._views, columns, own.codes)
         return (squares := residuals.between(parts, own.tested.amounts)), residuals.evidence(
             squares, n_tried=len(self._columns)
         )
@@ -210,7 +210,7 @@ class UnitSearch:
         if n_parts == rival.max():
             return False
         is_coarser = n_parts == best.max()
-        residuals = Residuals(self._views, columns, np.zeros_like(best) if is_coarser else best)
+        residuals = DesignResiduals(self._views, columns, np.zeros_like(best) if is_coarser else best)
         groups = residuals.between(rival)
         return residuals.evidence(groups, (residuals.between(best) if is_coarser else residuals.all) - groups) > 0
 

@@ -48,7 +48,7 @@ _TEXTS = {name: _entry(text) for name, text in _PARAMETERS.items()} | {
 >>> ph.tl.phemd(cells, "specimen", subtype_key="true_subtype", n_draw=500, n_states=None)
 >>> specimens = ph.get.specimens(cells)""",
     "learned_line": """\
->>> adata = ph.datasets.cell_line(300, n_genes=400)
+>>> adata = ph.datasets.cell_line(1500, n_genes=400)
 >>> ph.pp.recipe_premnas(adata, batch_key="clone", n_components=10)
 >>> ph.tl.archetypes(adata, k_max=6)
 >>> ph.tl.subpopulations(adata)""",

@@ -92,7 +92,7 @@ def accuracy(
 
 
 @dataclass(frozen=True)
-class Comparison:
+class AgainstTruth:
     """Samples × the truth's types. The bounds are NaN where the stored intervals do not apply."""
 
     names: pd.Index
@@ -103,7 +103,9 @@ class Comparison:
     upper: np.ndarray
 
 
-def compare(specimens: AnnData, truth: pd.DataFrame | None, types: Mapping[str, str] | pd.Series | None) -> Comparison:
+def compare(
+    specimens: AnnData, truth: pd.DataFrame | None, types: Mapping[str, str] | pd.Series | None
+) -> AgainstTruth:
     """Bring the estimates and the truth to the same samples, types and scale."""
     shares = companion.shares(specimens, allow_failed=True)
     known = _stored_truth(specimens) if truth is None else _given_truth(truth, specimens.obs_names)
@@ -125,10 +127,10 @@ def compare(specimens: AnnData, truth: pd.DataFrame | None, types: Mapping[str, 
             single = members.sum(axis=0) == 1
             for bound, layer in zip(bounds, ("lower", "upper"), strict=True):
                 bound[:, single] = dense(specimens.layers[layer])[np.ix_(fitted, members.argmax(axis=0)[single])]
-    return Comparison(known.columns, members, known.to_numpy()[fitted], estimated, *bounds)
+    return AgainstTruth(known.columns, members, known.to_numpy()[fitted], estimated, *bounds)
 
 
-def scores(comparison: Comparison) -> pd.DataFrame:
+def scores(comparison: AgainstTruth) -> pd.DataFrame:
     """Tabulate the scores of each type, their mean, and the scores of all entries together."""
     entries = np.array([comparison.true, comparison.estimated, comparison.lower, comparison.upper])
     rows = [_score(*entries[..., position]) for position in range(len(comparison.names))]

@@ -63,7 +63,7 @@ def fit_reduction(sample: np.ndarray, n_components: int) -> Reduction:
 
 
 @dataclass(frozen=True)
-class Totals:
+class ExpressionSums:
     """Sums over cells, from which profiles and specificity follow."""
 
     weighted: np.ndarray  # groups × genes
@@ -71,8 +71,8 @@ class Totals:
     detections: np.ndarray  # per gene
     genes_detected: np.ndarray  # per cell
 
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(
+    def __add__(self, other: "ExpressionSums") -> "ExpressionSums":
+        return ExpressionSums(
             self.weighted + other.weighted,
             self.expression + other.expression,
             self.detections + other.detections,
@@ -80,13 +80,15 @@ class Totals:
         )
 
 
-def block_totals(logged: np.ndarray | sparse.csr_array, weights: np.ndarray) -> Totals:
+def block_totals(logged: np.ndarray | sparse.csr_array, weights: np.ndarray) -> ExpressionSums:
     """Sum one block of cells; `weights` is cells × groups."""
     detected = logged > 0
-    return Totals(weights.T @ logged, logged.sum(axis=0, dtype=np.float64), detected.sum(axis=0), detected.sum(axis=1))
+    return ExpressionSums(
+        weights.T @ logged, logged.sum(axis=0, dtype=np.float64), detected.sum(axis=0), detected.sum(axis=1)
+    )
 
 
-def specificity(totals: Totals, weights: np.ndarray) -> np.ndarray:
+def specificity(totals: ExpressionSums, weights: np.ndarray) -> np.ndarray:
     """Return -log10 of Bernstein's bound on each weighted sum, had genes been detected at random; genes × groups."""
     exposure = weights * (totals.genes_detected / (totals.genes_detected.mean() or 1.0))[:, None]
     means = (totals.expression / len(weights))[:, None]

@@ -16,7 +16,7 @@ MIN_NOVELTY = 2.0  # in standard deviations of the noise
 
 
 @dataclass(frozen=True)
-class Archetypes:
+class MultilevelFit:
     """The final archetypes, and those of every level, side by side."""
 
     vertices: np.ndarray
@@ -27,7 +27,7 @@ class Archetypes:
     fits: list[Level]
 
 
-def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max_iter: int) -> Archetypes:
+def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max_iter: int) -> MultilevelFit:
     """Fit every level from 2 to `k_max`, or to what the rank allows; `n_archetypes` picks one instead of unifying."""
     with one_thread():
         signal = find_signal(points)
@@ -50,7 +50,7 @@ def fit_archetypes(points: np.ndarray, k_max: int, n_archetypes: int | None, max
         unified = unify(points, weights[:, kept], signal)
         signal = signal.spanned_by(unified)
     vertices = stacked[levels == n_archetypes] if n_archetypes else unified
-    return Archetypes(vertices, stacked, levels, kept, signal, fits)
+    return MultilevelFit(vertices, stacked, levels, kept, signal, fits)
 
 
 def _coreset(centred: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ MIN_DEVIANCE, MAX_DEVIANCE = 6.0, 26.0
 
 
 @dataclass(frozen=True)
-class CountModel:
+class GroupCounts:
     """Negative binomial counts: each group's share of every gene, and each gene's dispersion."""
 
     shares: np.ndarray
@@ -33,7 +33,7 @@ class CountModel:
         return MAX_DEVIANCE + np.bincount(cells, excess, len(likeliest))  # never 0, so that ratios are steady
 
 
-def fit_counts(counts: sparse.csr_array, labels: np.ndarray) -> CountModel:
+def fit_counts(counts: sparse.csr_array, labels: np.ndarray) -> GroupCounts:
     """Fit by moments. Each group gets one average cell more, so that no gene is impossible in it."""
     counts, n_groups = counts.astype(np.float64), labels.max() + 1
     depths, sums = counts.sum(axis=1), group_sums(counts, labels, n_groups)
@@ -43,4 +43,4 @@ def fit_counts(counts: sparse.csr_array, labels: np.ndarray) -> CountModel:
     products = (shares * group_sums(sparse.csr_array(counts * depths[:, None]), labels, n_groups)).sum(axis=0)
     excess = counts.power(2).sum(axis=0) - 2 * products + expected_squares - expected
     dispersions = (excess + PRIOR_WEIGHT * PRIOR_DISPERSION) / (expected_squares + PRIOR_WEIGHT)
-    return CountModel(shares, dispersions.clip(0.05, 5))
+    return GroupCounts(shares, dispersions.clip(0.05, 5))

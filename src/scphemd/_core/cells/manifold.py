@@ -23,7 +23,7 @@ DECAY, LEAST_AFFINITY = 40, 1e-4  # phate's defaults
 
 
 @dataclass(frozen=True)
-class Manifold:
+class PhateFit:
     """PHATE's view of each cell."""
 
     coordinates: np.ndarray  # cells × 3
@@ -32,7 +32,7 @@ class Manifold:
     n_graph_components: int
 
 
-def fit_manifold(points: np.ndarray, *, knn: int, t: int | None, n_landmarks: int, seed: int) -> Manifold:
+def fit_manifold(points: np.ndarray, *, knn: int, t: int | None, n_landmarks: int, seed: int) -> PhateFit:
     """Embed `points` in three dimensions, turned so that the first two show the most."""
     import phate
 
@@ -64,7 +64,7 @@ def fit_manifold(points: np.ndarray, *, knn: int, t: int | None, n_landmarks: in
         places = operator.fit_transform(between.toarray() / between.data.min())
         coordinates = _principal_components(to_landmarks @ places)
         potential = _principal_components(to_landmarks @ _principal_components(operator.diff_potential))
-    return Manifold(
+    return PhateFit(
         coordinates=orient(coordinates)[copies],
         potential=potential[copies].astype(np.float32),
         t=int(t or operator.optimal_t),

@@ -29,7 +29,7 @@ WORK_OF_A_BLOCK = 80_000_000
 
 
 @dataclass(frozen=True)
-class Model:
+class MixtureModel:
     """A signature on the genes that it shares with the bulk, and how to fit it."""
 
     method: Method
@@ -68,18 +68,18 @@ class Model:
         return np.log2(1 + profiles.take(self.markers, axis=1) * wanted / np.where(totals > 0, totals, np.nan))
 
 
-def _rough_shares(model: Model, design: np.ndarray, marked: np.ndarray) -> np.ndarray:
+def _rough_shares(model: MixtureModel, design: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Fit while trusting the reference fully, to learn how far each profile is from it."""
     even = np.full((len(marked), len(model.content)), 1 / len(model.content))
     return fit_log(design, model.errors, model.gene_weights, marked, even, 0.0, ROUGH_TOLERANCE)[0]
 
 
-def _compression(model: Model, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _compression(model: MixtureModel, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     sample = model.background
     return compression(profiles.take(sample.genes, axis=1), (sample.signature, model.highest), shares)
 
 
-def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray]:
+def _stretch(model: MixtureModel, profiles: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray]:
     """Return a first, uncorrected robust fit, each profile's compression, and the power that undoes it."""
     if model.method != "robust":
         return None, None, np.ones(len(profiles))
@@ -89,7 +89,7 @@ def _stretch(model: Model, profiles: np.ndarray) -> tuple[np.ndarray | None, np.
 
 
 def estimate_shares(
-    model: Model, marked: np.ndarray, starts: np.ndarray | None = None, tolerance: float = TOLERANCE
+    model: MixtureModel, marked: np.ndarray, starts: np.ndarray | None = None, tolerance: float = TOLERANCE
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Return the shares of RNA from the markers' values, NaN where there is no fit, and what the solver reports."""
     design, report = model.fitted_design, {}
@@ -107,7 +107,7 @@ def estimate_shares(
     return shares / np.where(determined, totals, np.nan), report
 
 
-def deconvolve_block(model: Model, profiles: np.ndarray) -> dict[str, np.ndarray]:
+def deconvolve_block(model: MixtureModel, profiles: np.ndarray) -> dict[str, np.ndarray]:
     """Return the `fractions` of linear profiles on the shared genes, their limits, and measures of the fit."""
     starts, narrowing, powers = _stretch(model, profiles)
     marked = profiles.take(model.markers, axis=1) ** powers[:, None]
@@ -158,25 +158,25 @@ def _parts_of_whole(
     return parts
 
 
-def real_moments(model: Model, profiles: np.ndarray) -> Moments:
+def real_moments(model: MixtureModel, profiles: np.ndarray) -> Moments:
     """Summarise the profiles as they are fitted, with their compression undone."""
     powers = _stretch(model, profiles)[2]
     return Moments.of(model.marker_logs(profiles ** powers[:, None]))
 
 
-def rebuilt_moments(model: Model, profiles: np.ndarray) -> Moments:
+def rebuilt_moments(model: MixtureModel, profiles: np.ndarray) -> Moments:
     """Summarise the profiles as the signature rebuilds them from their estimated shares."""
     starts, _, powers = _stretch(model, profiles)
     shares = estimate_shares(model, profiles.take(model.markers, axis=1) ** powers[:, None], starts)[0]
     return Moments.of(model.marker_logs(shares @ model.signature))
 
 
-def b_mode(model: Model, real: Moments, rebuilt: Moments) -> Model:
+def b_mode(model: MixtureModel, real: Moments, rebuilt: Moments) -> MixtureModel:
     """Return a model that first moves the profiles towards their rebuilt versions."""
     return replace(model, adjustment=combat(real, rebuilt))
 
 
-def s_mode(model: Model, real: Moments, variances: np.ndarray, rng: np.random.Generator) -> Model:
+def s_mode(model: MixtureModel, real: Moments, variances: np.ndarray, rng: np.random.Generator) -> MixtureModel:
     """Return a model whose signature is refitted to artificial mixtures that were moved towards the real ones.
 
     `variances`, types × markers, are those between the reference's cells. A mixture stands for 1,000 of them.

@@ -15,7 +15,7 @@ MAX_PROFILES = 400  # from which each covariance is learned
 
 
 @dataclass(frozen=True)
-class Noise:
+class WellNoise:
     """One well's `variances` and patterns × genes, from wells × genes `deviations` that each vary as a well does."""
 
     variances: np.ndarray
@@ -25,7 +25,7 @@ class Noise:
     flattery: float  # by which the deviations understate a variance, as the rest was fitted to them
 
     @classmethod
-    def of(cls, residuals: np.ndarray, n_replicates: np.ndarray) -> "Noise":
+    def of(cls, residuals: np.ndarray, n_replicates: np.ndarray) -> "WellNoise":
         """Learn the variances from wells × genes, less the means of their `n_replicates`."""
         spare = 1 - 1 / n_replicates
         freedom, squares = float(spare.sum()), (residuals**2).sum(axis=0)
@@ -33,7 +33,7 @@ class Noise:
         deviations = residuals / np.sqrt(spare)[:, None]
         return cls(variances, residuals[:0], deviations, freedom, 1 + 2 / (freedom + PRIOR_FREEDOM))
 
-    def with_patterns(self, quiet: np.ndarray, supply: np.ndarray) -> "Noise":
+    def with_patterns(self, quiet: np.ndarray, supply: np.ndarray) -> "WellNoise":
         """Add the principal components that stand out from chance, in the deviations and in some more `quiet` wells.
 
         Replicates differ in composition too, which is the very thing to be read, so patterns like the genes × types
@@ -64,7 +64,7 @@ def choose_teachers(drugs: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     return np.sort(np.lexsort((-strengths, turns))[:MAX_PROFILES])
 
 
-def response_covariance(responses: np.ndarray, drugs: np.ndarray, weights: np.ndarray, noise: Noise) -> Covariance:
+def response_covariance(responses: np.ndarray, drugs: np.ndarray, weights: np.ndarray, noise: WellNoise) -> Covariance:
     """Return the covariance of conditions × genes, each scaled to the size of one well's noise and then weighted.
 
     It is the sample covariance averaged half and half with its own diagonal (after Schäfer and Strimmer 2005).

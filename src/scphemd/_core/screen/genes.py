@@ -12,7 +12,7 @@ from scipy import special
 from scphemd._core.common.blocks import one_thread, row_blocks
 
 from .changes import PRIOR_FREEDOM, TAIL, Changes
-from .covariance import MAX_PROFILES, Noise, choose_teachers, response_covariance
+from .covariance import MAX_PROFILES, WellNoise, choose_teachers, response_covariance
 from .culture import FAINT, Culture, CultureModel, Loss
 from .effects import Wells
 from .gene_wells import GeneWells
@@ -44,7 +44,7 @@ class _Setting:
 
     culture: Culture
     counted: np.ndarray
-    noise: Noise
+    noise: WellNoise
     n_wells: float
 
     def reader(self, covariance: Covariance) -> ShareReader:
@@ -80,7 +80,7 @@ def gene_changes(screen: GeneWells, model: CultureModel, counted: np.ndarray, dr
     `counted` is the cells in a unit of each type's signal, or 0 to leave it out of the total.
     """
     wells, (parameters, covariance) = screen.wells, model.first_fit
-    noise = Noise.of(*screen.residuals(MAX_PROFILES))
+    noise = WellNoise.of(*screen.residuals(MAX_PROFILES))
     n_wells = 1 / (1 / wells.n_replicates + wells.control_scale)
     with one_thread():
         setting = _Setting(model.culture(parameters), counted, noise, float(np.median(n_wells)))
@@ -137,7 +137,7 @@ def _variance(found: Readings, null: Null, n_wells: np.ndarray) -> np.ndarray:
     return found.well_variance / n_wells[:, None] + null.factor * found.from_response + found.from_others
 
 
-def _changes(found: Readings, null: Null, wells: Wells, noise: Noise, share_variance: np.ndarray) -> Changes:
+def _changes(found: Readings, null: Null, wells: Wells, noise: WellNoise, share_variance: np.ndarray) -> Changes:
     """Split each fold's variance by its source, and give the sum Satterthwaite's degrees of freedom."""
     treated, controls = (
         found.well_variance / wells.n_replicates[:, None],

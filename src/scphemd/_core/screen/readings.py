@@ -7,7 +7,7 @@ import numpy as np
 from scphemd._core.common.blocks import map_blocks, row_blocks
 
 from .changes import PRIOR_FREEDOM
-from .covariance import Noise
+from .covariance import WellNoise
 from .culture import FAINT, Culture
 from .gene_wells import BLOCK
 from .reader import Covariance, Reader, expected_logs, share_contrasts
@@ -58,7 +58,7 @@ class ShareReader:
     """
 
     def __init__(
-        self, culture: Culture, sizes: np.ndarray, covariance: Covariance, noise: Noise, n_wells: float
+        self, culture: Culture, sizes: np.ndarray, covariance: Covariance, noise: WellNoise, n_wells: float
     ) -> None:
         self.reader, self.shares, self.sizes = Reader(culture.supply, covariance), culture.shares, sizes
         reliability = self.reader.reliability(culture.spurious_information(self.reader.precision))

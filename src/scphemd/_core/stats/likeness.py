@@ -38,7 +38,7 @@ def without_outliers(view: np.ndarray) -> np.ndarray:
     return view / np.maximum(lengths / (2 * np.median(lengths) or np.inf), 1)
 
 
-class Residuals:
+class DesignResiduals:
     """The residuals of several `views` (specimens × features), after a design's `columns` and `strata`."""
 
     def __init__(self, views: Sequence[np.ndarray], columns: np.ndarray, strata: np.ndarray) -> None:

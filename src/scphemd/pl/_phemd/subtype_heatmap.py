@@ -63,7 +63,7 @@ def subtype_heatmap(
     """
     specimens = as_specimens(adata, key)
     if specimens is adata and (layer or gene_symbols):
-        raise ValueError("`layer` and `gene_symbols` need the cells. Pass those on which `ph.tl.phemd` has run.")
+        raise ValueError("`layer` and `gene_symbols` need the cells' `var` and values. Pass the cells, not specimens.")
     if layer is not None:
         measured, layer, places = modality_of(adata, cells := as_cells(adata, key), layer)
         means, features = subtype_levels(measured, among(take_census(cells, key), places), layer)

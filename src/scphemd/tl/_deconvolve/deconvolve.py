@@ -18,7 +18,7 @@ from scphemd._core.common.blocks import distribute, map_blocks, row_blocks
 from scphemd._core.deconvolution import model as core
 from scphemd._core.deconvolution.compression import MAX_COMPRESSION
 from scphemd._core.deconvolution.fit_quality import chance_correlation
-from scphemd._core.deconvolution.model import Method, Model
+from scphemd._core.deconvolution.model import Method, MixtureModel
 from scphemd._core.deconvolution.signature import N_MARKERS, specific_markers
 from scphemd._core.screen.gene_wells import choose_genes, well_logs
 from scphemd._data.columns import text_array
@@ -269,7 +269,7 @@ def _per_length(genes: SharedGenes, var: pd.DataFrame, given: str | Mapping[str,
 
 
 def _over_profiles[Result](
-    function: Callable[[np.ndarray], Result], model: Model, profiles: Profiles, description: str
+    function: Callable[[np.ndarray], Result], model: MixtureModel, profiles: Profiles, description: str
 ) -> Iterator[Result]:
     """Map over blocks that are small enough to share out a small cohort, and large enough to read a big one quickly."""
     n_samples = len(profiles.names)
@@ -280,7 +280,7 @@ def _over_profiles[Result](
     )
 
 
-def _fit_profiles(model: Model, profiles: Profiles, kept: np.ndarray) -> dict[str, np.ndarray]:
+def _fit_profiles(model: MixtureModel, profiles: Profiles, kept: np.ndarray) -> dict[str, np.ndarray]:
     """Return the fit of all profiles, and the `logs` of their `kept` genes, from one pass over the bulk."""
 
     def fit(block: np.ndarray) -> list[dict[str, np.ndarray]]:
@@ -300,13 +300,13 @@ def _fit_profiles(model: Model, profiles: Profiles, kept: np.ndarray) -> dict[st
 
 
 def _corrected(
-    model: Model,
+    model: MixtureModel,
     correction: str,
     profiles: Profiles,
     signature: TypeProfiles,
     genes: SharedGenes,
     rng: np.random.Generator,
-) -> Model:
+) -> MixtureModel:
     real = reduce(add, _over_profiles(partial(core.real_moments, model), model, profiles, "platform"))
     if real.count.max() < 3:
         raise ValueError(f"`correction={correction!r}` learns from the samples, and needs 3 or more. Leave it out.")
@@ -318,7 +318,7 @@ def _corrected(
 
 
 def _pvalues(
-    model: Model, profiles: Profiles, observed: np.ndarray, n_permutations: int, rng: np.random.Generator
+    model: MixtureModel, profiles: Profiles, observed: np.ndarray, n_permutations: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Return how often values drawn at random correlate as well with their own fit."""
     fitted = np.flatnonzero(~np.isnan(observed))

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._core.deconvolution.compression import highest_genes
-from scphemd._core.deconvolution.model import ROUGH_TOLERANCE, Method, Model, estimate_shares
+from scphemd._core.deconvolution.model import ROUGH_TOLERANCE, Method, MixtureModel, estimate_shares
 from scphemd._core.deconvolution.signature import N_MARKERS, conditioned_markers, specific_markers
 from scphemd._core.deconvolution.unknown import background
 from scphemd._core.screen.planning import detectable_losses
@@ -37,7 +37,7 @@ def build_model(
     n_markers: int | None,
     content: np.ndarray,
     members: pd.DataFrame,
-) -> Model:
+) -> MixtureModel:
     """Choose markers among the shared genes.
 
     Specific markers are those of the reported types in `members`. A lineage that brought markers for each of its parts
@@ -82,7 +82,7 @@ def build_model(
     n_cells = np.full(len(content), np.inf) if signature.n_cells is None else signature.n_cells
     judged = background(profiles.T, usual if np.count_nonzero(usual) > 2 * len(content) else weights)
     highest = highest_genes(signature.statistics["mean"].T, len(profiles))
-    return Model(
+    return MixtureModel(
         method, profiles.T.copy(), chosen, used, errors.T.copy(), content, n_cells, judged, highest, members.to_numpy()
     )
 

@@ -6,7 +6,7 @@ from operator import add
 import numpy as np
 from anndata import AnnData
 
-from scphemd._core.archetypes.expression import Totals, block_totals, log_normalise, specificity
+from scphemd._core.archetypes.expression import ExpressionSums, block_totals, log_normalise, specificity
 from scphemd._core.common.blocks import map_blocks, row_blocks
 from scphemd._data.matrix import Matrix, expression
 from scphemd._data.scale import scale_of, stored_values
@@ -40,7 +40,7 @@ def gene_profiles(source: tuple[Matrix, bool] | None, weights: np.ndarray) -> di
     matrix, normalise = source
     signed = []
 
-    def total(rows: slice) -> Totals:
+    def total(rows: slice) -> ExpressionSums:
         block = matrix.read_finite(rows)
         signed.append(stored_values(block).min(initial=0) < 0)
         return block_totals(log_normalise(block) if normalise else block, weights[rows])
