@@ -134,22 +134,14 @@ def test_abundance_separates_real_compositions():
     assert np.mean([real.view_separation(real.real_specimens(name), "abundance") for name in real.COMPOSITIONS]) >= 0.52
 
 
-@pytest.fixture(scope="module")
-def cohorts(real_data):
-    with pytest.warns(UserWarning, match="follows the specimens' numbers of cells"):
-        return {name: real.real_specimens(name) for name in (*COHORTS, *real.STUDIES)}
-
-
 @pytest.mark.slow
-@pytest.mark.xfail(reason="Radiation's subtypes are its cell lines, and the combined view reaches only 0.69 there.")
-def test_real_cohorts_are_separated(cohorts):
+@pytest.mark.usefixtures("real_data")
+def test_real_cohorts_are_separated_and_predicted():
+    with pytest.warns(UserWarning, match="follows the specimens' numbers of cells"):
+        cohorts = {name: real.real_specimens(name) for name in (*COHORTS, *real.STUDIES)}
     scores = {
         name: real.view_separation(specimens, "combined", real.PAIRED_OR_CROSSED.get(name))
         for name, specimens in cohorts.items()
     }
     assert scores["radiation"] >= 0.85 and np.mean(list(scores.values())) >= 0.54
-
-
-@pytest.mark.slow
-def test_real_cohorts_are_predicted(cohorts):
     assert np.mean([real.outcome_score(cohorts[name]) for name in real.WITH_OUTCOMES]) >= 0.66
