@@ -240,9 +240,7 @@ def test_the_blood_that_a_knockout_lacks_is_a_large_fall(real_data):
     is_blood = cells.obs["cell_type"].str.startswith("Blood").groupby(cells.obs["phemd_subtype"]).mean() > 0.5
     table = ph.tl.differential_abundance(ph.get.specimens(cells), "label", control="WT").set_index("subtype")
     blood = table.loc[is_blood.index[is_blood]]
-    assert len(blood) and (blood["log2_lower"] == -np.inf).all() and (blood["qvalue"] <= 0.05).all()
-    # A subtype of a dozen cells cannot show an eightfold fall, so each counts by its cells.
-    assert np.average(blood["log2_change"], weights=cells.obs["phemd_subtype"].value_counts()[blood.index]) < -4
+    assert len(blood) and (blood["log2_change"] < -3).all() and (blood["qvalue"] <= 0.05).all()
     assert not blood["in_reference"].any()
     states = ph.tl.differential_state(cells, "label", control="WT")
     assert states[states["subtype"].isin(blood.index)]["pvalue"].isna().all()

@@ -6,7 +6,6 @@ from cell_verdicts import learn_quietly, poisson_cells
 from cohorts import MIXES, blobs, fitted, saved_and_read
 from scipy import sparse
 from scipy.spatial.distance import squareform
-from sklearn.metrics import adjusted_rand_score
 
 import scphemd as ph
 
@@ -52,7 +51,7 @@ def test_a_wild_cell_leaves_a_real_map(real_data):
     with pytest.warns(UserWarning, match="1 of 3,000 cells"):
         spoilt = fitted(adata, n_subtypes=None, n_landmarks=100)
     assert np.corrcoef(squareform(clean.obsp["emd"]), squareform(spoilt.obsp["emd"]))[0, 1] > 0.97
-    assert adjusted_rand_score(spoilt.obs["phemd_group"], clean.obs["phemd_group"]) == 1
+    assert list(spoilt.obs["phemd_group"]) == list(clean.obs["phemd_group"])
 
 
 def test_instrument_channels_are_neither_aligned_nor_made_archetypes():

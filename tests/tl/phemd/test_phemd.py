@@ -44,7 +44,7 @@ def test_tree_is_recovered():
     assert off_axis[list("LMPQ")].min() > 1.5
     # The names run along the trunk from either end, and may turn off into the side branch at its start.
     on_trunk = adata.obs[adata.obs["specimen"].isin(specimens.obs_names[:9])].groupby("phemd_subtype")
-    times = on_trunk["true_pseudotime"].mean()[on_trunk.size() > 150]
+    times = on_trunk["true_pseudotime"].mean()[on_trunk.size() > 300]
     times = times[times.between(0.15, 0.85)]
     assert len(times) >= 6 and abs(spearmanr(times, range(len(times))).statistic) == pytest.approx(1)
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from scphemd._core.cells.subtypes import divide, number_along_manifold
+from scphemd._core.cells.subtypes import number_along_manifold
+from scphemd._core.common.grouped import count_distinct, kmeans
 from scphemd._core.common.nearest import build_index
 from scphemd._data.artefacts import only
 from scphemd._data.columns import Labels, first_rows, label_colors, recoded, text_array
@@ -50,7 +51,7 @@ def revise[Data: CellData](
     rename
         New names of some subtypes, as from :func:`scphemd.get.subtype_names`. Subtypes that get one name are merged.
     split
-        The number of parts into which to divide some subtypes, by the model that finds subtypes. The parts of "C-3" are
+        The number of parts into which to divide some subtypes, by k-means. The parts of "C-3" are
         "C-3.1", "C-3.2", ... It comes first, so `rename` and `drop` may name the parts.
     drop
         Subtypes to leave out, such as debris, under the names that they have before `rename`.
@@ -134,11 +135,12 @@ def _split(subtypes: Labels, counts: Mapping[str, int], manifold: Manifold) -> L
             continue
         check_count(f"split[{name!r}]", counts[name], 2)
         own = cells[manifold.drawn]
-        if not own.any() or (parts := divide(points[own], counts[name])).max() + 1 < counts[name]:
+        if count_distinct(points[own]) < counts[name]:
             raise ValueError(
                 f"The {own.sum():,} drawn cells of {name!r} cannot be divided into {counts[name]} parts. Ask for "
                 "fewer, or fit again with a larger `n_draw`."
             )
+        parts = kmeans(points[own], counts[name], n_starts=10, seed=0)[0]
         parts = number_along_manifold(parts, manifold.potential[own], manifold.coordinates[own])
         # With the user's own labels, a cell may be tied to a drawn cell of another subtype.
         codes[cells] += parts[build_index(points[own]).query(points)][manifold.nearest[cells]]
