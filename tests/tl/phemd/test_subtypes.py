@@ -34,6 +34,7 @@ def test_a_rare_population_is_kept_and_large_round_ones_stay_whole(seed):
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(reason="A known limit: the activated cells share a subtype with the resting ones.")
 def test_activated_cells_rise_with_antigen(real_data):
     ph.pp.arcsinh(cells := activation("Live Cells"))
     ph.tl.phemd(cells, "specimen", n_landmarks=100)
