@@ -45,10 +45,12 @@ def test_lineage_markers_make_the_subtypes_and_state_markers_are_tested(folder):
     cells = ph.pp.arcsinh(ph.io.read_fcs(folder, panel=PANEL), copy=True)
     cells.obs["arm"] = np.where(cells.obs["file"].cat.codes > 3, "treated", "control")
     ph.tl.phemd(cells, "specimen", n_landmarks=100)
-    assert np.allclose(np.sort(ph.get.specimens(cells).X), [0.4, 0.6])
+    by_subtype = cells.obs.assign(high=cells.to_df()["CD3"] > 2, treated=cells.obs["arm"] == "treated")
+    shares = by_subtype.groupby("phemd_subtype")[["high", "treated"]].mean()
+    assert set(shares["high"]) == {0, 1} and shares["treated"].between(0.4, 0.6).all()
     states = ph.tl.differential_state(cells, "arm", unit=None)
     assert set(states["feature"]) == {"CD69", "Size"}
-    assert states.query("qvalue <= 0.01")["feature"].tolist() == ["CD69"] * 2
+    assert states.query("qvalue <= 0.01")["feature"].tolist() == ["CD69"] * len(shares)
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
