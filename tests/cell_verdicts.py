@@ -90,8 +90,8 @@ def blood_components(name):
     return adata
 
 
-def n_populations(points):
-    labels = automatic_subtypes(points)
+def n_populations(points, seed=0):
+    labels = automatic_subtypes(points, seed)
     return populations(points, labels, labels.max() + 1).max() + 1
 
 
