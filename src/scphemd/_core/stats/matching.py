@@ -69,7 +69,7 @@ def shifted_types(first: Arm, second: Arm, shift: np.ndarray, counts: np.ndarray
 
     `counts` (2 × subtypes) are the arms' numbers of cells. Types respond more or less strongly, so each subtype is
     paired with its nearest in the other arm once the direction of the shift is projected out. Related types respond
-    alike, so a pair's step may follow the shift, or the shift plus the step of the nearest other pair. A pair is one
+    alike, so a pair's step may follow the shift, or the shift plus the step of the nearest mutual pair. A pair is one
     type if its step goes further along that direction than across it, and less far across than the sum of the two
     radii. Two different subtypes must also be in one arm each.
     """
@@ -81,10 +81,12 @@ def shifted_types(first: Arm, second: Arm, shift: np.ndarray, counts: np.ndarray
     centres = np.array([group_means(arm.points, arm.subtypes, counts.shape[1]) for arm in arms])
     across = centres - (centres @ direction)[..., None] * direction
     gaps = _squared_distances(across[0, codes[0]], across[1, codes[1]])
-    own, partners = np.nonzero((gaps == gaps.min(axis=0)) | (gaps == gaps.min(axis=1, keepdims=True)))
+    forth, back = gaps == gaps.min(axis=1, keepdims=True), gaps == gaps.min(axis=0)
+    own, partners = np.nonzero(forth | back)
     before, after = codes[0][own], codes[1][partners]
     steps = centres[1, after] - centres[0, before]
-    is_other, middles = (before[:, None] != before) & (after[:, None] != after), centres[0, before] + steps / 2
+    # Only mutual pairs are guides, or two related types that both vanish would vouch for each other.
+    is_other, middles = (forth & back)[own, partners] & ~np.eye(len(steps), dtype=bool), centres[0, before] + steps / 2
     nearest = np.where(is_other, _squared_distances(middles, middles), np.inf).argmin(axis=1)
     local = shift + steps[nearest] * is_other.any(axis=1, keepdims=True)
     along = np.maximum(steps @ direction, (steps * local).sum(axis=1) / np.linalg.norm(local, axis=1))
